@@ -1,0 +1,10 @@
+"""Which nodes are assertions. ONNX has no standard op for them, so converters leave their own."""
+
+from collections.abc import Collection
+
+# docs/assertions.md says which converter writes each domain.
+ASSERT_DOMAINS = ("", "ai.onnx.converters.tensorflow")
+
+
+def is_assertion(op_type: str, domain: str, extra_domains: Collection[str] = ()) -> bool:
+    return op_type == "Assert" and (domain in ASSERT_DOMAINS or domain in extra_domains)

@@ -1,0 +1,178 @@
+"""Elementwise arithmetic, comparisons and logic."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from folder.evaluator.arrays import (
+    Array,
+    convert,
+    double,
+    is_float,
+    is_negative_zero,
+    require_exact_integers,
+    scalar,
+    widen,
+)
+from folder.evaluator.kernels import Function, kernel, register_all
+from folder.evaluator.limits import require, require_room
+
+
+def _require_room_to_broadcast(*operands: Array) -> None:
+    if len(operands) > 1 and any(operand.shape != operands[0].shape for operand in operands):
+        shape = np.broadcast_shapes(*{operand.shape for operand in operands})
+        require_room(shape, max((operand.dtype for operand in operands), key=lambda dtype: dtype.itemsize))
+
+
+def _predicate(function: Function) -> Function:
+    def run(*operands: Array, **attributes: object) -> Any:
+        operands = tuple(map(widen, operands))
+        _require_room_to_broadcast(*operands)
+        return function(*operands, **attributes)
+
+    return run
+
+
+def _same_type(function: Function) -> Function:
+    compute = _predicate(function)
+    return lambda *operands, **attributes: np.asarray(compute(*operands, **attributes), operands[0].dtype)
+
+
+def _require_defined_quotient(a: Array, b: Array) -> None:
+    require(b.all())
+    if a.dtype.kind == "i" and (b == -1).any():
+        require(not ((a == np.iinfo(a.dtype).min) & (b == -1)).any())
+
+
+def _divide(a: Array, b: Array) -> Any:
+    if is_float(a.dtype):
+        return a / b
+    _require_defined_quotient(a, b)
+    return (a - np.fmod(a, b)) // b  # towards zero
+
+
+def _modulo(a: Array, b: Array, *, fmod: int) -> Any:
+    if not is_float(a.dtype):
+        _require_defined_quotient(a, b)
+        if fmod and a.itemsize == 8:
+            require_exact_integers(np.maximum(abs(double(a)), abs(double(b))), a.dtype)
+    return np.fmod(a, b) if fmod else np.mod(a, b)
+
+
+@kernel("Mod")
+def _modulo_before_floored_floats(a: Array, b: Array, *, fmod: int) -> Any:
+    require(fmod or not is_float(a.dtype))
+    return _same_type(_modulo)(a, b, fmod=fmod)
+
+
+kernel("Mod", since=28)(_same_type(_modulo))
+
+
+def _power(base: Array, exponent: Array) -> Any:
+    _require_room_to_broadcast(double(base), exponent)
+    estimate = np.power(double(base), double(exponent))
+    if is_float(base.dtype):
+        return estimate
+    # The spec does not say how a fraction becomes an integer.
+    require(((exponent >= 0) & (exponent < 2**31) & (np.floor(exponent) == exponent)).all())
+    require_exact_integers(abs(estimate), base.dtype)
+    return np.power(base, convert(exponent, base.dtype))
+
+
+def _extreme(pick: np.ufunc, *operands: Array) -> Any:
+    def of_two(a: Array, b: Array) -> Any:
+        if is_float(a.dtype):  # which of 0 and -0 wins is left open
+            require(not ((a == b) & (np.signbit(a) != np.signbit(b))).any())
+        return pick(a, b)
+
+    return reduce(of_two, operands)
+
+
+@kernel("Clip")
+def _clip(x: Array, min: Array | float | None = None, max: Array | float | None = None) -> Array:
+    result = widen(x)
+    for bound, pick, sign in ((min, np.maximum, -1), (max, np.minimum, 1)):
+        if bound is None:  # the default is the type's greatest number, which an infinity exceeds
+            require(not is_float(x.dtype) or not (result == sign * np.inf).any())
+            continue
+        limit = scalar(np.asarray(bound, result.dtype))
+        require(limit == limit)
+        result = _extreme(pick, result, limit)
+    return np.asarray(result, x.dtype)
+
+
+def _shift(x: Array, bits: Array, *, direction: str) -> Any:
+    return {"LEFT": np.left_shift, "RIGHT": np.right_shift}[direction](x, bits)
+
+
+@kernel("BitShift")
+def _shift_within_width(x: Array, bits: Array, *, direction: str) -> Any:
+    """Longer shifts were left open until opset 28."""
+    require((bits < 8 * x.itemsize).all())
+    return _same_type(_shift)(x, bits, direction=direction)
+
+
+kernel("BitShift", since=28)(_same_type(_shift))
+
+
+@kernel("Where")
+def _where(condition: Array, x: Array, y: Array) -> Array:
+    _require_room_to_broadcast(condition, x, y)
+    if is_float(x.dtype):  # ONNX Runtime drops the sign of a zero taken from x
+        require(not (condition & is_negative_zero(x)).any())
+    return np.where(condition, x, y)
+
+
+def _is_infinite(x: Array, *, detect_negative: int, detect_positive: int) -> Any:
+    return np.isinf(x) & np.where(x < 0, bool(detect_negative), bool(detect_positive))
+
+
+def _prelu(x: Array, slope: Array) -> Array:
+    return np.where(x > 0, x, x * np.broadcast_to(slope, x.shape))
+
+
+register_all(
+    _same_type,
+    {
+        "Add": np.add,
+        "Sub": np.subtract,
+        "Mul": np.multiply,
+        "Div": _divide,
+        "Pow": _power,
+        "Neg": np.negative,
+        "Abs": np.abs,
+        "Sign": np.sign,
+        "Floor": np.floor,
+        "Ceil": np.ceil,
+        "Round": np.rint,
+        "Sqrt": np.sqrt,
+        "Reciprocal": np.reciprocal,
+        "Min": lambda *operands: _extreme(np.minimum, *operands),
+        "Max": lambda *operands: _extreme(np.maximum, *operands),
+        "Relu": lambda x: np.where(x < 0, 0, x),
+        "PRelu": _prelu,
+        "Sum": lambda *operands: reduce(np.add, operands),
+        "Mean": lambda *operands: reduce(np.add, operands) / len(operands),
+        "BitwiseAnd": np.bitwise_and,
+        "BitwiseOr": np.bitwise_or,
+        "BitwiseXor": np.bitwise_xor,
+        "BitwiseNot": np.invert,
+    },
+)
+register_all(
+    _predicate,
+    {
+        "Equal": np.equal,
+        "Less": np.less,
+        "LessOrEqual": np.less_equal,
+        "Greater": np.greater,
+        "GreaterOrEqual": np.greater_equal,
+        "And": np.logical_and,
+        "Or": np.logical_or,
+        "Xor": np.logical_xor,
+        "Not": np.logical_not,
+        "IsNaN": np.isnan,
+        "IsInf": _is_infinite,
+    },
+)

@@ -1,0 +1,90 @@
+"""Element types, and the ways in which kernels read their operands."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from folder.evaluator.limits import require, require_room
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+Ints = Array | Sequence[int]
+"""An operand that is an attribute in old opsets and an input in new ones."""
+
+DOUBLE_EXACT = 2**53
+"""Integers below this survive the trip through double that ONNX Runtime makes in several kernels."""
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu" or (dtype.kind == "V" and "int" in dtype.name)
+
+
+def is_narrow_float(dtype: DType) -> bool:
+    return dtype.itemsize < 4 and is_float(dtype)
+
+
+def convert(x: Array, dtype: DTypeLike) -> Array:
+    require_room(x.shape, dtype)
+    return x.astype(dtype, copy=False)
+
+
+def widen(x: Array) -> Array:
+    """Runtimes compute float16 and narrower floats in float32."""
+    return convert(x, np.float32) if is_narrow_float(x.dtype) else x
+
+
+def double(x: Array) -> Array:
+    return convert(x, np.float64)
+
+
+def require_exact_integers(magnitudes: Array, dtype: DType) -> None:
+    """Declines unless integers this large neither overflow `dtype` nor round in a double."""
+    require((magnitudes <= min(ml_dtypes.iinfo(dtype).max, DOUBLE_EXACT - 1)).all())
+
+
+def require_no_nan(x: Array) -> None:
+    require(not (is_float(x.dtype) and np.isnan(x).any()))
+
+
+def is_negative_zero(x: Array) -> Array:
+    return np.asarray((x == 0) & np.signbit(x))
+
+
+def zero(dtype: DType) -> Array:
+    return np.array("", object) if dtype.kind == "O" else np.zeros((), dtype)
+
+
+def ints(operand: Ints) -> list[int]:
+    if isinstance(operand, np.ndarray):
+        require(operand.ndim == 1)
+        return list(operand.tolist())
+    return list(operand)
+
+
+def scalar(operand: Array) -> Array:
+    """The one element of a 0-d or 1-d tensor."""
+    require(operand.ndim <= 1)
+    return operand.reshape(())
+
+
+def axis_index(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank)
+    return axis % rank
+
+
+def axis_indices(axes: Ints, rank: int) -> tuple[int, ...]:
+    indices = tuple(axis_index(axis, rank) for axis in ints(axes))
+    require(len(set(indices)) == len(indices))
+    return indices
+
+
+def along(axis: int, index: Array | slice) -> tuple[Array | slice, ...]:
+    """An index that applies to one axis alone."""
+    return (*[slice(None)] * axis, index)

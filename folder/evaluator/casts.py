@@ -1,0 +1,87 @@
+"""Cast and CastLike."""
+
+import re
+
+import ml_dtypes
+import numpy as np
+import onnx
+
+from folder.evaluator.arrays import (
+    Array,
+    DType,
+    convert,
+    double,
+    is_float,
+    is_integer,
+    is_narrow_float,
+    widen,
+)
+from folder.evaluator.kernels import kernel
+from folder.evaluator.limits import MAX_PYTHON_STEPS, require, require_room
+
+_INTEGER_TEXT = re.compile(r"[+-]?[0-9]{1,20}")
+_FLOAT_TEXT = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,2})?|inf)|nan", re.IGNORECASE)
+
+
+@kernel("Cast")
+def _cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
+    return _cast_to(x, onnx.helper.tensor_dtype_to_np_dtype(to), bool(saturate), round_mode)
+
+
+@kernel("CastLike")
+def _cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
+    return _cast_to(x, like.dtype, bool(saturate), round_mode)
+
+
+def _cast_to(x: Array, target: DType, saturate: bool, round_mode: str) -> Array:
+    if x.dtype == target:
+        return x
+    require(target.kind != "c")
+    require_room(x.shape, target)
+    if target.kind == "O":
+        return _format(x)
+    if x.dtype.kind == "O":
+        x = _parse(x, target)
+    x = x.astype(np.int8) if x.dtype.kind == "V" and is_integer(x.dtype) else widen(x)
+    if is_narrow_float(target):
+        return _to_narrow_float(x, target, saturate, round_mode)
+    if is_float(x.dtype) and is_integer(target):
+        return _truncate(x, target)
+    return x.astype(target)
+
+
+def _truncate(x: Array, target: DType) -> Array:
+    whole, limits = np.trunc(x), ml_dtypes.iinfo(target)
+    require(x.size == 0 or (limits.min <= whole.min().item() and whole.max().item() <= limits.max))
+    if target.kind == "V":  # ONNX Runtime rounds to the nearest 4-bit or 2-bit integer
+        require((abs(x - whole) < 0.5).all())
+    return np.asarray(whole).astype(target)
+
+
+def _to_narrow_float(x: Array, target: DType, saturate: bool, round_mode: str) -> Array:
+    single = convert(x, np.float32)
+    if target == ml_dtypes.float8_e8m0fnu:
+        require(not np.signbit(single).any())  # left open by the spec
+        return onnx.numpy_helper.to_float8e8m0(single, saturate, round_mode).astype(target)
+    if saturate and target.name.startswith("float8"):
+        greatest = float(ml_dtypes.finfo(target).max)
+        single = np.asarray(single.clip(-greatest, greatest))
+    result = single.astype(target)
+    if x.dtype == np.float64 and target == np.float16:  # runtimes round either once or twice
+        require(np.array_equal(result, x.astype(target), equal_nan=True))
+    return result
+
+
+def _format(x: Array) -> Array:
+    """The spec fixes no spelling for floats and booleans."""
+    require(is_integer(x.dtype) and x.size <= MAX_PYTHON_STEPS)
+    return np.array([str(int(number)) for number in x.flat], object).reshape(x.shape)
+
+
+def _parse(x: Array, target: DType) -> Array:
+    require(x.size <= MAX_PYTHON_STEPS)
+    if target.kind in "iu":
+        require(all(map(_INTEGER_TEXT.fullmatch, x.flat)))
+        return np.array([int(text) for text in x.flat], target).reshape(x.shape)
+    require(is_float(target) and all(map(_FLOAT_TEXT.fullmatch, x.flat)))
+    return double(x)

@@ -1,0 +1,84 @@
+"""Runs an op in `onnx.reference`, and holds its results to what ONNX's shape inference predicts."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx
+from onnx.defs import OpSchema
+from onnx.reference import ReferenceEvaluator
+
+from folder.evaluator.arrays import Array, DType, widen
+from folder.evaluator.limits import require, require_room
+from folder.evaluator.trusted import TRUSTED, Call
+
+_MAX_SHAPE_OPERAND = 64  # elements in an input that inference may read as data
+
+
+def run(
+    schema: OpSchema,
+    opset: int,
+    attributes: Mapping[str, object],
+    inputs: Sequence[Array | None],
+    output_count: int,
+) -> list[Array]:
+    trust = TRUSTED[schema.name]
+    require(opset >= trust.since)
+    node = _make_node(schema, attributes, inputs, output_count)
+    feeds = {name: array for name, array in zip(node.input, inputs, strict=True) if array is not None}
+    predicted = _infer(schema, opset, node, feeds)
+    largest = max(math.prod(dim or 1 for dim in dims or ()) for _, dims in predicted)
+    require_room([largest], np.float64)
+    call = Call(attributes, inputs, output_count, largest)
+    require(trust.affordable(call) and trust.agrees(call))
+    if trust.widens:
+        feeds = {name: widen(array) for name, array in feeds.items()}
+    with warnings.catch_warnings(action="ignore"):
+        evaluator = ReferenceEvaluator(node, opsets={schema.domain: opset})
+        results = evaluator.run(None, {name: array.copy() for name, array in feeds.items()})
+    return [_conform(result, *expected) for result, expected in zip(results, predicted, strict=True)]
+
+
+def _make_node(
+    schema: OpSchema, attributes: Mapping[str, object], inputs: Sequence[Array | None], output_count: int
+) -> onnx.NodeProto:
+    names = ["" if array is None else f"x{position}" for position, array in enumerate(inputs)]
+    outputs = [f"y{position}" for position in range(output_count)]
+    node = onnx.helper.make_node(schema.name, names, outputs, domain=schema.domain)
+    for name, value in attributes.items():
+        stored = onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+        kind = onnx.AttributeProto.AttributeType.Value(schema.attributes[name].type.name)
+        node.attribute.append(onnx.helper.make_attribute(name, stored, attr_type=kind))
+    return node
+
+
+def _infer(
+    schema: OpSchema, opset: int, node: onnx.NodeProto, feeds: Mapping[str, Array]
+) -> list[tuple[DType, list[int | None] | None]]:
+    """The element type of each output, and as much of its shape as is known."""
+    types = {
+        name: onnx.helper.make_tensor_type_proto(
+            onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
+        )
+        for name, array in feeds.items()
+    }
+    data = {
+        name: onnx.numpy_helper.from_array(array)
+        for name, array in feeds.items()
+        if array.size <= _MAX_SHAPE_OPERAND
+    }
+    imports = [onnx.helper.make_opsetid(schema.domain, opset)]
+    inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=imports)
+    return [_read_type(inferred[name].tensor_type) for name in node.output]
+
+
+def _read_type(tensor: onnx.TypeProto.Tensor) -> tuple[DType, list[int | None] | None]:
+    dims = [dim.dim_value if dim.HasField("dim_value") else None for dim in tensor.shape.dim]
+    return onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type), dims if tensor.HasField("shape") else None
+
+
+def _conform(result: Array, dtype: DType, dims: list[int | None] | None) -> Array:
+    if dims is not None:
+        require(all(dim in (None, actual) for dim, actual in zip(dims, result.shape, strict=True)))
+    return result.astype(dtype, copy=False)

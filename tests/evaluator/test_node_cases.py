@@ -1,0 +1,80 @@
+"""The evaluator against the expected outputs of ONNX's node tests."""
+
+import numpy as np
+import onnx
+
+from folder.evaluator import evaluate
+from tests.node_cases import as_array, is_deterministic, node_cases
+
+LEFT_TO_THE_ENGINE = {
+    "Constant",
+    "Shape",
+    "Size",
+    "If",
+    "Loop",
+    "Scan",
+    "OptionalGetElement",
+    "OptionalHasElement",
+}
+
+
+def plain(value):
+    if isinstance(value, list):
+        return tuple(map(plain, value))
+    return value.decode() if isinstance(value, bytes) else as_array(value)
+
+
+def is_one_tensor_op(case):
+    graph = case.model.graph
+    return (
+        len(graph.node) == 1
+        and graph.node[0].op_type not in LEFT_TO_THE_ENGINE
+        and graph.node[0].domain in ("", "ai.onnx.ml")
+        and all(value.type.HasField("tensor_type") for value in (*graph.input, *graph.output))
+    )
+
+
+def evaluate_case(case):
+    graph = case.model.graph
+    (node,) = graph.node
+    feeds = {
+        value.name: as_array(data) for value, data in zip(graph.input, case.data_sets[0][0], strict=True)
+    }
+    opset = next(entry.version for entry in case.model.opset_import if entry.domain == node.domain)
+    attributes = {each.name: plain(onnx.helper.get_attribute_value(each)) for each in node.attribute}
+    inputs = [feeds.get(name) for name in node.input]
+    results = evaluate(node.op_type, opset, attributes, inputs, len(node.output), domain=node.domain)
+    return results and [result for name, result in zip(node.output, results, strict=True) if name]
+
+
+def matches(result, expected, case):
+    if (type(result), result.dtype, result.shape) != (np.ndarray, expected.dtype, expected.shape):
+        return False
+    if "float" not in result.dtype.name:
+        return np.array_equal(result, expected)
+    rtol = max(case.rtol, {"float16": 2**-9, "bfloat16": 2**-6}.get(result.dtype.name, 0))
+    return np.allclose(
+        result.astype(float), expected.astype(float), rtol, max(case.atol, 1e-6), equal_nan=True
+    )
+
+
+def test_no_result_is_wrong_and_few_are_declined():
+    cases = [case for case in node_cases() if is_one_tensor_op(case) and is_deterministic(case)]
+    declined, wrong = [], []
+    for case in cases:
+        results = evaluate_case(case)
+        if results is None:
+            declined.append(case.name)
+        elif not all(
+            matches(got, as_array(want), case)
+            for got, want in zip(results, case.data_sets[0][1], strict=True)
+        ):
+            wrong.append(case.name)
+    assert not wrong
+    assert len(declined) <= 0.03 * len(cases), declined
+
+
+def test_random_cases_are_declined():
+    cases = [case for case in node_cases() if is_one_tensor_op(case) and not is_deterministic(case)]
+    assert cases
+    assert [case.name for case in cases if evaluate_case(case) is not None] == []

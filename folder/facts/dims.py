@@ -1,0 +1,255 @@
+"""Symbolic integers: polynomials in normal form, with bounds.
+
+A `Dim` is an `int` or a `Poly`. `a == b` holds only where the two are proved equal, so `a != b` means
+"not known to be equal". Bounds ride along and play no part in equality.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeAlias
+
+INF = math.inf
+Dim: TypeAlias = "int | Poly"
+Dims: TypeAlias = "tuple[Dim, ...]"
+Bound: TypeAlias = float  # an exact int, or infinite
+Monomial: TypeAlias = "tuple[Atom, ...]"
+Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
+
+
+class Atom:
+    """A factor that a polynomial cannot look into, such as `min(a, b)`."""
+
+    __slots__ = ("args", "high", "key", "kind", "low")
+
+    def __init__(self, kind: str, args: Dims, low: Bound, high: Bound) -> None:
+        self.kind, self.args, self.low, self.high = kind, args, low, high
+        self.key = f"{kind}({','.join(map(key_of, args))})"
+
+    def within(self, low: Bound, high: Bound) -> Atom:
+        return Atom(self.kind, self.args, max(low, self.low), min(high, self.high))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Atom) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+class Symbol(Atom):
+    """An integer that only a run decides. `origin` is this symbol before any bound was learnt."""
+
+    __slots__ = ("name", "origin", "serial")
+
+    def __init__(self, serial: int, name: str | None, low: Bound = 0, high: Bound = INF) -> None:
+        self.kind, self.args, self.low, self.high = "symbol", (), low, high
+        self.serial, self.name, self.key, self.origin = serial, name, f"s{serial}", self
+
+    def within(self, low: Bound, high: Bound) -> Atom:
+        tighter = Symbol(self.serial, self.name, max(low, self.low), min(high, self.high))
+        tighter.origin = self.origin
+        return tighter
+
+
+class Poly:
+    """`sum(coefficient * product(monomial)) + offset`. `body` is the key without the offset."""
+
+    __slots__ = ("body", "high", "key", "low", "offset", "terms")
+
+    def __init__(self, terms: Terms, body: str, offset: int, low: Bound, high: Bound) -> None:
+        self.terms, self.body, self.offset, self.low, self.high = terms, body, offset, low, high
+        self.key = f"{body}{offset:+}" if offset else body
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Poly) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return spell(self)
+
+    def __add__(self, other: Dim) -> Dim:
+        if isinstance(other, int):
+            return Poly(self.terms, self.body, self.offset + other, self.low + other, self.high + other)
+        terms = dict(self.terms)
+        for monomial, coefficient in other.terms:
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+        return from_terms(terms, self.offset + other.offset, self.low + other.low, self.high + other.high)
+
+    def __mul__(self, other: Dim) -> Dim:
+        if other == 1:
+            return self
+        terms: dict[Monomial, int] = {}
+        for left, a in all_terms(self):
+            for right, b in all_terms(other):
+                monomial = _merge(left, right)
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        offset = terms.pop((), 0)
+        return from_terms(terms, offset, *span_product(span(self), span(other)))
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return 0 if self == other else self + -other
+
+    def __rsub__(self, other: int) -> Dim:
+        return -self + other
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def key_of(dim: Dim) -> str:
+    return str(dim) if isinstance(dim, int) else dim.key
+
+
+def low(dim: Dim) -> Bound:
+    return dim if isinstance(dim, int) else dim.low
+
+
+def high(dim: Dim) -> Bound:
+    return dim if isinstance(dim, int) else dim.high
+
+
+def span(dim: Dim) -> tuple[Bound, Bound]:
+    return (dim, dim) if isinstance(dim, int) else (dim.low, dim.high)
+
+
+def span_product(a: tuple[Bound, Bound], b: tuple[Bound, Bound]) -> tuple[Bound, Bound]:
+    corners = [x * y if x and y else 0 for x in a for y in b]
+    return min(corners), max(corners)
+
+
+def within(dim: Dim, least: Bound, most: Bound = INF) -> Dim:
+    """The same dim, known to lie between two bounds."""
+    if isinstance(dim, int) or (least <= dim.low and dim.high <= most):
+        return dim
+    least, most = max(least, dim.low), min(most, dim.high)
+    return int(least) if least == most else Poly(dim.terms, dim.body, dim.offset, least, most)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    number, symbolic = 1, None
+    for dim in dims:
+        if isinstance(dim, int):
+            number *= dim
+        else:
+            symbolic = dim if symbolic is None else symbolic * dim
+    return number if symbolic is None else symbolic * number
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    """The sum, in time linear in the number of terms."""
+    terms: dict[Monomial, int] = {}
+    least: Bound = 0
+    most: Bound = 0
+    for dim in dims:
+        least, most = least + low(dim), most + high(dim)
+        for monomial, coefficient in all_terms(dim):
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+    offset = terms.pop((), 0)
+    return from_terms(terms, offset, least, most)
+
+
+def all_terms(dim: Dim) -> Terms:
+    """The terms, with the offset as the empty monomial."""
+    if isinstance(dim, int):
+        return (((), dim),) if dim else ()
+    return (*dim.terms, ((), dim.offset)) if dim.offset else dim.terms
+
+
+def from_atom(atom: Atom) -> Dim:
+    if atom.low == atom.high:
+        return int(atom.low)
+    return Poly((((atom,), 1),), atom.key, 0, atom.low, atom.high)
+
+
+def from_terms(terms: Mapping[Monomial, int], offset: int = 0, least: Bound = -INF, most: Bound = INF) -> Dim:
+    named = sorted(("*".join([a.key for a in m]), m, c) for m, c in terms.items() if c)
+    if not named:
+        return offset
+    bottom: Bound = offset
+    top: Bound = offset
+    for _, monomial, coefficient in named:
+        bounds: tuple[Bound, Bound] = (coefficient, coefficient)
+        for atom in monomial:
+            bounds = span_product(bounds, (atom.low, atom.high))
+        bottom, top = bottom + bounds[0], top + bounds[1]
+    bottom, top = max(bottom, least), min(top, most)
+    if bottom == top:
+        return int(bottom)
+    body = "+".join([name if c == 1 else f"{c}*{name}" for name, _, c in named])
+    return Poly(tuple([(m, c) for _, m, c in named]), body, offset, bottom, top)
+
+
+def _merge(left: Monomial, right: Monomial) -> Monomial:
+    if not (left and right):
+        return left or right
+    # A factor that is 0 or 1 equals its own square.
+    added = [atom for atom in right if not (atom.low >= 0 and atom.high <= 1 and atom in left)]
+    return tuple(sorted([*left, *added], key=lambda atom: atom.key))
+
+
+def as_atom(dim: Dim, kind: str | None = None) -> Atom | None:
+    """The atom that `dim` consists of, if that is all of it."""
+    if isinstance(dim, int) or dim.offset or len(dim.terms) > 1:
+        return None
+    monomial, coefficient = dim.terms[0]
+    is_bare = coefficient == 1 and len(monomial) == 1
+    return monomial[0] if is_bare and kind in (None, monomial[0].kind) else None
+
+
+def atoms(dim: Dim) -> Iterator[Atom]:
+    """Every atom, nested ones too."""
+    if isinstance(dim, Poly):
+        for monomial, _ in dim.terms:
+            for atom in monomial:
+                yield atom
+                for arg in atom.args:
+                    yield from atoms(arg)
+
+
+def symbols(dim: Dim) -> Iterator[Symbol]:
+    return (atom for atom in atoms(dim) if isinstance(atom, Symbol))
+
+
+def map_atoms(dim: Poly, image: Callable[[Atom], Dim]) -> Dim:
+    """`dim` with each outermost atom replaced by its image."""
+    if (atom := as_atom(dim)) is not None:
+        return image(atom)
+    parts = [product(map(image, monomial)) * coefficient for monomial, coefficient in dim.terms]
+    return total(parts) + dim.offset
+
+
+def _default_name(symbol: Symbol) -> str:
+    return symbol.name or f"unknown{symbol.serial}"
+
+
+_INFIX = {"floordiv": "//", "mod": "%", "truncdiv": "/"}
+_TESTS = {"nonnegative": ">=", "zero": "=="}
+
+
+def spell(dim: Dim, name: Callable[[Symbol], str] = _default_name) -> str:
+    """A formula for people, such as `past + seq`."""
+
+    def operand(arg: Dim) -> str:
+        return spell(arg, name) if isinstance(arg, int) or as_atom(arg) else f"({spell(arg, name)})"
+
+    def factor(atom: Atom) -> str:
+        if isinstance(atom, Symbol):
+            return name(atom)
+        if atom.kind in _INFIX:
+            return f"({_INFIX[atom.kind].join(map(operand, atom.args))})"
+        if atom.kind in _TESTS:
+            return f"({spell(atom.args[0], name)} {_TESTS[atom.kind]} 0)"
+        return f"{atom.kind}({', '.join(sorted(spell(arg, name) for arg in atom.args))})"
+
+    parts = []
+    for monomial, coefficient in all_terms(dim):
+        factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial)
+        parts.append((coefficient < 0, not monomial, "*".join(factors + sorted(map(factor, monomial)))))
+    text = "".join(f" {'-' if negative else '+'} {term}" for negative, _, term in sorted(parts))
+    return (text[3:] if text.startswith(" +") else f"-{text[3:]}") if parts else "0"

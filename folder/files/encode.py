@@ -1,0 +1,290 @@
+"""From an onnx_ir model to the bytes of a ModelProto, with weights left where they are.
+
+Protobuf's own writer needs every weight in memory. The field numbers are those of onnx.proto, and
+fields come in the order of their numbers, as protobuf writes them.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from folder.errors import ModelError
+from folder.files.contents import dims_of, strings_of
+from folder.files.origin import QUANTIZATION, TRAINING_INFO
+from folder.files.tensors import LARGE, SparseTensor, byte_count, raw_data
+from folder.files.value_types import TypeEncoder
+from folder.files.wire import (
+    FIXED32,
+    Piece,
+    Weight,
+    bytes_field,
+    encoded,
+    entry_field,
+    int_field,
+    joined,
+    message_field,
+    optional_text,
+    stream,
+    tag,
+    text_field,
+)
+
+Kind = ir.AttributeType
+
+# Given a tensor and its size in bytes, returns its external_data entries, or None to keep it inline.
+Place = Callable[[ir.TensorProtocol, int], Mapping[str, str] | None]
+
+_FUNCTION_VALUE_INFO_SINCE = 10  # IR version
+
+# For each type of attribute, the type of its items and their field.
+_SINGLE_FIELDS = {
+    Kind.FLOAT: 2,
+    Kind.INT: 3,
+    Kind.STRING: 4,
+    Kind.TENSOR: 5,
+    Kind.GRAPH: 6,
+    Kind.TYPE_PROTO: 14,
+    Kind.SPARSE_TENSOR: 22,
+}
+_LIST_FIELDS = {
+    Kind.FLOATS: (Kind.FLOAT, 7),
+    Kind.INTS: (Kind.INT, 8),
+    Kind.STRINGS: (Kind.STRING, 9),
+    Kind.TENSORS: (Kind.TENSOR, 10),
+    Kind.GRAPHS: (Kind.GRAPH, 11),
+    Kind.TYPE_PROTOS: (Kind.TYPE_PROTO, 15),
+    Kind.SPARSE_TENSORS: (Kind.SPARSE_TENSOR, 23),
+}
+
+
+def keep_inline(tensor: ir.TensorProtocol, size: int) -> None:
+    """The `Place` of a model without external data."""
+
+
+def encode_model(model: ir.Model, place: Place) -> Piece:
+    return _Encoder(model, place).model()
+
+
+class _Encoder:
+    def __init__(self, model: ir.Model, place: Place) -> None:
+        self._model = model
+        self._place = place
+        self._types = TypeEncoder()
+        self._node_attributes: dict[int, Piece] = {}  # by id: equal attributes are often one object
+        self._entries: dict[tuple[int, str, str], bytes] = {}  # Nodes repeat long stack traces.
+
+    def model(self) -> Piece:
+        model = self._model
+        devices = map(ir.serde.serialize_model_configuration, model.device_configurations)
+        parts = [
+            int_field(1, model.ir_version),
+            optional_text(2, model.producer_name),
+            optional_text(3, model.producer_version),
+            optional_text(4, model.domain),
+            int_field(5, model.model_version) if model.model_version else b"",
+            optional_text(6, model.doc_string),
+            self._graph(7, model.graph),
+            _opsets(8, model.opset_imports),
+            self._metadata(14, model.metadata_props),
+            *(bytes_field(20, info) for info in model.meta.get(TRAINING_INFO, ())),
+            *(self._function(25, function) for function in model.functions.values()),
+            *(bytes_field(26, device.SerializeToString()) for device in devices),
+        ]
+        return joined(parts)
+
+    def _function(self, number: int, function: ir.Function) -> Piece:
+        attributes = function.attributes.values()
+        values = [*function.inputs, *(value for node in function for value in node.outputs)]
+        has_value_info = self._model.ir_version >= _FUNCTION_VALUE_INFO_SINCE
+        parts = [
+            text_field(1, function.name),
+            *(text_field(4, value.name or "") for value in function.inputs),
+            *(text_field(5, value.name or "") for value in function.outputs),
+            *(text_field(6, attribute.name) for attribute in attributes if attribute.value is None),
+            *(self._node(7, node) for node in function),
+            optional_text(8, function.doc_string),
+            _opsets(9, function.opset_imports),
+            optional_text(10, function.domain),
+            *(self._attribute(11, attribute) for attribute in attributes if attribute.value is not None),
+            self._value_infos(12, values if has_value_info else ()),
+            optional_text(13, function.overload),
+            self._metadata(14, function.metadata_props),
+        ]
+        return message_field(number, parts)
+
+    def _graph(self, number: int, graph: ir.Graph) -> Piece:
+        initializers = list(graph.initializers.values())
+        produced = [value for node in graph for value in node.outputs]
+        interface = {*graph.inputs, *graph.outputs}
+        annotated = [v for v in initializers if v.doc_string or v.metadata_props]
+        dense, sparse = _dense_and_sparse(initializers)
+        parts = [
+            joined([self._node(1, node) for node in graph]),
+            text_field(2, graph.name or "graph"),  # ONNX requires a name.
+            *(self._tensor(5, tensor, name, self._place) for name, tensor in dense),
+            optional_text(10, graph.doc_string),
+            *(self._value_info(11, value) for value in graph.inputs),
+            *(self._value_info(12, value) for value in graph.outputs),
+            self._value_infos(13, (value for value in annotated + produced if value not in interface)),
+            self._quantization(14, dict.fromkeys((*graph.inputs, *initializers, *produced))),
+            *(self._sparse_tensor(15, tensor, name) for name, tensor in sparse),
+            self._metadata(16, graph.metadata_props),
+        ]
+        return message_field(number, parts)
+
+    def _value_infos(self, number: int, values: Iterable[ir.Value]) -> bytes:
+        described = (v for v in values if v.name and (v.type is not None or v.doc_string or v.metadata_props))
+        return b"".join([self._value_info(number, value) for value in described])
+
+    def _value_info(self, number: int, value: ir.Value) -> bytes:
+        body = text_field(1, value.name or "")
+        if value.type is not None:
+            body += bytes_field(2, self._types.encode(value.type, value.shape))
+        if value.doc_string or value.metadata_props:
+            body += optional_text(3, value.doc_string) + self._metadata(4, value.metadata_props)
+        return bytes_field(number, body)
+
+    def _quantization(self, number: int, values: Iterable[ir.Value]) -> bytes:
+        # Asking for `meta` would build an empty store on every value.
+        annotated = (value for value in values if value._metadata and QUANTIZATION in value.meta)
+        return b"".join(
+            bytes_field(number, text_field(1, value.name or "") + self._metadata(2, value.meta[QUANTIZATION]))
+            for value in annotated
+        )
+
+    def _node(self, number: int, node: ir.Node) -> Piece:
+        parts: list[Piece] = [text_field(1, "" if v is None else v.name or "") for v in node.inputs]
+        parts += [text_field(2, value.name or "") for value in node.outputs]
+        parts += optional_text(3, node.name), text_field(4, node.op_type)
+        parts += map(self._node_attribute, node.attributes.data.values())
+        if node.doc_string or node.domain or node.overload:
+            parts += map(optional_text, (6, 7, 8), (node.doc_string, node.domain, node.overload))
+        if node.metadata_props:
+            parts.append(self._metadata(9, node.metadata_props))
+        for device in node.device_configurations:
+            parts.append(
+                bytes_field(10, ir.serde.serialize_node_device_configuration(device).SerializeToString())
+            )
+        return message_field(number, parts)
+
+    def _node_attribute(self, attribute: ir.Attr) -> Piece:
+        key = id(attribute)
+        if key not in self._node_attributes:
+            self._node_attributes[key] = self._attribute(5, attribute)
+        return self._node_attributes[key]
+
+    def _attribute(self, number: int, attribute: ir.Attr) -> Piece:
+        kind, value = _stored_kind(attribute), attribute.value
+        items: list[Piece] = []
+        if value is not None and kind in _LIST_FIELDS:
+            items = [self._item(*_LIST_FIELDS[kind], item) for item in value]
+        elif value is not None:
+            items = [self._item(kind, _SINGLE_FIELDS[kind], value)]
+        parts = [
+            text_field(1, attribute.name),
+            *items,
+            optional_text(13, attribute.doc_string),
+            int_field(20, kind),
+            optional_text(21, attribute.ref_attr_name),
+        ]
+        return message_field(number, parts)
+
+    def _item(self, kind: Kind, number: int, item: Any) -> Piece:
+        match kind:
+            case Kind.INT:
+                return int_field(number, item)
+            case Kind.TENSOR:
+                return self._tensor(number, item, item.name, self._place)
+            case Kind.FLOAT:
+                with np.errstate(over="ignore"):  # Protobuf too rounds a huge float to infinity.
+                    return tag(number, FIXED32) + np.array(item, "<f4").tobytes()
+            case Kind.STRING:
+                return bytes_field(number, encoded(item))
+            case Kind.GRAPH:
+                return self._graph(number, item)
+            case Kind.SPARSE_TENSOR:
+                return self._sparse_tensor(number, item, item.name)
+        return bytes_field(number, self._types.encode(item.type, item.shape))
+
+    def _tensor(self, number: int, tensor: ir.TensorProtocol, name: str | None, place: Place) -> Piece:
+        dtype = tensor.dtype
+        parts: list[Piece] = [int_field(1, dim) for dim in dims_of(tensor)]
+        parts.append(int_field(2, dtype))
+        if dtype is ir.DataType.STRING:
+            parts += [bytes_field(6, string) for string in strings_of(tensor)]
+            parts.append(optional_text(8, name))
+        else:
+            parts += optional_text(8, name), self._data(tensor, place)
+        if tensor.doc_string or tensor.metadata_props:
+            parts += optional_text(12, tensor.doc_string), self._metadata(16, tensor.metadata_props)
+        return message_field(number, parts)
+
+    def _data(self, tensor: ir.TensorProtocol, place: Place) -> Piece:
+        size = byte_count(tensor.dtype, tensor.size)
+        if entries := place(tensor, size):
+            return self._metadata(13, entries) + int_field(14, 1)
+        if size < LARGE:
+            return bytes_field(9, bytes(raw_data(tensor)[:]))
+        return message_field(9, [Weight(tensor, size)])
+
+    def _sparse_tensor(self, number: int, tensor: SparseTensor, name: str | None) -> Piece:
+        # ONNX's loader does not look for the external data of sparse tensors.
+        parts = [
+            self._tensor(1, tensor.values, name, keep_inline),
+            self._tensor(2, tensor.indices, tensor.indices.name, keep_inline),
+            *(int_field(3, dim) for dim in tensor.dims),
+        ]
+        return message_field(number, parts)
+
+    def _metadata(self, number: int, entries: Mapping[str, str]) -> bytes:
+        fields = []
+        for key, value in entries.items():
+            field = self._entries.get((number, key, value))
+            if field is None:
+                field = self._entries[number, key, value] = entry_field(number, key, value)
+            fields.append(field)
+        return b"".join(fields)
+
+
+def _dense_and_sparse(
+    initializers: list[ir.Value],
+) -> tuple[list[tuple[str | None, ir.TensorProtocol]], list[tuple[str | None, SparseTensor]]]:
+    dense, sparse = [], []
+    for value in initializers:
+        tensor = value.const_value
+        if type(tensor) is SparseTensor:
+            sparse.append((value.name, tensor))
+        elif tensor is not None:
+            dense.append((value.name, tensor))
+        elif not value.is_graph_input():
+            raise ModelError(f"the initializer {value.name!r} has no data")
+    return dense, sparse
+
+
+def _stored_kind(attribute: ir.Attr) -> Kind:
+    kind, value = attribute.type, attribute.value
+    if kind is Kind.TENSOR and type(value) is SparseTensor:
+        return Kind.SPARSE_TENSOR
+    if kind is Kind.TENSORS and value and type(value[0]) is SparseTensor:
+        return Kind.SPARSE_TENSORS
+    return kind
+
+
+def _opsets(number: int, versions: Mapping[str, int]) -> bytes:
+    imports = (text_field(1, domain) + int_field(2, version) for domain, version in versions.items())
+    return b"".join(bytes_field(number, opset) for opset in imports)
+
+
+def without_weights(model: ir.Model, from_size: int) -> tuple[bytes, list[ir.TensorProtocol]]:
+    """The model's bytes, in which the location of each tensor of that size is its index in the list."""
+    weights: list[ir.TensorProtocol] = []
+
+    def place(tensor: ir.TensorProtocol, size: int) -> dict[str, str] | None:
+        if size < from_size:
+            return None
+        weights.append(tensor)
+        return {"location": str(len(weights) - 1)}
+
+    return b"".join(stream(encode_model(model, place))), weights

@@ -1,0 +1,85 @@
+"""Replacing a model and its data file, so that a whole model stands at the path at every moment."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from folder.files.storage import CHUNK
+
+Chunks = Iterable[bytes | memoryview]
+
+_LINK_FROM = 64 << 20  # onnx.load refuses a file with two names, so a cheap copy is preferred.
+
+
+class Replacement:
+    """Writes files beside the target, and renames them once all are complete. Leaves none behind."""
+
+    def __init__(self, target: Path, *, sync: bool) -> None:
+        self._target = target
+        self._sync = sync
+        self._stem = f"{target.name[:40]}.{os.urandom(4).hex()}"
+        self._temporary: list[Path] = []
+        self._renames: list[tuple[Path, Path]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        pending = [(source, target) for source, target in self._renames if source.exists()]
+        if len(pending) < len(self._renames):
+            # Interrupted halfway: go on. If that fails too, the target needs the temporary files.
+            for source, target in pending:
+                os.replace(source, target)
+        for path in self._temporary:
+            with suppress(OSError):
+                path.unlink()
+
+    def single(self, model: Chunks) -> None:
+        self._commit((self._write("tmp", model), self._target))
+
+    def pair(self, model_for: Callable[[str], Chunks], data: Chunks, data_path: Path) -> None:
+        """`model_for` gives the model that refers to a data file of the given name."""
+        new_data = self._write("data", data)
+        new_model = self._write("tmp", model_for(data_path.name))
+        if not self._target.exists():
+            self._commit((new_data, data_path), (new_model, self._target))
+            return
+        # Two files cannot be renamed at once. A bridge, which reads the new data under its temporary
+        # name, stands at the target while the old data file is replaced.
+        bridge = self._write("bridge", model_for(new_data.name))
+        twin = self._twin(new_data)
+        self._commit((bridge, self._target), (twin, data_path), (new_model, self._target))
+
+    def _commit(self, *renames: tuple[Path, Path]) -> None:
+        self._renames += renames
+        for source, target in renames:
+            os.replace(source, target)
+
+    def _reserve(self, suffix: str) -> Path:
+        self._temporary.append(self._target.with_name(f"{self._stem}.{suffix}"))
+        return self._temporary[-1]
+
+    def _write(self, suffix: str, chunks: Chunks) -> Path:
+        path = self._reserve(suffix)
+        with path.open("xb") as file:
+            with suppress(OSError):  # There may be no old file, or no modes on this file system.
+                shutil.copymode(self._target, path)
+            file.writelines(chunks)
+            if self._sync:
+                file.flush()
+                os.fsync(file.fileno())
+        return path
+
+    def _twin(self, original: Path) -> Path:
+        if original.stat().st_size >= _LINK_FROM:
+            with suppress(OSError):  # Not every file system has links.
+                os.link(original, link := self._reserve("link"))
+                return link
+        with original.open("rb") as file:
+            return self._write("copy", iter(lambda: file.read(CHUNK), b""))

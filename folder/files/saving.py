@@ -1,0 +1,150 @@
+"""The two ways out: a file, and a ModelProto."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from folder.errors import ModelError
+from folder.files.encode import encode_model, keep_inline, without_weights
+from folder.files.formats import print_text, text_format_of
+from folder.files.origin import Origin, origin_of
+from folder.files.replace import Chunks, Replacement
+from folder.files.scan import tensors_in
+from folder.files.storage import quoted
+from folder.files.tensors import LARGE, raw_data
+from folder.files.wire import Piece, Rope, Weight, stream
+
+MAX_PROTOBUF = 2**31 - 1
+_EXTERNAL_FROM = 1024  # bytes; shape inference must see smaller tensors in the model itself
+_PAGE = 4096
+_CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Saved:
+    """What `save` wrote: `size` counts the model and its data file."""
+
+    size: int
+    data_file: Path | None
+    notes: tuple[str, ...]
+
+
+def to_proto(model: ir.Model) -> onnx.ModelProto:
+    """The model with every weight inside it. Each is copied in once, so it may pass 2 GB."""
+    serialized, weights = without_weights(model, from_size=LARGE)
+    proto = onnx.ModelProto.FromString(serialized)
+    for tensor in tensors_in(proto) if weights else ():
+        if tensor.external_data:
+            tensor.raw_data = bytes(raw_data(weights[int(tensor.external_data[0].value)])[:])
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+    return proto
+
+
+def save(model: ir.Model, path: str | os.PathLike[str], *, external_data: bool | None = None) -> Saved:
+    """Write the model, in the format of the path's extension; on failure the old files stay.
+
+    Weights go to `<path>.data` if `external_data` is true. None follows the input, up to 2 GB.
+    After a model has replaced its own files, its weights can no longer be read.
+    """
+    path = Path(path)
+    try:
+        return _save(model, path, external_data)
+    except OSError as error:
+        raise ModelError(f"cannot write {quoted(path)}: {error.strerror}") from error
+
+
+def _save(model: ir.Model, path: Path, external_data: bool | None) -> Saved:
+    origin = origin_of(model)
+    _check_target(path, origin, path)
+    if external_data or (external_data is None and origin.data_files):
+        return _save_external(model, path, ())
+    encoded = encode_model(model, keep_inline)
+    if len(encoded) > MAX_PROTOBUF and external_data is None:
+        return _save_external(model, path, ("The model passes 2 GB, so its weights are external data.",))
+    return _save_inline(encoded, path, origin)
+
+
+def _save_inline(encoded: Piece, path: Path, origin: Origin) -> Saved:
+    with Replacement(path, sync=_is_input(path, origin)) as replacement:
+        replacement.single(_in_format(encoded, path))
+    return Saved(path.stat().st_size, None, ())
+
+
+def _save_external(model: ir.Model, path: Path, notes: tuple[str, ...]) -> Saved:
+    origin, data_path = origin_of(model), path.with_name(f"{path.name}.data")
+    layout = _Layout(data_path.name)
+    encoded = encode_model(model, layout.place)
+    if not layout.parts:
+        return _save_inline(encoded, path, origin)
+
+    def model_for(location: str) -> Chunks:
+        is_final = location == data_path.name
+        return _in_format(encoded if is_final else encode_model(model, _Layout(location).place), path)
+
+    _check_target(data_path, origin, path)
+    _check_size(encoded, path)
+    with Replacement(path, sync=_is_input(path, origin)) as replacement:
+        replacement.pair(model_for, stream(Rope(layout.parts)), data_path)
+    return Saved(path.stat().st_size + layout.size, data_path, notes)
+
+
+class _Layout:
+    """The contents of a data file. A weight of a page or more starts on a page, for memory mapping."""
+
+    def __init__(self, location: str) -> None:
+        self._location = location
+        self.parts: list[Piece] = []
+        self.size = 0
+
+    def place(self, tensor: ir.TensorProtocol, size: int) -> dict[str, str] | None:
+        if size < _EXTERNAL_FROM:
+            return None
+        padding = -self.size % (_PAGE if size >= _PAGE else _CACHE_LINE)
+        offset = self.size + padding
+        self.parts += bytes(padding), Weight(tensor, size)
+        self.size = offset + size
+        return {"location": self._location, "offset": str(offset), "length": str(size)}
+
+
+def _in_format(encoded: Piece, path: Path) -> Chunks:
+    _check_size(encoded, path)
+    if name := text_format_of(path):
+        return [print_text(onnx.ModelProto.FromString(b"".join(stream(encoded))), name)]
+    return stream(encoded)
+
+
+def _check_size(encoded: Piece, path: Path) -> None:
+    if len(encoded) > MAX_PROTOBUF:
+        raise ModelError(f"cannot write {quoted(path)}: one file holds at most 2 GB, so use external data")
+
+
+def _check_target(target: Path, origin: Origin, model_path: Path) -> None:
+    """Refuse to replace what is no ordinary file, or what the input still needs."""
+    if not target.exists():
+        return
+    if not target.is_file():
+        reason = "it is a directory" if target.is_dir() else "it is not a regular file"
+    elif not os.access(target, os.W_OK):
+        reason = "it is read-only"
+    elif not _is_input(model_path, origin) and any(_replaces(target, path) for path in origin.data_files):
+        reason = "the input keeps its data there; choose another name"
+    else:
+        return
+    raise ModelError(f"cannot write {quoted(target)}: {reason}")
+
+
+def _is_input(target: Path, origin: Origin) -> bool:
+    return origin.path is not None and _replaces(target, origin.path)
+
+
+def _replaces(target: Path, path: Path) -> bool:
+    """Whether renaming a file to `target` changes what `path` leads to."""
+    return _entry(target) in (_entry(path), path.resolve())
+
+
+def _entry(path: Path) -> Path:
+    return path.parent.resolve() / path.name

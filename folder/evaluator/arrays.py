@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -44,9 +43,20 @@ def double(x: Array) -> Array:
     return convert(x, np.float64)
 
 
+def dense(x: Array) -> Array:
+    """BLAS takes no broadcast or unaligned view."""
+    return x if x.flags.forc and x.flags.aligned else x.copy()
+
+
+def agreed(first: Array, second: Array) -> Array:
+    """A result that two lawful ways of rounding both give."""
+    require(np.array_equal(first, second, equal_nan=True))
+    return first
+
+
 def require_exact_integers(magnitudes: Array, dtype: DType) -> None:
     """Declines unless integers this large neither overflow `dtype` nor round in a double."""
-    require((magnitudes <= min(ml_dtypes.iinfo(dtype).max, DOUBLE_EXACT - 1)).all())
+    require((magnitudes <= min(np.iinfo(dtype).max, DOUBLE_EXACT - 1)).all())
 
 
 def require_no_nan(x: Array) -> None:

@@ -9,6 +9,7 @@ import onnx
 from folder.evaluator.arrays import (
     Array,
     DType,
+    agreed,
     convert,
     double,
     is_float,
@@ -16,21 +17,36 @@ from folder.evaluator.arrays import (
     is_narrow_float,
     widen,
 )
-from folder.evaluator.kernels import kernel
+from folder.evaluator.kernels import Function, kernel, register_all
 from folder.evaluator.limits import MAX_PYTHON_STEPS, require, require_room
 
+_FNUZ_TYPES = {np.dtype(ml_dtypes.float8_e4m3fnuz), np.dtype(ml_dtypes.float8_e5m2fnuz)}
 _INTEGER_TEXT = re.compile(r"[+-]?[0-9]{1,20}")
 _FLOAT_TEXT = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,2})?|inf)|nan", re.IGNORECASE)
 
 
-@kernel("Cast")
+@kernel("Cast", since=24)
 def _cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
     return _cast_to(x, onnx.helper.tensor_dtype_to_np_dtype(to), bool(saturate), round_mode)
 
 
-@kernel("CastLike")
+@kernel("CastLike", since=24)
 def _cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
     return _cast_to(x, like.dtype, bool(saturate), round_mode)
+
+
+def _before_saturated_infinities(cast: Function) -> Function:
+    """Until opset 24 the spec made NaN of an infinity in the FNUZ types, but ONNX Runtime saturates it."""
+
+    def run(x: Array, *like: Array, **attributes: object) -> Array:
+        result: Array = cast(x, *like, **attributes)
+        require(result.dtype not in _FNUZ_TYPES or not np.isinf(convert(x, np.float32)).any())
+        return result
+
+    return run
+
+
+register_all(_before_saturated_infinities, {"Cast": _cast, "CastLike": _cast_like})
 
 
 def _cast_to(x: Array, target: DType, saturate: bool, round_mode: str) -> Array:
@@ -51,7 +67,7 @@ def _cast_to(x: Array, target: DType, saturate: bool, round_mode: str) -> Array:
 
 
 def _truncate(x: Array, target: DType) -> Array:
-    whole, limits = np.trunc(x), ml_dtypes.iinfo(target)
+    whole, limits = np.trunc(x), ml_dtypes.iinfo(target)  # type: ignore[no-untyped-call]
     require(x.size == 0 or (limits.min <= whole.min().item() and whole.max().item() <= limits.max))
     if target.kind == "V":  # ONNX Runtime rounds to the nearest 4-bit or 2-bit integer
         require((abs(x - whole) < 0.5).all())
@@ -64,11 +80,10 @@ def _to_narrow_float(x: Array, target: DType, saturate: bool, round_mode: str) -
         require(not np.signbit(single).any())  # left open by the spec
         return onnx.numpy_helper.to_float8e8m0(single, saturate, round_mode).astype(target)
     if saturate and target.name.startswith("float8"):
-        greatest = float(ml_dtypes.finfo(target).max)
-        single = np.asarray(single.clip(-greatest, greatest))
+        return np.asarray(onnx.numpy_helper.saturate_cast(single, target))
     result = single.astype(target)
     if x.dtype == np.float64 and target == np.float16:  # runtimes round either once or twice
-        require(np.array_equal(result, x.astype(target), equal_nan=True))
+        return agreed(result, x.astype(target))
     return result
 
 

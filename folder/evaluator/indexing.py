@@ -31,7 +31,7 @@ def _element_index(x: Array, indices: Array, axis: int) -> Index:
     axis = axis_index(axis, x.ndim)
     require(all(other == axis or indices.shape[other] <= dim for other, dim in enumerate(x.shape)))
     require(indices.ndim == x.ndim)
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[axis] = _wrapped(indices, x.shape[axis])
     return tuple(index)
 
@@ -109,5 +109,5 @@ def _are_distinct(index: Index, shape: tuple[int, ...]) -> bool:
 @kernel("NonZero")
 def _non_zero(x: Array) -> Array:
     require(x.ndim and x.dtype.kind != "O")  # runtimes disagree on the shape for a scalar
-    require_room([x.ndim, np.count_nonzero(x)], np.int64)
+    require_room([x.ndim, int(np.count_nonzero(x))], np.int64)
     return np.array(x.nonzero(), np.int64)

@@ -48,7 +48,7 @@ def kernel(*op_types: str, since: int = 1, counts_outputs: bool = False) -> Call
     return register
 
 
-def register_all(wrap: Callable[[Function], Function], table: Mapping[str, Function]) -> None:
+def register_all(wrap: Callable[[Any], Function], table: Mapping[str, Function]) -> None:
     for op_type, function in table.items():
         kernel(op_type)(wrap(function))
 

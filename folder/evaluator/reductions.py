@@ -124,15 +124,15 @@ def _position(find: Function) -> Function:
 register_all(_position, {"ArgMax": np.argmax, "ArgMin": np.argmin})
 
 
-def _scan(step: Function) -> Function:
+def _scan(step: np.ufunc) -> Function:
     def run(x: Array, axis: Array, *, exclusive: int, reverse: int) -> Array:
         scanned = axis_index(int(scalar(axis)), x.ndim)
         order = along(scanned, slice(None, None, -1 if reverse else 1))
         wide = widen(x)[order]
-        result = step.accumulate(wide, scanned, wide.dtype)  # type: ignore[attr-defined]
+        result = step.accumulate(wide, scanned, wide.dtype)
         if exclusive:
             result = np.roll(result, 1, scanned)
-            result[along(scanned, slice(1))] = step.identity  # type: ignore[attr-defined]
+            result[along(scanned, slice(1))] = step.identity
         return np.asarray(result[order], x.dtype)
 
     return run

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -11,7 +12,7 @@ from onnx.reference import ReferenceEvaluator
 
 from folder.evaluator.arrays import Array, DType, widen
 from folder.evaluator.limits import require, require_room
-from folder.evaluator.trusted import TRUSTED, Call
+from folder.evaluator.trusted import ACCUMULATING, FIRST_OPSET, TRUSTED, Call
 
 _MAX_SHAPE_OPERAND = 64  # elements in an input that inference may read as data
 
@@ -23,21 +24,29 @@ def run(
     inputs: Sequence[Array | None],
     output_count: int,
 ) -> list[Array]:
-    trust = TRUSTED[schema.name]
-    require(opset >= trust.since)
+    checks = TRUSTED[schema.name]
     node = _make_node(schema, attributes, inputs, output_count)
     feeds = {name: array for name, array in zip(node.input, inputs, strict=True) if array is not None}
     predicted = _infer(schema, opset, node, feeds)
     largest = max(math.prod(dim or 1 for dim in dims or ()) for _, dims in predicted)
     require_room([largest], np.float64)
-    call = Call(attributes, inputs, output_count, largest)
-    require(trust.affordable(call) and trust.agrees(call))
-    if trust.widens:
+    call = Call(attributes, inputs, largest)
+    require(all(check(call) for check in checks))
+    if schema.name in ACCUMULATING:
         feeds = {name: widen(array) for name, array in feeds.items()}
-    with warnings.catch_warnings(action="ignore"):
-        evaluator = ReferenceEvaluator(node, opsets={schema.domain: opset})
-        results = evaluator.run(None, {name: array.copy() for name, array in feeds.items()})
+    for array in feeds.values():
+        require_room(array.shape, np.float64)
+    results = _evaluate(node, max(opset, FIRST_OPSET.get(schema.name, 0)), feeds)
     return [_conform(result, *expected) for result, expected in zip(results, predicted, strict=True)]
+
+
+def _evaluate(node: onnx.NodeProto, opset: int, feeds: Mapping[str, Array]) -> Any:
+    # Given a bare node, the reference would run the op's latest version.
+    inputs, outputs = ([onnx.ValueInfoProto(name=name) for name in names] for names in (feeds, node.output))
+    graph = onnx.helper.make_graph([node], node.op_type, inputs, outputs)
+    with warnings.catch_warnings(action="ignore"):
+        evaluator = ReferenceEvaluator(graph, opsets={node.domain: opset})
+        return evaluator.run(None, {name: array.copy() for name, array in feeds.items()})
 
 
 def _make_node(
@@ -48,7 +57,7 @@ def _make_node(
     node = onnx.helper.make_node(schema.name, names, outputs, domain=schema.domain)
     for name, value in attributes.items():
         stored = onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-        kind = onnx.AttributeProto.AttributeType.Value(schema.attributes[name].type.name)
+        kind: Any = int(schema.attributes[name].type)
         node.attribute.append(onnx.helper.make_attribute(name, stored, attr_type=kind))
     return node
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from folder.evaluator.arrays import Array, along, axis_indices, double, ints, is_float
-from folder.evaluator.kernels import kernel
+from folder.evaluator.arrays import Array, agreed, along, axis_indices, double, ints, is_float
+from folder.evaluator.kernels import Function, kernel
 from folder.evaluator.limits import MAX_NUMPY_STEPS, MAX_PYTHON_STEPS, Declined, require, require_room
 
 _PRECISIONS = (np.float32, np.float64)
-_NEAREST = {
+_NEAREST: dict[str, Function] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,
@@ -58,14 +58,9 @@ class _Axis:
         return double(found)
 
 
-def _agreed(candidates: Sequence[Array]) -> Array:
-    require(np.array_equal(*candidates))
-    return candidates[0]
-
-
 def _lengths(old: Sequence[int], scales: Sequence[float], offset: float = 0) -> list[int]:
     lengths = [np.floor(np.array(old, real) * np.array(scales, real) + offset) for real in _PRECISIONS]
-    return [int(length) for length in _agreed(lengths)]
+    return [int(length) for length in agreed(*lengths)]
 
 
 def _plan(
@@ -147,13 +142,13 @@ def _resize(
             require(axis.scale != 1 and any(other.new != other.old for other in plan))
         require_room([result.size // axis.old, axis.new], x.dtype if mode == "nearest" else np.float64)
         if mode == "nearest":
-            nearest = _agreed([_NEAREST[nearest_mode](at).clip(0, axis.old - 1) for at in places])
+            nearest = agreed(*[_NEAREST[nearest_mode](at).clip(0, axis.old - 1) for at in places])
             result = result.take(nearest.astype(np.intp), axis.index)
         else:
             cubic_a = cubic_coeff_a if mode == "cubic" else None
             result = _interpolate(result, axis, places[0], cubic_a, antialias, exclude_outside)
         if crops:
-            outside.append(along(axis.index, _agreed([(at < 0) | (at > axis.old - 1) for at in places])))
+            outside.append(along(axis.index, agreed(*[(at < 0) | (at > axis.old - 1) for at in places])))
     for index in outside:
         result[index] = extrapolation_value
     return result.astype(x.dtype, copy=False)

@@ -1,0 +1,78 @@
+"""Products and convolutions of quantized tensors. Sums of 8-bit products are exact in double, and fast."""
+
+from typing import Any
+
+import numpy as np
+
+from folder.evaluator.arrays import Array, agreed, double, require_exact_integers, scalar
+from folder.evaluator.convolutions import convolve
+from folder.evaluator.kernels import kernel
+from folder.evaluator.limits import require
+from folder.evaluator.linear import product
+
+
+def _parameter(values: Array, shape: tuple[int, ...] = ()) -> Array:
+    """A scale or a zero point: one for the tensor, or a vector that takes this shape."""
+    require(values.ndim <= 1)
+    return values.reshape(() if values.size == 1 else shape)
+
+
+def _centered(x: Array, zero_point: Array | None, shape: tuple[int, ...] = ()) -> Array:
+    require(x.dtype.kind in "iu")
+    return double(x) if zero_point is None else double(x) - _parameter(zero_point, shape)
+
+
+def _require_no_saturation(x: Array, weights: Array) -> None:
+    """On some x86 processors ONNX Runtime adds pairs of uint8 * int8 products in saturating 16 bits."""
+    if x.dtype == np.uint8 and weights.dtype == np.int8:
+        require(2 * 255 * abs(double(weights)).max() < 2**15)
+
+
+def _int32(sums: Array) -> Array:
+    require_exact_integers(abs(sums), np.dtype(np.int32))
+    return sums.astype(np.int32)
+
+
+def _requantize(sums: Array, x_scale: Array, w_scale: Array, y_scale: Array, zero_point: Array) -> Array:
+    limits = np.iinfo(zero_point.dtype)
+
+    def rounded(real: type[np.floating[Any]]) -> Array:
+        scale = scalar(x_scale).astype(real) * w_scale.astype(real) / scalar(y_scale).astype(real)
+        require(np.isfinite(scale).all())
+        return np.asarray(
+            (np.rint(sums.astype(real) * scale) + scalar(zero_point)).clip(limits.min, limits.max)
+        )
+
+    return agreed(rounded(np.float32), rounded(np.float64)).astype(zero_point.dtype)
+
+
+@kernel("MatMulInteger")
+def _matmul(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
+    _require_no_saturation(a, b)
+    return _int32(product(_centered(a, a_zero), _centered(b, b_zero, b.shape[1:][-1:])))
+
+
+@kernel("QLinearMatMul")
+def _scaled_matmul(*operands: Array) -> Array:
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
+    per_column = _parameter(b_scale, b.shape[1:][-1:])
+    return _requantize(_matmul(a, b, a_zero, b_zero), a_scale, per_column, y_scale, y_zero)
+
+
+@kernel("ConvInteger")
+def _convolve(
+    x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None, **attributes: Any
+) -> Array:
+    _require_no_saturation(x, w)
+    per_filter = (len(w), *[1] * (w.ndim - 1))
+    return _int32(convolve(_centered(x, x_zero), _centered(w, w_zero, per_filter), **attributes))
+
+
+@kernel("QLinearConv")
+def _scaled_convolve(*operands: Array, **attributes: Any) -> Array:
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = operands
+    per_filter = (len(w), *[1] * (w.ndim - 2))
+    sums = _convolve(x, w, x_zero, w_zero, **attributes)
+    if bias:
+        sums = _int32(double(sums) + bias[0].reshape(per_filter))
+    return _requantize(sums, x_scale, _parameter(w_scale, per_filter), y_scale, y_zero)

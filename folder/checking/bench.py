@@ -1,0 +1,223 @@
+"""Runs the original once, then holds any number of optimized models against what it gave."""
+
+import contextlib
+import functools
+import tempfile
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from folder.checking.differences import Difference, measure, worst
+from folder.checking.given import Inputs, read_inputs
+from folder.checking.graphs import stored_tensors
+from folder.checking.guards import COPIED_DIM, guard_reshapes
+from folder.checking.interface import expose_outputs, interface_fault, tolerated_shares
+from folder.checking.noise import nudge, nudge_weights
+from folder.checking.result import CheckResult
+from folder.checking.runtime import Failure, Feed, Outcome, Program, Runner, require_onnxruntime
+from folder.checking.search import Search, Trial, is_tripped
+from folder.checking.seeds import choose_seeds
+from folder.checking.signature import Signature
+from folder.checking.staging import Edit, ModelSource, Subject
+
+RUN_SECONDS = 60.0  # for one run, and as much again for each gigabyte of weights
+PATIENCE = 10  # so many times as long for a run that should succeed
+NOISE_MARGIN = 10  # a difference within this multiple of the response to noise is rounding
+MAX_WIDENING = 10  # how far that may raise a tolerance
+
+
+class NotChecked(Exception):
+    """The original gives nothing to compare with."""
+
+
+def check(
+    a: ModelSource,
+    b: ModelSource,
+    *,
+    inputs: Inputs | None = None,
+    exact: bool = False,
+    assert_domains: Collection[str] = (),
+) -> CheckResult:
+    """Run an original model `a` and an optimized one `b` in ONNX Runtime, and compare their outputs.
+
+    Each is a path, a ModelProto or an onnx_ir model. `inputs` is an .npz file, a dict of arrays or a
+    list of dicts; without it, inputs are generated. `exact` demands the same bits.
+    """
+    with open_bench(a, b, inputs, assert_domains) as bench:
+        return bench.compare(bench.optimized, exact=exact)
+
+
+@contextlib.contextmanager
+def open_bench(
+    original: ModelSource, optimized: ModelSource, inputs: Inputs | None, assert_domains: Collection[str]
+) -> Iterator["Bench"]:
+    require_onnxruntime()
+    with tempfile.TemporaryDirectory(prefix="folder-") as directory, contextlib.closing(Runner()) as runner:
+        yield Bench(Subject(original), Subject(optimized), inputs, assert_domains, Path(directory), runner)
+
+
+class Bench:
+    def __init__(
+        self,
+        original: Subject,
+        optimized: Subject,
+        inputs: Inputs | None,
+        assert_domains: Collection[str],
+        directory: Path,
+        runner: Runner,
+    ) -> None:
+        self._original, self.optimized = original, optimized
+        self._assert_domains, self._directory, self._runner = assert_domains, directory, runner
+        self._signature = Signature(original.model, optimized.model)
+        self._given = None if inputs is None else read_inputs(inputs, self._signature)
+        self._seeds = choose_seeds(original.model, optimized.model)
+        self._seconds = RUN_SECONDS * (
+            1 + sum(each.size * 4 for each in stored_tensors(original.model)) // 10**9
+        )
+        self._shares = tolerated_shares(original.model, optimized.model)
+
+    def compare(
+        self, candidate: Subject, *, exact: bool, allowance: Mapping[str, float] | None = None
+    ) -> CheckResult:
+        """`allowance` is a difference to accept in each output, whatever its tolerance."""
+        if fault := interface_fault(self._original.model, candidate.model):
+            return CheckResult("mismatch", fault)
+        try:
+            trials = self._trials
+        except NotChecked as reason:
+            return CheckResult("not checked", str(reason))
+        program = self._stage(candidate, "optimized")
+        if failure := self._runner.load(program):
+            return CheckResult("mismatch", f"the optimized model does not load: {failure}")
+        if "folder.stripped_asserts" in candidate.model.metadata_props:
+            trials = [trial for trial in trials if not is_tripped(trial.outcome)]
+        outcomes = self._run_until_stuck(program, [trial.feed for trial in trials])
+        verdicts = [
+            (trial, self._judge(trial, found, exact, allowance or {}))
+            for trial, found in zip(trials, outcomes, strict=False)
+        ]
+        return self._sum_up([pair for pair in verdicts if pair[1] or self._keeps_contract(pair[0])])
+
+    @functools.cached_property
+    def noise_response(self) -> dict[str, float]:
+        """How far each output of the original moves when weights and inputs move by one ulp."""
+        response = dict.fromkeys(self._shares, 0.0)
+        for seed in range(2):
+            program = self._stage_original("nudged", functools.partial(nudge_weights, seed=seed))
+            for trial in self._trials:
+                feed = {name: nudge(value, seed) for name, value in trial.feed.items()}
+                wanted, found = trial.outcome, self._runner.run(program, feed, self._seconds)
+                if not isinstance(wanted, Failure) and not isinstance(found, Failure):
+                    for name, largest in response.items():
+                        response[name] = max(
+                            largest, measure(name, wanted[name], found[name], None).difference
+                        )
+        return response
+
+    @functools.cached_property
+    def _trials(self) -> list[Trial]:
+        program = self._stage_original("original")
+        if failure := self._runner.load(program):
+            raise NotChecked(f"ONNX Runtime cannot load the original: {failure}")
+        trials = self._search(program) if self._given is None else self._run_given(program)
+        if all(is_tripped(trial.outcome) for trial in trials):
+            raise NotChecked("every input that was tried trips an assertion of the original")
+        return trials
+
+    def _search(self, program: Program) -> list[Trial]:
+        if unknown := [spec.name for spec in self._signature.inputs if spec.dtype == ir.DataType.UNDEFINED]:
+            raise NotChecked(f"no value can be generated for input {unknown[0]!r}; give one")
+        widths = {
+            size for tensor in stored_tensors(self._original.model) for size in tensor.shape.numpy()[:2]
+        }
+        run = functools.partial(self._runner.run, program, seconds=self._seconds)
+        search = Search(self._signature, sorted(widths - {0})[:16], run)
+        search.explore()
+        if not search.trials:
+            cause = search.first_failure or "no sizes were found that meet the assumptions"
+            raise NotChecked(f"the original runs on no generated input, so give it real ones: {cause}")
+        return search.trials
+
+    def _run_given(self, program: Program) -> list[Trial]:
+        trials = []
+        for feed, sizes in self._given or ():
+            outcome = self._runner.run(program, feed, self._seconds * PATIENCE)
+            if isinstance(outcome, Failure) and not is_tripped(outcome):
+                raise NotChecked(f"the original fails on the given input: {outcome}")
+            trials.append(Trial(feed, sizes, outcome))
+        return trials
+
+    def _run_until_stuck(self, program: Program, feeds: list[Feed]) -> list[Outcome]:
+        outcomes = []
+        for feed in feeds:
+            outcomes.append(outcome := self._runner.run(program, feed, self._seconds * PATIENCE))
+            if isinstance(outcome, Failure) and outcome.timed_out:
+                break
+        return outcomes
+
+    def _judge(
+        self, trial: Trial, found: Outcome, exact: bool, allowance: Mapping[str, float]
+    ) -> CheckResult:
+        wanted = trial.outcome
+        place = (
+            f" at {', '.join(f'{name}={size}' for name, size in trial.sizes.items())}" if trial.sizes else ""
+        )
+        if isinstance(wanted, Failure):
+            if isinstance(found, Failure) and not found.timed_out:
+                return CheckResult("passed")
+            return CheckResult("mismatch", f"an input{place} trips an assertion only in the original")
+        if isinstance(found, Failure):
+            return CheckResult("mismatch", f"the optimized model fails{place}: {found}")
+        differences = tuple(
+            self._widen(
+                measure(name, wanted[name], found[name], None if exact else share), allowance.get(name, 0)
+            )
+            for name, share in self._shares.items()
+        )
+        if faulty := [each.output for each in differences if not each.is_tolerated]:
+            return CheckResult("mismatch", f"output {faulty[0]!r} differs{place}", differences)
+        return CheckResult("passed", differences=differences)
+
+    def _widen(self, found: Difference, allowance: float) -> Difference:
+        """A deep model may round a little more than its type suggests. Only its own noise can show that."""
+        tolerance, ceiling = found.tolerance, found.tolerance * MAX_WIDENING
+        if tolerance < found.difference <= ceiling:
+            tolerance = max(tolerance, min(ceiling, NOISE_MARGIN * self.noise_response[found.output]))
+        return replace(found, tolerance=max(tolerance, allowance))
+
+    @functools.cached_property
+    def _guarded(self) -> Program:
+        return self._stage_original("guarded", guard_reshapes)
+
+    def _keeps_contract(self, trial: Trial) -> bool:
+        outcome = self._runner.run(self._guarded, trial.feed, self._seconds * PATIENCE)
+        return not (isinstance(outcome, Failure) and COPIED_DIM in outcome.message)
+
+    def _sum_up(self, verdicts: list[tuple[Trial, CheckResult]]) -> CheckResult:
+        found = [each for _, verdict in verdicts for each in verdict.differences]
+        faults = [verdict.reason for _, verdict in verdicts if not verdict]
+        if not faults and not found:
+            return CheckResult(
+                "not checked", "on every input, a computed 0 in a Reshape's target copies a dim"
+            )
+        outputs = dict.fromkeys(each.output for each in found)
+        return CheckResult(
+            "mismatch" if faults else "passed",
+            faults[0] if faults else "",
+            tuple(worst(each for each in found if each.output == name) for name in outputs),
+            tuple(trial.sizes for trial, _ in verdicts),
+            tuple(
+                value.name or ""
+                for value in self._original.model.graph.outputs
+                if value.name not in self._shares
+            ),
+        )
+
+    def _stage_original(self, role: str, *edits: Edit) -> Program:
+        expose = functools.partial(expose_outputs, self.optimized.model)
+        return self._stage(self._original, role, expose, *edits)
+
+    def _stage(self, subject: Subject, role: str, *edits: Edit) -> Program:
+        return subject.stage(self._directory / f"{role}.onnx", self._assert_domains, self._seeds, edits)

@@ -1,0 +1,83 @@
+"""Reads the inputs that the user gives, and fits them to the models."""
+
+import os
+import zipfile
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from folder.checking.graphs import Array
+from folder.checking.runtime import Feed
+from folder.checking.signature import Input, Signature, Sizes
+from folder.checking.staging import fed_type
+from folder.errors import UsageError
+
+Inputs = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+
+def read_inputs(inputs: Inputs, signature: Signature) -> list[tuple[Feed, Sizes]]:
+    if isinstance(inputs, str | os.PathLike):
+        inputs = _read_npz(inputs)
+    feeds = [_fit(given, signature) for given in ([inputs] if isinstance(inputs, Mapping) else inputs)]
+    if not feeds:
+        raise UsageError("the list of inputs to check with is empty")
+    return [(feed, _measure(feed, signature)) for feed in feeds]
+
+
+def _read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
+    try:
+        with open(path, "rb") as file:
+            return dict(np.lib.npyio.NpzFile(file))
+    except OSError as error:
+        raise UsageError(f"cannot read {os.fspath(path)!r}: {error.strerror}") from error
+    except (ValueError, zipfile.BadZipFile) as error:
+        raise UsageError(f"{os.fspath(path)!r} is not an .npz file of named arrays: {error}") from error
+
+
+def _fit(given: Mapping[str, Any], signature: Signature) -> Feed:
+    specs = {spec.name: spec for spec in signature.inputs}
+    if unknown := [name for name in given if name not in specs]:
+        raise UsageError(f"the models have no input {unknown[0]!r} to feed; theirs are {list(specs)}")
+    feed: Feed = {}
+    for name, spec in specs.items():
+        value = given.get(name)
+        if value is None:
+            if spec.default is None and False not in spec.presence:
+                raise UsageError(f"the inputs to check with lack {name!r}")
+        elif True not in spec.presence:
+            raise UsageError(f"input {name!r} is given, but the optimized model takes it to be absent")
+        elif isinstance(value, Mapping):
+            feed[name] = dict(value)
+        else:
+            feed[name] = [_convert(item, spec) for item in value] if spec.length else _convert(value, spec)
+    return feed
+
+
+def _convert(value: Any, spec: Input) -> Array:
+    """Floats may be rounded, as numpy's default is float64. Other values must survive unchanged."""
+    array, dtype = np.asarray(value), fed_type(spec.dtype)
+    is_text = array.dtype.kind in "OSU"
+    if is_text == (dtype.kind == "O"):
+        with np.errstate(invalid="ignore"):
+            converted = array.astype(str).astype(object) if is_text else array.astype(dtype)
+        if is_text or dtype.kind == "f" or np.array_equal(converted, array):
+            return converted
+    raise UsageError(f"input {spec.name!r} takes {spec.dtype.name.lower()}, not these {array.dtype} values")
+
+
+def _measure(feed: Feed, signature: Signature) -> Sizes:
+    """The free sizes in a feed, which must be ones that the optimized model was made for."""
+    sizes: Sizes = {}
+    for spec in signature.inputs:
+        array = feed.get(spec.name)
+        if not spec.has_rank or not isinstance(array, np.ndarray):
+            continue
+        pairs = zip(spec.axes, array.shape, strict=False)
+        wanted = [sizes.setdefault(axis, size) if isinstance(axis, str) else axis for axis, size in pairs]
+        if array.ndim != len(spec.axes) or wanted != list(array.shape):
+            shape = ", ".join(f"{axis}={sizes[axis]}" if axis in sizes else str(axis) for axis in spec.axes)
+            raise UsageError(f"input {spec.name!r} has shape {list(array.shape)}, but must have [{shape}]")
+    if broken := signature.broken_assumptions(sizes):
+        raise UsageError(f"the inputs to check with break the assumption {broken[0]!r}")
+    return sizes

@@ -1,0 +1,71 @@
+"""Small ways to read and extend a graph. The check shares no analysis with the engine that it judges."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+_serial = itertools.count()
+
+
+def all_nodes(model: ir.Model) -> list[ir.Node]:
+    """Every node, in subgraphs and functions too."""
+    bodies = [model.graph, *(function.graph for function in model.functions.values())]
+    return [node for body in bodies for node in body.all_nodes()]
+
+
+def stored_tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
+    for graph in model.graphs():
+        yield from (value.const_value for value in graph.initializers.values() if value.const_value)
+
+
+def small_constant(value: ir.Value | None) -> Array | None:
+    """The numbers in a small initializer or Constant."""
+    tensor = constant_tensor(value)
+    if tensor is None or tensor.size > 16 or tensor.dtype == ir.DataType.STRING:
+        return None
+    return tensor.numpy()
+
+
+def constant_tensor(value: ir.Value | None) -> ir.TensorProtocol | None:
+    if value is None:
+        return None
+    node = value.producer()
+    if node is None or node.op_type != "Constant":
+        return value.const_value
+    for attribute in node.attributes.values():
+        if attribute.is_ref() or attribute.name.startswith(("sparse", "value_string")):
+            continue
+        return attribute.as_tensor() if attribute.name == "value" else ir.tensor(attribute.value)
+    return None
+
+
+class Tape:
+    """Collects new nodes, under names that no model uses."""
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+        self.nodes: list[ir.Node] = []
+
+    def add(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
+        name = f"{self._label}_{next(_serial)}"
+        node = ir.node(op_type, inputs, attributes, outputs=[ir.Value(name=name)], name=name)
+        self.nodes.append(node)
+        return node.outputs[0]
+
+    def constant(self, array: Array) -> ir.Value:
+        return self.add("Constant", value=ir.tensor(array))
+
+    def fail_if_any(self, condition: ir.Value) -> None:
+        """A true element indexes past the end of a table, and the runtime's error shows the label."""
+        table = self.constant(np.zeros(1, np.float32))
+        self.add("Gather", table, self.add("Cast", condition, to=ir.DataType.INT64))
+
+    def insert_after(self, node: ir.Node) -> None:
+        assert node.graph is not None
+        node.graph.insert_after(node, self.nodes)

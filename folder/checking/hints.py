@@ -1,0 +1,82 @@
+"""Reads from a graph what values an input may take, by following it to the ops that use it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from folder.checking.graphs import constant_tensor, small_constant
+
+# Ops whose result holds the elements of their first operand.
+_MOVES = frozenset(
+    {"Cast", "CastLike", "Expand", "Flatten", "Gather", "Identity", "OptionalGetElement", "Reshape", "Slice"}
+    | {"Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
+)
+_COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
+# Pairs of an op and the position of an operand.
+_LENGTHS = frozenset({("GRU", 4), ("LSTM", 4), ("RNN", 4), ("ReverseSequence", 1)})
+_POSITIVES = frozenset({("Div", 1), ("Mod", 1), ("Reciprocal", 0), ("Range", 2)})
+
+
+@dataclass
+class Hints:
+    table_size: int | None = None  # it indexes a table of this many rows
+    landmarks: list[float] = field(default_factory=list)  # it is compared with these
+    words: list[str] = field(default_factory=list)  # it is looked up among these
+    is_mask: bool = False
+    is_length: bool = False
+    is_divisor: bool = False
+
+
+def read_hints(model: ir.Model, value: ir.Value) -> Hints:
+    hints = Hints(is_mask="mask" in (value.name or "").lower())
+    for node, position in _uses(model, value):
+        hints.is_length |= (node.op_type, position) in _LENGTHS
+        hints.is_divisor |= (node.op_type, position) in _POSITIVES
+        if node.op_type in ("Gather", "GatherElements") and position == 1 and (rows := _rows(node)):
+            hints.table_size = min(rows, hints.table_size or rows)
+        elif node.op_type in _COMPARISONS:
+            other = small_constant(_source(node.inputs[1 - position]))
+            if other is None:
+                hints.is_length |= node.op_type != "Equal"
+            else:
+                hints.landmarks += [n for n in other.astype(float).flat if abs(n) < 2**31]
+        elif node.op_type == "Cast" and node.attributes.get_int("to") == ir.DataType.BOOL:
+            hints.landmarks.append(0)
+        for name in ("keys_strings", "cats_strings", "pool_strings"):
+            hints.words += node.attributes.get_strings(name, ())
+    return hints
+
+
+def _uses(model: ir.Model, start: ir.Value) -> Iterator[tuple[ir.Node, int]]:
+    """Where the value's elements arrive, through moves and calls."""
+    pending, seen = [start], {start}
+    while pending:
+        for node, position in pending.pop().uses():
+            yield node, position
+            onward = []
+            if function := model.functions.get(node.op_identifier()):
+                onward = list(function.inputs[position : position + 1])
+            elif node.op_type == "Concat" or (node.op_type in _MOVES and position == 0):
+                onward = list(node.outputs)
+            pending += [value for value in onward if value not in seen]
+            seen.update(onward)
+
+
+def _source(value: ir.Value | None) -> ir.Value | None:
+    """The value before any change of type."""
+    while value and (node := value.producer()):
+        if node.op_type not in ("Cast", "CastLike", "DequantizeLinear", "Identity"):
+            break
+        value = node.inputs[0]
+    return value
+
+
+def _rows(gather: ir.Node) -> int | None:
+    table, axis = _source(gather.inputs[0]), gather.attributes.get_int("axis") or 0
+    tensor = constant_tensor(table)
+    shape = tensor.shape if tensor is not None else table.shape if table else None
+    if shape is None or not -len(shape) <= axis < len(shape):
+        return None
+    rows = shape[axis]
+    return rows if isinstance(rows, int) and rows > 0 else None

@@ -1,0 +1,56 @@
+"""Relates the interface of an optimized model, which may be cut or specialised, to the original's."""
+
+import onnx_ir as ir
+
+from folder.checking.differences import TOLERANCES
+from folder.checking.graphs import stored_tensors
+
+
+def interface_fault(original: ir.Model, optimized: ir.Model) -> str | None:
+    if not optimized.graph.outputs:
+        return "the optimized model has no outputs"
+    inputs = {value.name: value for value in original.graph.inputs}
+    sides = [
+        ("input", [value for value in optimized.graph.inputs if value.const_value is None], inputs),
+        ("output", list(optimized.graph.outputs), _values(original.graph)),
+    ]
+    for side, values, known in sides:
+        for value in values:
+            if value.name not in known:
+                return f"the original has no counterpart of {side} {value.name!r}"
+            ours = known[value.name]
+            is_declared = ours.is_graph_input() or ours.is_graph_output()
+            if is_declared and ours.dtype and value.dtype and ours.dtype != value.dtype:
+                return f"{side} {value.name!r} is {value.dtype.name.lower()}, not {ours.dtype.name.lower()}"
+    return None
+
+
+def expose_outputs(optimized: ir.Model, original: ir.Model) -> bool:
+    """Make outputs of the inner values at which the optimized model was cut; say whether there were any."""
+    values = _values(original.graph)
+    cuts = [output for output in optimized.graph.outputs if not values[output.name].is_graph_output()]
+    for cut in cuts:
+        value = values[cut.name]
+        value.type, value.shape = value.type or cut.type, None
+        original.graph.outputs.append(value)
+    return bool(cuts)
+
+
+def tolerated_shares(original: ir.Model, optimized: ir.Model) -> dict[str, float]:
+    """An output is no more precise than its own type, nor than the type that most weights have."""
+    counts = dict.fromkeys(TOLERANCES, 0)
+    for tensor in stored_tensors(original):
+        if tensor.dtype in counts:
+            counts[tensor.dtype] += tensor.size
+    of_weights = TOLERANCES[max(counts, key=counts.__getitem__)]
+    return {
+        value.name or "": max(
+            of_weights, TOLERANCES.get(value.dtype or ir.DataType.FLOAT, TOLERANCES[ir.DataType.FLOAT])
+        )
+        for value in optimized.graph.outputs
+    }
+
+
+def _values(graph: ir.Graph) -> dict[str | None, ir.Value]:
+    computed = [value for node in graph for value in node.outputs]
+    return {value.name: value for value in (*graph.inputs, *graph.initializers.values(), *computed)}

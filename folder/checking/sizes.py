@@ -1,0 +1,90 @@
+"""Proposes sizes for the free dims, the likeliest to run first."""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+from folder.checking.signature import Signature, Sizes
+
+_PRIMES = (2, 3, 5, 7, 11, 13)
+# Multiples of common strides, and the frames of common image and audio models.
+_LADDER = (8, 16, 32, 64, 48, 96, 128, 224, 256, 288, 320, 384, 512, 576, 640, 768, 1024, 2048, 4096, 16000)
+_MAX_SINGLED_OUT = 6
+
+
+def first_guesses(signature: Signature, widths: list[int]) -> Iterator[Sizes]:
+    """Sizes to try until the model first runs. `widths` are the dims of its weights."""
+    names = signature.size_names
+    leading = {spec.axes[0] for spec in signature.inputs if len(spec.axes) > 1}
+    batches = {name: 2 for name in names if name in leading}
+    singled_out = sorted(names, key=lambda name: name in batches)[:_MAX_SINGLED_OUT]
+    yield dict(zip(names, itertools.cycle(_PRIMES), strict=False))
+    yield dict.fromkeys(names, 3)
+    for name in singled_out:
+        yield dict.fromkeys(names, 3) | {name: 6}  # one size is the sum of two others
+    ladder = list(dict.fromkeys([*_LADDER, *widths]))
+    for size in ladder:
+        yield dict.fromkeys(names, size) | batches
+    for size, name in itertools.product(ladder, singled_out):
+        yield dict.fromkeys(names, 2) | {name: size}
+    for size, name, channels in itertools.product((32, 224), singled_out, (3, 1)):
+        yield dict.fromkeys(names, size) | batches | {name: channels}
+    for size in (1, *ladder):
+        yield dict.fromkeys(names, size)
+
+
+def larger_sizes(sizes: Sizes, name: str) -> list[int]:
+    """Other sizes for one dim: an odd one that no dim has, then ones that strides accept."""
+    size = sizes[name]
+    odd = next(n for n in itertools.count(size + 1 + size % 2, 2) if n not in sizes.values())
+    return [odd, size + 32, size * 2] if size >= 16 else [odd, size * 2]
+
+
+def full_frames(signature: Signature, sizes: Sizes) -> Iterator[Sizes]:
+    """Sizes at which an image or a sound is still more than one element after a network's strides."""
+    frames = [spec.axes[1:] for spec in signature.inputs if len(spec.axes) > 2]
+    names = [name for name in sizes if any(name in axes for axes in frames)]
+    for first, step in ((45, 56), (48, 48), (64, 32), (64, 0)):
+        yield sizes | {name: first + step * (number % 2) for number, name in enumerate(names)}
+
+
+def moves(sizes: Sizes, name: str, size: int) -> Iterator[Sizes]:
+    """Ways to give one dim a new size: alone, with its equals, or with a sum that it is part of."""
+    equals = {other: size for other in sizes if sizes[other] == sizes[name]}
+    groups = [{name: size}, equals]
+    yield from (sizes | group for group in groups)
+    for group, other in itertools.product(groups, list(sizes)[:_MAX_SINGLED_OUT]):
+        if other != name and (shifted := sizes[other] + size - sizes[name]) >= 0:
+            yield sizes | group | {other: shifted}
+
+
+def obey_assumptions(signature: Signature, sizes: Sizes) -> Sizes | None:
+    """The nearest sizes that the assumptions allow, found by mending one dim at a time."""
+    moved: set[str] = set()
+    for _ in range(4 * len(signature.assumptions) + 1):
+        broken = signature.broken_assumptions(sizes)
+        if not broken:
+            return sizes
+        names = sorted(signature.sizes_in(broken[0]), key=lambda name: name in moved)
+        repairs = [(name, mended) for name in names if (mended := _mend(signature, sizes, name, broken))]
+        if not repairs:
+            return None
+        name, sizes = min(repairs, key=lambda repair: len(signature.broken_assumptions(repair[1])))
+        moved.add(name)
+    return None
+
+
+def _mend(signature: Signature, sizes: Sizes, name: str, broken: list[str]) -> Sizes | None:
+    """Change one dim so that the first broken assumption holds, and if possible no other breaks."""
+    stated = [int(digits) for text in signature.assumptions for digits in re.findall(r"\b\d+\b", text)]
+    centres = {0, *stated, *sizes.values()}
+    candidates = {centre + step for centre in centres for step in range(-64, 129) if centre + step >= 0}
+    candidates |= {op for a, b in itertools.product(centres, repeat=2) for op in (a + b, a * b, abs(a - b))}
+    fallback = None
+    for size in sorted(candidates, key=lambda size: (size == 0, abs(size - sizes[name]), size)):
+        still_broken = signature.broken_assumptions(sizes | {name: size})
+        if set(still_broken) <= set(broken[1:]) and (size or not fallback):
+            return sizes | {name: size}
+        if broken[0] not in still_broken:
+            fallback = fallback or sizes | {name: size}
+    return fallback

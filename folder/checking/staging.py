@@ -1,0 +1,94 @@
+"""Makes a model ready for ONNX Runtime, leaving the caller's model as it is."""
+
+import os
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from folder import files
+from folder.checking.graphs import Tape
+from folder.checking.guards import lower
+from folder.checking.runtime import Program, require_onnxruntime
+from folder.checking.seeds import Seeds, apply_seeds
+from folder.checking.worker import open_session
+
+ModelSource = str | os.PathLike[str] | onnx.ModelProto | ir.Model
+Edit = Callable[[ir.Model], bool]  # says whether it changed the model
+
+
+class Subject:
+    """One of the two models. `model` is for reading only."""
+
+    def __init__(self, source: ModelSource) -> None:
+        self._file: Path | None = None
+        if isinstance(source, ir.Model):
+            self.model = source
+        elif isinstance(source, onnx.ModelProto):
+            self.model = files.from_proto(source)
+        else:
+            self.model = files.load(source)
+            self._file = Path(source).absolute() if Path(source).suffix == ".onnx" else None
+
+    def stage(
+        self, path: Path, assert_domains: Collection[str], seeds: Seeds, edits: Iterable[Edit]
+    ) -> Program:
+        """A file that needs no change runs as it is, which also puts folder's own reader to the test."""
+        model = files.working_copy(self.model)
+        edited = [edit(model) for edit in edits]
+        is_random = apply_seeds(model, seeds)
+        inputs = frozenset(value.name or "" for value in model.graph.inputs)
+        if any([*edited, is_random, lower(model, assert_domains), _widen_interface(model)]) or not self._file:
+            files.save(model, path)
+            return Program(path, inputs, is_random)
+        return Program(self._file, inputs, is_random)
+
+
+def fed_type(dtype: ir.DataType) -> np.dtype[Any]:
+    """The runtime exchanges only numpy's own types, so bfloat16, int4 and the like travel as float32."""
+    return np.dtype(np.float32) if _is_exotic(dtype) else dtype.numpy()
+
+
+def _is_exotic(dtype: ir.DataType) -> bool:
+    return dtype != ir.DataType.UNDEFINED and dtype.numpy().isbuiltin != 1
+
+
+def _widen_interface(model: ir.Model) -> bool:
+    graph, tape = model.graph, Tape("folder_cast")
+    for side in (graph.outputs, graph.inputs):
+        for position, value in enumerate(side):
+            if not isinstance(value.type, ir.TensorType) or not _is_exotic(value.type.dtype):
+                continue
+            if side is graph.inputs and value.const_value is not None:
+                continue
+            wide = ir.Value(type=ir.TensorType(ir.DataType.FLOAT), shape=value.shape)
+            if side is graph.outputs:
+                wide = tape.add("Cast", value, to=ir.DataType.FLOAT)
+                wide.type = ir.TensorType(ir.DataType.FLOAT)
+                graph.append(tape.nodes[-1])
+                if not value.is_graph_input():
+                    wide.name, value.name = value.name, wide.name
+            else:
+                wide.name = value.name
+                value.replace_all_uses_with(tape.add("Cast", wide, to=value.type.dtype))
+                graph.insert_before(graph[0], tape.nodes[-1])
+            side[position] = wide
+    return bool(tape.nodes)
+
+
+def lower_assertions(proto: onnx.ModelProto, assert_domains: Collection[str] = ()) -> onnx.ModelProto:
+    """A copy in which each assertion is standard ops that fail when its condition is false."""
+    model = files.from_proto(proto)
+    lower(model, assert_domains)
+    return files.to_proto(model)
+
+
+def session(proto: onnx.ModelProto, assert_domains: Collection[str] = ()) -> Any:
+    """An ONNX Runtime session in this process, set up as the check sets up its own."""
+    require_onnxruntime()
+    model = files.from_proto(proto)
+    runnable = files.to_proto(model) if lower(model, assert_domains) else proto
+    return open_session(runnable.SerializeToString(), threads=1)

@@ -4,7 +4,6 @@ onnx_ir's own reader drops or refuses parts of valid models, lets faults pass, a
 the proto.
 """
 
-import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -15,17 +14,19 @@ import onnx_ir as ir
 from folder.errors import ModelError
 from folder.files.contents import same_contents
 from folder.files.decode_tensors import TensorDecoder, metadata_of
+from folder.files.devices import Devices
 from folder.files.origin import QUANTIZATION, TRAINING_INFO
 from folder.files.scan import tensors_in
 from folder.files.scopes import Scope
 from folder.files.structure import check_calls, in_order
 from folder.files.value_types import TypeDecoder
-from folder.files.wire import decoded
+from folder.files.wire import attribute_text, decoded
 
 Kind = ir.AttributeType
 
 _KINDS = {int(kind): kind for kind in Kind}
-_PLAIN_KINDS = {Kind.INT, Kind.INTS, Kind.FLOAT, Kind.FLOATS, Kind.STRING, Kind.STRINGS}
+_NUMBER_KINDS = {Kind.INT, Kind.INTS, Kind.FLOAT, Kind.FLOATS}
+_PLAIN_KINDS = {*_NUMBER_KINDS, Kind.STRING, Kind.STRINGS}
 _FIELDS = {
     Kind.FLOAT: "f",
     Kind.INT: "i",
@@ -42,7 +43,7 @@ _FIELDS = {
     Kind.SPARSE_TENSORS: "sparse_tensors",
     Kind.TYPE_PROTOS: "type_protos",
 }
-_ITEM_KINDS = {kind: Kind[kind.name[:-1]] for kind in _FIELDS if kind.name.endswith("S")}
+_ITEM_KINDS = {kind: ir.AttributeType[kind.name[:-1]] for kind in _FIELDS if kind.name.endswith("S")}
 _DENSE_KINDS = {Kind.SPARSE_TENSOR: Kind.TENSOR, Kind.SPARSE_TENSORS: Kind.TENSORS}
 
 
@@ -60,7 +61,7 @@ class _Decoder:
         self._proto = proto
         self._tensors = tensors
         self._types = TypeDecoder()
-        self._devices = {c.name: ir.serde.deserialize_model_configuration(c) for c in proto.configuration}
+        self._devices = Devices(proto.configuration)
         self._plain_attributes: dict[bytes, ir.Attr] = {}
         self._scopes: list[Scope] = []
         self._unproduced: set[ir.Value] = set()  # values whose node comes later in the file
@@ -80,7 +81,7 @@ class _Decoder:
             model_version=proto.model_version or None,
             doc_string=decoded(proto.doc_string) or None,
             metadata_props=metadata_of(proto.metadata_props),
-            device_configurations=tuple(self._devices.values()),
+            device_configurations=self._devices.of_model(),
         )
         for function in map(self._function, proto.functions):
             if model.functions.setdefault(function.identifier(), function) is not function:
@@ -208,14 +209,9 @@ class _Decoder:
             metadata_props=metadata_of(metadata[:]) if metadata else None,
         )
         if proto.device_configurations:
-            node.device_configurations = tuple(self._device(c, scope) for c in proto.device_configurations)
+            node.device_configurations = self._devices.of_node(proto, scope)
         self._unproduced.difference_update(outputs)
         return node
-
-    def _device(self, proto: onnx.NodeDeviceConfigurationProto, scope: Scope) -> Any:
-        device = ir.serde.deserialize_node_device_configuration(proto, scope.visible())  # type: ignore[arg-type]
-        configuration = self._devices.get(proto.configuration_id, device.configuration)
-        return dataclasses.replace(device, configuration=configuration)
 
     def _attribute(self, proto: onnx.AttributeProto, scope: Scope, owner: str) -> ir.Attr:
         kind = _KINDS[proto.type]
@@ -233,7 +229,9 @@ class _Decoder:
         if kind is Kind.UNDEFINED:
             return ir.Attr(name, kind, None, doc_string=doc_string)
         field = getattr(proto, _FIELDS[kind])
-        if kind in _ITEM_KINDS:
+        if kind in _NUMBER_KINDS:
+            value = field
+        elif kind in _ITEM_KINDS:
             value = [self._item(item, _ITEM_KINDS[kind], scope, owner) for item in field[:]]
         else:
             value = self._item(field, kind, scope, owner)
@@ -243,10 +241,8 @@ class _Decoder:
         match kind:
             case Kind.TENSOR:
                 return self._tensors.dense(item, owner)
-            case Kind.INT | Kind.FLOAT:
-                return item
             case Kind.STRING:
-                return decoded(item)
+                return attribute_text(item)
             case Kind.GRAPH:
                 return self._graph(item, scope)
             case Kind.SPARSE_TENSOR:

@@ -26,9 +26,11 @@ from folder.files.wire import bytes_field, decoded
 Locate = Callable[[onnx.TensorProto, int], bytes | Extent | Borrowed]
 
 MAX_RANK = 64  # numpy's own limit
+_MAX_ELEMENTS = 2**59  # numpy counts an array's bytes in 63 bits, even if a dim of 0 empties it.
 
 _DATA_TYPES = {int(dtype): dtype for dtype in (*BITS, ir.DataType.STRING)}
 _TYPED_FIELDS = {dtype: onnx.helper.tensor_dtype_to_field(dtype) for dtype in BITS}
+_ALL_TYPED_FIELDS = sorted(set(_TYPED_FIELDS.values()))
 _SAME_AS_RAW = ("raw_data", "float_data", "double_data")
 
 
@@ -48,7 +50,7 @@ class TensorDecoder:
         name = decoded(proto.name)
         try:
             tensor = self._contents(proto)
-        except ModelError as error:
+        except (ModelError, ValueError) as error:
             raise ModelError(f"tensor {name or owner!r}: {error}") from error
         tensor.name = name or None
         if proto.doc_string:
@@ -76,8 +78,10 @@ class TensorDecoder:
             raise ModelError(f"it has {len(dims)} dims, and the limit is {MAX_RANK}")
         if dims and min(dims) < 0:
             raise ModelError(f"its shape {list(dims)} has a negative dim")
+        if 0 in dims and math.prod(filter(None, dims)) >= _MAX_ELEMENTS:
+            raise ModelError(f"its shape {list(dims)} is too large")
         if dtype is ir.DataType.STRING:
-            _check_fit(len(proto.string_data), math.prod(dims), "strings", dims)
+            check_fit(len(proto.string_data), math.prod(dims), "strings", dims)
             return ir.StringTensor(proto.string_data[:], shape=frozen_shape(dims))
         return RawTensor(dtype, dims, self.raw(proto, dtype, dims))
 
@@ -87,8 +91,9 @@ class TensorDecoder:
             return self._locate(proto, needed)
         if proto.external_data and proto.external_data[-1].key == CUT:
             return _from_cut(self._cuts[int(proto.external_data[-1].value)], dtype, dims)
-        if data := proto.raw_data:
-            _check_fit(len(data), needed, "bytes", dims)
+        if proto.HasField("raw_data"):
+            data = proto.raw_data
+            check_fit(len(data), needed, "bytes", dims)
             return data if needed < LARGE else Borrowed(ir.serde.TensorProtoTensor(proto))
         _check_typed_field(proto, dtype, dims)
         tensor = ir.serde.TensorProtoTensor(proto)
@@ -96,10 +101,9 @@ class TensorDecoder:
 
 
 def _from_cut(cut: Cut, dtype: ir.DataType, dims: Dims) -> Extent:
-    if cut.field not in ("raw_data", _TYPED_FIELDS[dtype]):
-        raise ModelError(f"it is of type {dtype.name}, but its data is in {cut.field}")
+    _check_field_suits(cut.field, dtype)
     if cut.field in _SAME_AS_RAW:
-        _check_fit(len(cut.extent), byte_count(dtype, math.prod(dims)), "bytes", dims)
+        check_fit(len(cut.extent), byte_count(dtype, math.prod(dims)), "bytes", dims)
         return cut.extent
     # Varints cannot be read at random, so they are decoded now, one tensor at a time.
     proto = onnx.TensorProto(data_type=dtype, dims=dims)
@@ -109,23 +113,31 @@ def _from_cut(cut: Cut, dtype: ir.DataType, dims: Dims) -> Extent:
 
 
 def _check_typed_field(proto: onnx.TensorProto, dtype: ir.DataType, dims: Dims) -> None:
+    for field in _ALL_TYPED_FIELDS:
+        if getattr(proto, field):
+            _check_field_suits(field, dtype)
     needed = math.prod(dims)
     if dtype in (ir.DataType.COMPLEX64, ir.DataType.COMPLEX128):
         needed *= 2
     elif BITS[dtype] in (2, 4):
         needed = byte_count(dtype, needed)
     field = _TYPED_FIELDS[dtype]
-    _check_fit(len(getattr(proto, field)), needed, f"entries in {field}", dims)
+    check_fit(len(getattr(proto, field)), needed, f"entries in {field}", dims)
 
 
-def _check_fit(found: int, needed: int, unit: str, dims: Dims) -> None:
+def _check_field_suits(field: str, dtype: ir.DataType) -> None:
+    if field not in ("raw_data", _TYPED_FIELDS[dtype]):
+        raise ModelError(f"it is of type {dtype.name}, but has data in {field}")
+
+
+def check_fit(found: int, needed: int, unit: str, dims: Dims) -> None:
     if found != needed:
         raise ModelError(f"it has {found} {unit}, but its shape {list(dims)} needs {needed}")
 
 
 def _indices_fit(tensor: SparseTensor) -> bool:
     count, rank = tensor.values.size, len(tensor.dims)
-    if rank > MAX_RANK or min(tensor.dims, default=0) < 0 or tensor.size >= 2**63:
+    if rank > MAX_RANK or min(tensor.dims, default=0) < 0 or tensor.size >= _MAX_ELEMENTS:
         return False
     indices = tensor.indices.numpy()
     if len(tensor.values.shape) != 1 or indices.dtype.kind != "i":

@@ -4,10 +4,10 @@ Protobuf's own writer needs every weight in memory. The field numbers are those 
 fields come in the order of their numbers, as protobuf writes them.
 """
 
+from array import array
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from folder.errors import ModelError
@@ -198,8 +198,7 @@ class _Encoder:
             case Kind.TENSOR:
                 return self._tensor(number, item, item.name, self._place)
             case Kind.FLOAT:
-                with np.errstate(over="ignore"):  # Protobuf too rounds a huge float to infinity.
-                    return tag(number, FIXED32) + np.array(item, "<f4").tobytes()
+                return tag(number, FIXED32) + array("f", [item]).tobytes()
             case Kind.STRING:
                 return bytes_field(number, encoded(item))
             case Kind.GRAPH:

@@ -5,12 +5,15 @@ from pathlib import Path
 
 import onnx
 from google.protobuf import json_format, text_format
+from google.protobuf.message import DecodeError
 
 from folder.errors import ModelError
+from folder.files.scan import tensors_in
 from folder.files.storage import quoted
 from folder.files.wire import decoded
 
-_LONGEST_REASON = 200
+_PARSE_ERRORS = (onnx.parser.ParseError, text_format.ParseError, json_format.ParseError, ValueError)
+_LONGEST_LINE = 120
 
 
 def text_format_of(path: Path) -> str | None:
@@ -23,11 +26,31 @@ def parse_text(data: bytes, name: str, path: Path) -> onnx.ModelProto:
     try:
         with warnings.catch_warnings(action="ignore"):  # ONNX calls its own syntax experimental.
             return onnx.load_model_from_string(data.decode("utf-8-sig"), name)
-    except (onnx.parser.ParseError, text_format.ParseError, json_format.ParseError, ValueError) as error:
-        cause = error.args[0] if isinstance(error.args[0], bytes) else str(error)
-        reason = "".join(filter(str.isprintable, " ".join(decoded(cause).split())))[:_LONGEST_REASON]
-        raise ModelError(f"{quoted(path)} is not a valid model in the {name} format: {reason}") from error
+    except _PARSE_ERRORS as error:
+        raise ModelError(f"{quoted(path)} is not a model in the {name} format: {_reason(error)}") from error
 
 
-def print_text(proto: onnx.ModelProto, name: str) -> bytes:
-    return onnx.serialization.registry.get(name).serialize_proto(proto)
+def _reason(error: Exception) -> str:
+    """A parser's complaint as one short line. It quotes the file, so it may hold anything."""
+    complaint = error.args[0] if isinstance(error, onnx.parser.ParseError) else str(error)
+    lines = [line.strip()[:_LONGEST_LINE] for line in decoded(complaint).splitlines()[:3]]
+    return "".join(filter(str.isprintable, " ".join(lines)))
+
+
+def print_text(proto: onnx.ModelProto, name: str, path: Path) -> bytes:
+    """ONNX's printers skip what they cannot spell, so the text is read back before it is trusted."""
+    try:
+        text: bytes = onnx.serialization.registry.get(name).serialize_proto(proto)
+        if _inline_data(parse_text(text, name, path)) == _inline_data(proto):
+            return text
+    except (ModelError, DecodeError, json_format.Error, TypeError, ValueError):
+        pass
+    raise ModelError(f"cannot write {quoted(path)}: the {name} format cannot hold this model; use .onnx")
+
+
+def _inline_data(proto: onnx.ModelProto) -> list[object]:
+    return [
+        tensor.string_data[:] or onnx.numpy_helper.to_array(tensor).tobytes()
+        for tensor in tensors_in(proto)
+        if not tensor.external_data
+    ]

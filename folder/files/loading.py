@@ -5,13 +5,14 @@ import stat
 from pathlib import Path
 from typing import NoReturn
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from folder.errors import ModelError
 from folder.files.decode import decode_model
-from folder.files.decode_tensors import TensorDecoder
+from folder.files.decode_tensors import TensorDecoder, check_fit
 from folder.files.encode import without_weights
 from folder.files.external import DataFolder
 from folder.files.formats import parse_text, text_format_of
@@ -77,9 +78,9 @@ def _borrow(
         )
     if isinstance(tensor, ir.serde.TensorProtoTensor):
         return TensorDecoder(_refuse_external_data).raw(tensor.raw, tensor.dtype, tensor.shape.numpy())
-    if needed >= LARGE:
-        return Borrowed(tensor)
-    return bytes(raw_data(tensor)[:])
+    if isinstance(tensor, ir.Tensor) and isinstance(tensor.raw, np.ndarray):
+        check_fit(tensor.raw.size, tensor.size, "elements", tensor.shape.numpy())
+    return Borrowed(tensor) if needed >= LARGE else bytes(raw_data(tensor)[:])
 
 
 def _refuse_external_data(proto: onnx.TensorProto, needed: int) -> NoReturn:

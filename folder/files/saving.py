@@ -113,7 +113,7 @@ class _Layout:
 def _in_format(encoded: Piece, path: Path) -> Chunks:
     _check_size(encoded, path)
     if name := text_format_of(path):
-        return [print_text(onnx.ModelProto.FromString(b"".join(stream(encoded))), name)]
+        return [print_text(onnx.ModelProto.FromString(b"".join(stream(encoded))), name, path)]
     return stream(encoded)
 
 

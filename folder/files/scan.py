@@ -83,6 +83,8 @@ class _Scanner:
         large, counts = self._fields(start, end)
         if descriptor.name == "TensorProto":
             return self._tensor(large, counts, start, end)
+        if depth == 0 and not counts[onnx.ModelProto.GRAPH_FIELD_NUMBER]:
+            raise DecodeError("there is no graph")  # Another kind of protobuf, which is not worth reading.
         parts: list[Piece] = []
         for field in large:
             route = descriptor.fields_by_number.get(field.number)

@@ -31,7 +31,9 @@ def in_order(nodes: list[ir.Node]) -> list[ir.Node]:
     producers = {value: node for node in nodes for value in node.outputs}
 
     def needs(node: ir.Node) -> Iterator[ir.Node]:
-        return (producers[value] for value in _reads(node) if value in producers)
+        return (
+            producers[value] for inner in _all_nodes([node]) for value in inner.inputs if value in producers
+        )
 
     def describe(node: ir.Node) -> str:
         output = next(value.name for value in node.outputs if value.name)
@@ -40,17 +42,18 @@ def in_order(nodes: list[ir.Node]) -> list[ir.Node]:
     return _sorted(nodes, needs, describe)
 
 
-def _reads(node: ir.Node) -> Iterator[ir.Value | None]:
-    yield from node.inputs
-    for graph in subgraphs_of(node):
-        for inner in graph:
-            yield from _reads(inner)
+def _all_nodes(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
+    """Unlike onnx_ir's walk, this one bears a function's reference to a graph attribute."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs_of(node):
+            yield from _all_nodes(graph)
 
 
 def check_calls(model: ir.Model) -> None:
     """Refuse functions that call themselves, or whose inlining would pass a limit."""
     functions = model.functions
-    bodies = {key: [node.op_identifier() for node in body.all_nodes()] for key, body in functions.items()}
+    bodies = {key: [node.op_identifier() for node in _all_nodes(body)] for key, body in functions.items()}
     callees = {key: [op for op in body if op in functions] for key, body in bodies.items()}
     size: dict[ir.OperatorIdentifier, int] = {}
     depth: dict[ir.OperatorIdentifier, int] = {}
@@ -61,7 +64,7 @@ def check_calls(model: ir.Model) -> None:
             raise ModelError(
                 f"calls nest too deeply in the function {key[1]!r}: the limit is {MAX_CALL_DEPTH}"
             )
-    if sum(size.get(node.op_identifier(), 0) for node in model.graph.all_nodes()) > MAX_EXPANSION:
+    if sum(size.get(node.op_identifier(), 0) for node in _all_nodes(model.graph)) > MAX_EXPANSION:
         raise ModelError(f"the model's functions expand past the limit of {MAX_EXPANSION:,} nodes")
 
 

@@ -111,12 +111,13 @@ class RawTensor(_Tensor):
 class SparseTensor(_Tensor):
     """A tensor that is stored as its non-zero `values` and their `indices`. `numpy()` makes it dense."""
 
-    __slots__ = ("indices", "values")
+    __slots__ = ("indices", "raw", "values")
 
     def __init__(self, values: ir.TensorProtocol, indices: ir.TensorProtocol, dims: Dims) -> None:
         super().__init__(values.dtype, dims)
         self.values = values
         self.indices = indices
+        self.raw = (values, indices)
 
     def head(self, count: int) -> Array:
         """The first `count` elements of the dense tensor, flat."""

@@ -33,8 +33,7 @@ class TypeDecoder:
             if not _fits_ir(proto):
                 return VerbatimType(serialized) if proto.WhichOneof("value") else None, None
             if not proto.HasField("tensor_type") or proto.denotation:
-                declared = ir.serde.from_proto(proto)
-                return declared.type, declared.shape
+                return _decode_any(proto)
             self._known[serialized] = _ELEMENT_TYPES[proto.tensor_type.elem_type], _shape(proto.tensor_type)
         dtype, shape = self._known[serialized]
         return ir.TensorType(dtype), shape  # A type is not shared, as setting `value.dtype` edits it.
@@ -45,7 +44,16 @@ def _fits_ir(proto: onnx.TypeProto) -> bool:
         proto = getattr(proto, kind).elem_type
     if kind in ("tensor_type", "sparse_tensor_type"):
         return getattr(proto, kind).elem_type in _ELEMENT_TYPES
-    return kind == "opaque_type"
+    return proto.HasField("opaque_type")
+
+
+def _decode_any(proto: onnx.TypeProto) -> tuple[ir.TypeProtocol | None, ir.Shape | None]:
+    try:
+        declared = ir.serde.from_proto(proto)
+        _encode_any(declared.type, declared.shape)
+    except ir.serde.SerdeError:  # onnx_ir can neither read nor write text that is not UTF-8.
+        return VerbatimType(proto.SerializeToString()), None
+    return declared.type, declared.shape
 
 
 def _shape(proto: onnx.TypeProto.Tensor) -> ir.Shape | None:

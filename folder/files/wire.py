@@ -20,12 +20,15 @@ class _EscapedText(str):
 
 def decoded(text: str | bytes) -> str:
     """A string field as `str`. Protobuf hands over bytes where one is not UTF-8."""
-    if isinstance(text, str):
-        return text
+    return text if isinstance(text, str) else text.decode("utf-8", "surrogateescape")
+
+
+def attribute_text(data: bytes) -> str:
+    """The value of a string attribute, which may be any bytes, such as a tokenizer's model."""
     try:
-        return text.decode()
+        return data.decode()
     except UnicodeDecodeError:
-        return _EscapedText(text.decode(errors="surrogateescape"))
+        return _EscapedText(decoded(data))
 
 
 def encoded(text: str | bytes) -> bytes:

@@ -12,6 +12,7 @@ from folder.evaluator.arrays import (
     is_float,
     is_negative_zero,
     require_exact_integers,
+    require_no_nan,
     scalar,
     widen,
 )
@@ -70,7 +71,7 @@ kernel("Mod", since=28)(_same_type(_modulo))
 
 
 def _power(base: Array, exponent: Array) -> Any:
-    _require_room_to_broadcast(double(base), exponent)
+    require_room(np.broadcast(base, exponent).shape, np.float64)
     estimate = np.power(double(base), double(exponent))
     if is_float(base.dtype):
         return estimate
@@ -91,6 +92,7 @@ def _extreme(pick: np.ufunc, *operands: Array) -> Any:
 
 @kernel("Clip")
 def _clip(x: Array, min: Array | float | None = None, max: Array | float | None = None) -> Array:
+    require(not (isinstance(min, float) and isinstance(max, float) and min > max))  # refused as attributes
     result = widen(x)
     for bound, pick, sign in ((min, np.maximum, -1), (max, np.minimum, 1)):
         if bound is None:  # the default is the type's greatest number, which an infinity exceeds
@@ -124,11 +126,25 @@ def _where(condition: Array, x: Array, y: Array) -> Array:
     return np.where(condition, x, y)
 
 
+@kernel("StringConcat")
+def _concatenate_strings(a: Array, b: Array) -> Array:
+    _require_room_to_broadcast(a, b)
+    longest = sum(max(map(len, operand.flat), default=0) for operand in (a, b))
+    require_room([np.broadcast(a, b).size, longest], np.uint8)
+    return np.asarray(a + b, object)
+
+
 def _is_infinite(x: Array, *, detect_negative: int, detect_positive: int) -> Any:
     return np.isinf(x) & np.where(x < 0, bool(detect_negative), bool(detect_positive))
 
 
+def _sign(x: Array) -> Any:
+    require_no_nan(x)  # ONNX Runtime gives NaN or 0, by the type
+    return np.sign(x)
+
+
 def _prelu(x: Array, slope: Array) -> Array:
+    require(np.isfinite(slope).all())
     return np.where(x > 0, x, x * np.broadcast_to(slope, x.shape))
 
 
@@ -142,7 +158,7 @@ register_all(
         "Pow": _power,
         "Neg": np.negative,
         "Abs": np.abs,
-        "Sign": np.sign,
+        "Sign": _sign,
         "Floor": np.floor,
         "Ceil": np.ceil,
         "Round": np.rint,

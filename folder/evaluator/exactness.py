@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx
 
-from folder.evaluator.arrays import Array, DType, double, is_float, is_narrow_float
+from folder.evaluator.arrays import Array, DType, is_float, is_narrow_float
+from folder.evaluator.limits import MAX_BYTES
 
 _NEVER_ROUND = {
     *("Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"),
@@ -14,11 +15,11 @@ _NEVER_ROUND = {
     *("ConstantOfShape", "EyeLike", "OneHot", "ArrayFeatureExtractor", "LabelEncoder", "Binarizer"),
     *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "NonZero", "Where"),
     *("Min", "Max", "Clip", "Relu", "ThresholdedRelu", "ReduceMin", "ReduceMax", "MaxPool", "GlobalMaxPool"),
-    *("ArgMin", "ArgMax", "Hardmax", "TopK", "Unique", "Neg", "Abs", "Sign", "Floor", "Ceil", "Round", "Mod"),
+    *("ArgMin", "ArgMax", "Hardmax", "TopK", "Unique", "Neg", "Abs", "Sign", "Floor", "Ceil", "Round"),
 }
-_CORRECTLY_ROUNDED = {"Add", "Sub", "Mul", "Div", "Sqrt"}
+_CORRECTLY_ROUNDED = {"Add", "Sub", "Mul", "Div", "Mod", "Sqrt"}
 _SCATTERS = {"Scatter", "ScatterElements", "ScatterND"}
-_FLOATS_FROM_INTEGERS = {"BlackmanWindow", "HammingWindow", "HannWindow", "TfIdfVectorizer", "Scaler"}
+_FLOATS_FROM_INTEGERS = {"BlackmanWindow", "HammingWindow", "HannWindow", "TfIdfVectorizer"}
 
 
 def rounds(op_type: str, attributes: Mapping[str, object], inputs: Sequence[Array | None]) -> bool:
@@ -26,7 +27,7 @@ def rounds(op_type: str, attributes: Mapping[str, object], inputs: Sequence[Arra
     if op_type in _NEVER_ROUND:
         return False
     arrays = [array for array in inputs if array is not None]
-    if op_type == "Cast" and isinstance(target := attributes["to"], int):
+    if op_type == "Cast" and isinstance(target := attributes.get("to"), int):
         return _cast_rounds(arrays[0], onnx.helper.tensor_dtype_to_np_dtype(target))
     if op_type == "CastLike":
         return _cast_rounds(arrays[0], arrays[1].dtype)
@@ -35,7 +36,7 @@ def rounds(op_type: str, attributes: Mapping[str, object], inputs: Sequence[Arra
     if op_type in _CORRECTLY_ROUNDED:
         return is_narrow_float(arrays[0].dtype)
     if op_type in _SCATTERS:
-        return attributes.get("reduction") in ("add", "mul")
+        return attributes.get("reduction") in ("add", "mul", "mean")
     if op_type in ("Resize", "Upsample"):
         return attributes.get("mode", "nearest") != "nearest"
     if op_type == "Range":
@@ -47,8 +48,10 @@ def _cast_rounds(x: Array, target: DType) -> bool:
     """A runtime may skip a cast to a narrow float, when it computes the next op in float32 anyway."""
     if x.dtype.kind == "O":
         return is_float(target)
+    if not is_narrow_float(target):
+        return False
     with np.errstate(all="ignore"):
-        return is_narrow_float(target) and not (double(double(x).astype(target)) == double(x)).all()
+        return x.size * 4 > MAX_BYTES or not (x.astype(target).astype(np.float32) == x).all()
 
 
 def _is_small_whole_number(x: Array) -> bool:

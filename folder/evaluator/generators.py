@@ -64,7 +64,7 @@ def _float_range(start: Array, limit: Array, delta: Array) -> Array:
 @kernel("OneHot", since=11)
 def _one_hot(indices: Array, depth: Array, values: Array, *, axis: int) -> Array:
     classes, axis = int(scalar(depth)), axis_index(axis, indices.ndim + 1)
-    require(classes > 0 and values.shape == (2,))
+    require(indices.ndim and classes > 0 and values.shape == (2,))
     require_room([max(indices.size, 1), classes], np.int64)
     positions = indices.astype(np.int64)
     require((positions == indices).all())  # the spec truncates fractions; ONNX Runtime matches none

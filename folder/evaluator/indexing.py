@@ -8,12 +8,14 @@ from folder.evaluator.arrays import (
     Array,
     along,
     axis_index,
+    double,
     is_float,
     is_narrow_float,
     is_negative_zero,
+    require_exact_integers,
     require_no_nan,
 )
-from folder.evaluator.kernels import kernel
+from folder.evaluator.kernels import Function, kernel
 from folder.evaluator.limits import require, require_room
 
 Index = tuple[Array, ...]
@@ -50,6 +52,8 @@ def _gather(x: Array, indices: Array, *, axis: int) -> Array:
     axis = axis_index(axis, x.ndim)
     dims = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
     require_room(dims, x.dtype)
+    # ONNX Runtime copies only the first string of each slice.
+    require(x.dtype.kind != "O" or math.prod(x.shape[axis + 1 :]) == 1)
     if 0 in dims:  # numpy checks indices only as it reads
         _wrapped(indices, x.shape[axis])
     return np.asarray(x[along(axis, indices)], x.dtype)
@@ -87,15 +91,25 @@ def _scatter(x: Array, index: Index, updates: Array, reduction: str) -> Array:
         require(_are_distinct(index, x.shape))  # the spec does not say which update wins
         result[index] = updates if updates.ndim else updates[()]
         return result
-    require(x.dtype.kind not in "Oc")
+    require(x.dtype.kind not in "Ocb" and not is_narrow_float(x.dtype))  # ONNX Runtime fails on most of these
+    if reduction == "mean":
+        return _scatter_mean(x, index, updates)
     if reduction in ("max", "min") and is_float(x.dtype):
         for operand in (x, updates):
             require_no_nan(operand)
             require(not is_negative_zero(operand).any())
-    elif is_narrow_float(x.dtype):  # long sums depend on the type that accumulates them
-        require(_are_distinct(index, x.shape))
     _REDUCTIONS[reduction].at(result, index, updates)
     return result
+
+
+def _scatter_mean(x: Array, index: Index, updates: Array) -> Array:
+    def totals(term: Function) -> Array:
+        return _scatter(term(double(x)), index, term(double(updates)), "add")
+
+    if is_float(x.dtype):
+        return np.asarray(totals(np.asarray) / totals(np.ones_like), x.dtype)
+    require_exact_integers(totals(np.abs), np.dtype(np.int64))
+    return np.asarray(totals(np.asarray) // totals(np.ones_like), x.dtype)
 
 
 def _are_distinct(index: Index, shape: tuple[int, ...]) -> bool:

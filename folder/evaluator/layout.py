@@ -2,6 +2,7 @@
 
 import math
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -100,7 +101,6 @@ def _split(
     axis = axis_index(axis, x.ndim)
     length = x.shape[axis]
     if split is not None:
-        require(num_outputs is None)
         sizes = ints(split)
     elif num_outputs is None:
         sizes = [length // output_count] * output_count
@@ -113,6 +113,12 @@ def _split(
     return [
         x[along(axis, slice(end - size, end))] for size, end in zip(sizes, accumulate(sizes), strict=True)
     ]
+
+
+@kernel("Split", since=18, counts_outputs=True)
+def _split_as_told(x: Array, split: Array | None = None, **attributes: Any) -> list[Array]:
+    require((split is None) == ("num_outputs" in attributes))
+    return _split(x, split, **attributes)
 
 
 @kernel("Slice")
@@ -137,20 +143,19 @@ def _pad(
     padded = axis_indices(range(x.ndim) if axes is None else axes, x.ndim)
     amounts = ints(pads)
     require(x.ndim and len(amounts) == 2 * len(padded))
-    widths = [(0, 0)] * x.ndim
-    for axis, before, after in zip(padded, amounts, amounts[len(padded) :], strict=False):
-        start, stop = max(-before, 0), x.shape[axis] + min(after, 0)
-        require(start <= stop)
-        x = x[along(axis, slice(start, stop))]
-        widths[axis] = (max(before, 0), max(after, 0))
-        require(mode != "reflect" or max(widths[axis]) < max(stop - start, 1))
-    dims = [before + dim + after for dim, (before, after) in zip(x.shape, widths, strict=True)]
+    widths = dict(zip(padded, zip(amounts, amounts[len(padded) :], strict=False), strict=True))
+    befores, afters = zip(*(widths.get(axis, (0, 0)) for axis in range(x.ndim)), strict=True)
+    dims = list(map(sum, zip(befores, x.shape, afters, strict=True)))
     require_room(dims, x.dtype)
+    ends = zip(befores, x.shape, afters, strict=True)
+    kept = x[tuple(slice(max(-before, 0), max(dim + min(after, 0), 0)) for before, dim, after in ends)]
+    added = np.maximum([befores, afters], 0)
     if mode != "constant":
-        require(mode in ("edge", "reflect", "wrap") and x.size)
-        return np.asarray(np.pad(x, widths, mode))  # type: ignore[call-overload]
+        require(mode in ("edge", "reflect", "wrap") and kept.size)
+        require(mode != "reflect" or (added < kept.shape).all())  # ONNX Runtime reflects only once
+        return np.asarray(np.pad(kept, added.T, mode))  # type: ignore[call-overload]
     result = np.full(dims, zero(x.dtype) if value is None else scalar(np.asarray(value, x.dtype)))
-    result[tuple(slice(before, before + dim) for dim, (before, _) in zip(x.shape, widths, strict=True))] = x
+    result[tuple(map(slice, added[0], added[0] + kept.shape))] = kept
     return result
 
 

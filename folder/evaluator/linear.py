@@ -19,6 +19,7 @@ def require_affordable(dims: Sequence[int], depth: int, dtype: DType) -> None:
 
 def product(a: Array, b: Array) -> Array:
     a, b = widen(a), widen(b)
+    require(a.shape[-1] or a.dtype.kind != "u")  # ONNX Runtime fails on it
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     columns = b.shape[-1:] if b.ndim > 1 else ()
     require_affordable(batch + a.shape[-2:-1] + columns, a.shape[-1], a.dtype)

@@ -18,7 +18,7 @@ def _batch_normalization(
     output_count: int,
 ) -> list[Array]:
     require(spatial and output_count == (3 if training_mode else 1))
-    require(all(operand.shape == (x.shape[1],) for operand in per_channel))
+    require(all(operand.shape == (x.shape[1],) and np.isfinite(operand).all() for operand in per_channel))
     scale, bias, mean, variance = map(double, per_channel)
     channels_last = np.moveaxis(double(x), 1, -1)
     running = []

@@ -30,7 +30,8 @@ class _Pool:
 def _average_pool(x: Array, *, count_include_pad: int, **sliding: Any) -> Array:
     pool = _Pool(x, **sliding)
     sizes = sum(pool.slide(np.ones((1, 1, *x.shape[2:])), bool(count_include_pad), 0))
-    require(np.all(sizes))
+    # ONNX's tests count an overhang as padding, and ONNX Runtime does not.
+    require(np.min(sizes) >= (math.prod(pool.window.shape) if count_include_pad else 1))
     return np.asarray(sum(pool.slide(double(x), 0, 0)) / sizes, x.dtype)
 
 

@@ -22,10 +22,11 @@ def _centered(x: Array, zero_point: Array | None, shape: tuple[int, ...] = ()) -
     return double(x) if zero_point is None else double(x) - _parameter(zero_point, shape)
 
 
-def _require_no_saturation(x: Array, weights: Array) -> None:
+def _require_no_saturation(*factors: Array | None) -> None:
     """On some x86 processors ONNX Runtime adds pairs of uint8 * int8 products in saturating 16 bits."""
-    if x.dtype == np.uint8 and weights.dtype == np.int8:
-        require(2 * 255 * abs(double(weights)).max() < 2**15)
+    arrays = [factor for factor in factors if factor is not None]
+    if len({array.dtype for array in arrays}) > 1:
+        require(all(2 * 255 * abs(double(array)).max() < 2**15 for array in arrays if array.dtype == np.int8))
 
 
 def _int32(sums: Array) -> Array:
@@ -63,7 +64,7 @@ def _scaled_matmul(*operands: Array) -> Array:
 def _convolve(
     x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None, **attributes: Any
 ) -> Array:
-    _require_no_saturation(x, w)
+    _require_no_saturation(x, w, x_zero)  # the zero point pads x
     per_filter = (len(w), *[1] * (w.ndim - 1))
     return _int32(convolve(_centered(x, x_zero), _centered(w, w_zero, per_filter), **attributes))
 

@@ -144,8 +144,8 @@ register_all(_scan, {"CumSum": np.add, "CumProd": np.multiply})
 @kernel("TopK")
 def _top_k(x: Array, k: Array | int, *, axis: int, largest: int = 1, sorted: int = 1) -> list[Array]:
     axis = axis_index(axis, x.ndim)
-    (count,) = [k] if isinstance(k, int) else k.tolist()
-    require(0 <= count <= x.shape[axis] and (sorted or count <= 1))  # unsorted, the order is open
+    least, (count,) = (1, [k]) if isinstance(k, int) else (0, k.tolist())
+    require(least <= count <= x.shape[axis] and (sorted or count <= 1))  # unsorted, the order is open
     require_no_nan(x)
     require_room(x.shape, np.int64)
     keys = widen(x)

@@ -42,7 +42,8 @@ def run(
 
 def _evaluate(node: onnx.NodeProto, opset: int, feeds: Mapping[str, Array]) -> Any:
     # Given a bare node, the reference would run the op's latest version.
-    inputs, outputs = ([onnx.ValueInfoProto(name=name) for name in names] for names in (feeds, node.output))
+    inputs = [onnx.helper.make_value_info(name, _type_of(array)) for name, array in feeds.items()]
+    outputs = [onnx.ValueInfoProto(name=name) for name in node.output]
     graph = onnx.helper.make_graph([node], node.op_type, inputs, outputs)
     with warnings.catch_warnings(action="ignore"):
         evaluator = ReferenceEvaluator(graph, opsets={node.domain: opset})
@@ -57,7 +58,7 @@ def _make_node(
     node = onnx.helper.make_node(schema.name, names, outputs, domain=schema.domain)
     for name, value in attributes.items():
         stored = onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-        kind: Any = int(schema.attributes[name].type)
+        kind = int(schema.attributes[name].type)  # type: ignore[call-overload]
         node.attribute.append(onnx.helper.make_attribute(name, stored, attr_type=kind))
     return node
 
@@ -66,12 +67,7 @@ def _infer(
     schema: OpSchema, opset: int, node: onnx.NodeProto, feeds: Mapping[str, Array]
 ) -> list[tuple[DType, list[int | None] | None]]:
     """The element type of each output, and as much of its shape as is known."""
-    types = {
-        name: onnx.helper.make_tensor_type_proto(
-            onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
-        )
-        for name, array in feeds.items()
-    }
+    types = {name: _type_of(array) for name, array in feeds.items()}
     data = {
         name: onnx.numpy_helper.from_array(array)
         for name, array in feeds.items()
@@ -80,6 +76,10 @@ def _infer(
     imports = [onnx.helper.make_opsetid(schema.domain, opset)]
     inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=imports)
     return [_read_type(inferred[name].tensor_type) for name in node.output]
+
+
+def _type_of(array: Array) -> onnx.TypeProto:
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
 
 
 def _read_type(tensor: onnx.TypeProto.Tensor) -> tuple[DType, list[int | None] | None]:

@@ -127,6 +127,7 @@ def _resize(
 ) -> Array:
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     require(x.size and (not crops or (roi is not None and is_float(x.dtype))))
+    require(not exclude_outside or antialias or mode == "cubic")  # ONNX Runtime refuses the rest
     if mode == "nearest":
         require(not antialias)
     else:  # runtimes round integers in different ways, and skip different taps of weight 0
@@ -139,7 +140,7 @@ def _resize(
         if axis.new == axis.old:  # ONNX Runtime may take such an axis for unchanged
             if np.array_equal(places[1], np.arange(axis.old)):
                 continue
-            require(axis.scale != 1 and any(other.new != other.old for other in plan))
+            require(axis.scale != 1 and not antialias and any(other.new != other.old for other in plan))
         require_room([result.size // axis.old, axis.new], x.dtype if mode == "nearest" else np.float64)
         if mode == "nearest":
             nearest = agreed(*[_NEAREST[nearest_mode](at).clip(0, axis.old - 1) for at in places])
@@ -154,10 +155,15 @@ def _resize(
     return result.astype(x.dtype, copy=False)
 
 
-@kernel("Resize", "Upsample")
-def _upsample(x: Array, scales: Array | Sequence[float], *, mode: str) -> Array:
-    factors = np.asarray(scales, np.float32)
-    require(mode == "linear" or (mode == "nearest" and factors.min() >= 1))  # else no rounding is specified
+@kernel("Resize")
+def _resize_from_origin(x: Array, scales: Array, *, mode: str) -> Array:
+    require(mode == "linear" or (mode == "nearest" and scales.min() >= 1))  # else no rounding is specified
     return _resize(
-        x, None, factors, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
+        x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
     )
+
+
+@kernel("Upsample")
+def _upsample(x: Array, scales: Array | Sequence[float], *, mode: str) -> Array:
+    require(min(scales) >= 1)
+    return _resize_from_origin(x, np.asarray(scales, np.float32), mode=mode)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 
 from folder.evaluator.arrays import Array, double, is_float, is_negative_zero
 from folder.evaluator.limits import MAX_BYTES, MAX_NUMPY_STEPS, MAX_PYTHON_STEPS
@@ -108,6 +109,25 @@ def _attention_fits(call: Call) -> bool:
     return bool(queries.size * length <= _MAX_DOUBLES)
 
 
+def _attends_plainly(call: Call) -> bool:
+    """ONNX Runtime reshapes by head counts even in 4-D, and shows causally masked scores as finite."""
+    attributes = call.attributes
+    counts_heads = {"q_num_heads", "kv_num_heads"} & attributes.keys()
+    shows_masked_scores = attributes["is_causal"] and attributes["qk_matmul_output_mode"] == 2
+    return not (shows_masked_scores or (counts_heads and call.inputs[0].ndim == 4))
+
+
+def _axis_exists(call: Call) -> bool:
+    return bool(-call.inputs[0].ndim <= call.attributes["axis"] < call.inputs[0].ndim)
+
+
+def _splits_plainly(call: Call) -> bool:
+    """The reference keeps white space at the end of the last part."""
+    return bool(call.attributes.get("delimiter")) or not (
+        "maxsplit" in call.attributes and any(text.endswith(" ") for text in call.inputs[0].flat)
+    )
+
+
 def _einsum_fits(call: Call) -> bool:
     """Counts the steps of the naive product, and declines to broadcast a named axis."""
     terms = call.attributes["equation"].replace(" ", "").partition("->")[0].split(",")
@@ -140,19 +160,28 @@ def _divides_exactly(x: Array, scale: Array) -> bool:
 
 
 def _samples_smoothly(call: Call) -> bool:
-    """The nearest pixel depends on rounding where a coordinate lies close to halfway."""
+    """The nearest pixel depends on rounding where a coordinate lies close to halfway, but not on it."""
     x, grid = call.inputs
     if call.attributes["mode"] != "nearest":
         return is_float(x.dtype)
     sizes, unit = np.array(x.shape[:1:-1]), (double(grid) + 1) / 2
     at = unit * (sizes - 1) if call.attributes["align_corners"] else unit * sizes - 0.5
-    return bool((abs(at % 1 - 0.5) > 4 * np.finfo(np.float32).eps * (sizes + abs(at))).all())
+    margin = abs(at % 1 - 0.5)
+    return bool(((margin == 0) | (margin > 4 * np.finfo(np.float32).eps * (sizes + abs(at)))).all())
 
 
 def _roi_samples(call: Call) -> float:
     extent = 2 * abs(call.inputs[1]).max() * call.attributes["spatial_scale"] + 1
     bins = call.attributes["output_height"] * call.attributes["output_width"]
     return float(call.result_size * (call.attributes["sampling_ratio"] ** 2 or extent**2 / bins + 2 * extent))
+
+
+def _window_of_floats(call: Call) -> bool:
+    """Truncated to integers, a window would depend on rounding."""
+    return (
+        is_float(onnx.helper.tensor_dtype_to_np_dtype(call.attributes["output_datatype"]))
+        and call.inputs[0] > 1
+    )
 
 
 def _within(indices: Array, stop: int) -> bool:
@@ -182,7 +211,7 @@ def _distinct_keys(call: Call) -> bool:
 
 _ACCUMULATING: dict[str, list[Check]] = {
     "AffineGrid": [_ordinary, _not_double],
-    "Attention": [_attention_fits],
+    "Attention": [_attention_fits, _attends_plainly],
     "CausalConvWithState": [_multiplies(lambda call: 8 * call.inputs[1].shape[-1]), _loops()],
     "Col2Im": [_ordinary, _loops(lambda call: 8 * call.size)],
     "DeformConv": [_ordinary, _loops(lambda call: 64 * call.result_size * call.inputs[1][0].size)],
@@ -201,7 +230,7 @@ _ACCUMULATING: dict[str, list[Check]] = {
     "GroupNormalization": [_ordinary, _not_double],
     "GRU": _recurrence("Sigmoid", "Tanh"),
     "InstanceNormalization": [_ordinary, _has_image],
-    "LayerNormalization": [_ordinary, _not_double],
+    "LayerNormalization": [_ordinary, _not_double, _axis_exists],
     "LinearAttention": [_loops(), _multiplies(lambda call: call.inputs[2].shape[-1])],
     "LogCumSumExp": [],
     "LpNormalization": [_ordinary, lambda call: call.attributes["p"] in (1, 2)],
@@ -213,9 +242,14 @@ _ACCUMULATING: dict[str, list[Check]] = {
     "LSTM": _recurrence("Sigmoid", "Tanh", "Tanh"),
     "MeanVarianceNormalization": [_ordinary],
     "NegativeLogLikelihoodLoss": [_ordinary, _labels_exist, _loops(lambda call: call.inputs[1].size)],
-    "RMSNormalization": [_ordinary, _not_double],
+    "RMSNormalization": [_ordinary, _not_double, _axis_exists],
     "RNN": _recurrence("Tanh"),
-    "RoiAlign": [_ordinary, _loops(_roi_samples), lambda call: _within(call.inputs[2], len(call.inputs[0]))],
+    "RoiAlign": [
+        _ordinary,
+        _loops(_roi_samples),
+        lambda call: _within(call.inputs[2], len(call.inputs[0])),
+        lambda call: "coordinate_transformation_mode" in call.attributes,  # the reference lacks opset 10
+    ],
     "RotaryEmbedding": [_ordinary, lambda call: call.optional(3) is None or (call.inputs[3] >= 0).all()],
     "SoftmaxCrossEntropyLoss": [_ordinary, _labels_exist, _loops(lambda call: call.inputs[1].size)],
     "STFT": [_ordinary, _loops(lambda call: 16 * call.inputs[0].shape[1] / call.inputs[1].item())],
@@ -225,7 +259,7 @@ _AS_TYPED: dict[str, list[Check]] = {
     "ArrayFeatureExtractor": [_loops(), lambda call: _within(call.inputs[1], call.inputs[0].shape[-1])],
     "Binarizer": [_ordinary],
     "BitCast": [],
-    "BlackmanWindow": [],
+    "BlackmanWindow": [_window_of_floats],
     "CenterCropPad": [lambda call: call.inputs[0].dtype.kind != "O"],
     "Compress": [_condition_fits],
     "DepthToSpace": [],
@@ -234,8 +268,8 @@ _AS_TYPED: dict[str, list[Check]] = {
     "DynamicQuantizeLinear": [_ordinary],
     "EyeLike": [],
     "GlobalMaxPool": [_ordinary, _has_image, _one_kind_of_zero],
-    "HammingWindow": [],
-    "HannWindow": [],
+    "HammingWindow": [_window_of_floats],
+    "HannWindow": [_window_of_floats],
     "LabelEncoder": [_loops(), _plain_text, _distinct_keys],
     "MaxUnpool": [],
     "NonMaxSuppression": [_ordinary, _loops(lambda call: 8 * call.inputs[1].size * call.inputs[0].shape[1])],
@@ -244,7 +278,7 @@ _AS_TYPED: dict[str, list[Check]] = {
     "ReverseSequence": [_lengths_fit, _loops(lambda call: call.inputs[1].size)],
     "SpaceToDepth": [],
     "StringNormalizer": [_loops(), _plain_text, _single_words],
-    "StringSplit": [_loops(), _plain_text],
+    "StringSplit": [_loops(), _plain_text, _splits_plainly],
     "TensorScatter": [_loops(), lambda call: call.optional(2) is None or (call.inputs[2] >= 0).all()],
     "TfIdfVectorizer": [
         _loops(

@@ -10,9 +10,18 @@ from folder.evaluator import evaluate, rounds
 
 TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-6}  # attributes are float32 even for doubles
 
+GAPS = (
+    *("NOT_IMPLEMENTED", "not supported now", "does not support double yet", "Unsupported pooling size"),
+    *("(layout == 1) are not supported", "configure locales", "inconsistent q_sequence_length"),
+    "bound to different types (tensor(float16) and tensor(float)",  # in the body of a function op
+    "bound to different types (tensor(double) and tensor(float)",
+)
+
+onnxruntime.set_default_logger_severity(4)
+
 
 class Unsupported(Exception):
-    """ONNX Runtime has no kernel for this op, version and type."""
+    """ONNX Runtime lacks a kernel for a valid call, or for one of its features."""
 
 
 @dataclass
@@ -47,7 +56,7 @@ class Op:
         try:
             return onnxruntime.InferenceSession(self._model(feeds), options).run(None, feeds)
         except Exception as error:
-            if "NOT_IMPLEMENTED" in str(error):
+            if any(phrase in str(error) for phrase in GAPS):
                 raise Unsupported from error
             raise
 

@@ -400,8 +400,10 @@ def quantized(d):
 
 @sampler("Resize Upsample")
 def resize(d):
-    x = d.tensor([1, 2, *d.ints(2, 1, 7)])
+    x = d.tensor([1, 2, *d.ints(2, 1, 7)], d.maybe(np.float32))
     scales = [1.0, 1.0, *(d.choice([0.3, 0.5, 0.6, 0.75, 1.0, 1.1, 1.5, 2.0, 7 / 3, 3.0]) for _ in range(2))]
+    if d.op_type == "Upsample":
+        scales = [max(scale, 1.0) for scale in scales]
     if d.opset < 11:
         return d.op(x, scales=scales if d.opset == 7 else np.float32(scales), mode=d.maybe("linear"))
     sizes, unused = d.maybe([1, 2, *d.ints(2, 1, 12)]), np.float32([]) if d.opset < 13 else None
@@ -409,6 +411,7 @@ def resize(d):
     transformation = d.choice(
         modes + {11: ["tf_half_pixel_for_nn"], 19: ["half_pixel_symmetric"]}.get(d.opset, [])
     )
+    mode = d.choice(["nearest", "linear", "cubic"])
     first = 2 if d.opset >= 18 and d.flip() else 0
     roi = np.float32([0, 0, 0.25, -0.1][first:] + [1, 1, 0.8, 1.25][first:])
     return d.op(
@@ -418,11 +421,11 @@ def resize(d):
         sizes=sizes and sizes[first:],
         axes=[2, 3] if first else None,
         keep_aspect_ratio_policy=d.choice([None, "not_larger", "not_smaller"]) if first and sizes else None,
-        mode=d.choice(["nearest", "linear", "cubic"]),
+        mode=mode,
         coordinate_transformation_mode=transformation,
         nearest_mode=d.choice([None, "round_prefer_ceil", "floor", "ceil"]),
-        antialias=d.flip(),
-        exclude_outside=d.maybe(d.flip()),
+        antialias=d.flip() if mode != "nearest" else None,
+        exclude_outside=d.flip() if mode == "cubic" else None,
         cubic_coeff_a=d.maybe(-0.5),
         extrapolation_value=d.maybe(9.0),
     )

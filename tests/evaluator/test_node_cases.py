@@ -1,50 +1,15 @@
 """The evaluator against the expected outputs of ONNX's node tests."""
 
 import numpy as np
-import onnx
 
-from folder.evaluator import evaluate
+from tests.evaluator.cases import as_op, is_one_tensor_op
 from tests.node_cases import as_array, is_deterministic, node_cases
-
-LEFT_TO_THE_ENGINE = {
-    "Constant",
-    "Shape",
-    "Size",
-    "If",
-    "Loop",
-    "Scan",
-    "OptionalGetElement",
-    "OptionalHasElement",
-}
-
-
-def plain(value):
-    if isinstance(value, list):
-        return tuple(map(plain, value))
-    return value.decode() if isinstance(value, bytes) else as_array(value)
-
-
-def is_one_tensor_op(case):
-    graph = case.model.graph
-    return (
-        len(graph.node) == 1
-        and graph.node[0].op_type not in LEFT_TO_THE_ENGINE
-        and graph.node[0].domain in ("", "ai.onnx.ml")
-        and all(value.type.HasField("tensor_type") for value in (*graph.input, *graph.output))
-    )
 
 
 def evaluate_case(case):
-    graph = case.model.graph
-    (node,) = graph.node
-    feeds = {
-        value.name: as_array(data) for value, data in zip(graph.input, case.data_sets[0][0], strict=True)
-    }
-    opset = next(entry.version for entry in case.model.opset_import if entry.domain == node.domain)
-    attributes = {each.name: plain(onnx.helper.get_attribute_value(each)) for each in node.attribute}
-    inputs = [feeds.get(name) for name in node.input]
-    results = evaluate(node.op_type, opset, attributes, inputs, len(node.output), domain=node.domain)
-    return results and [result for name, result in zip(node.output, results, strict=True) if name]
+    results = as_op(case).evaluate()
+    outputs = case.model.graph.node[0].output
+    return results and [result for name, result in zip(outputs, results, strict=True) if name]
 
 
 def matches(result, expected, case):

@@ -1,0 +1,36 @@
+"""Whatever the evaluator folds, ONNX Runtime runs, with the same result."""
+
+from contextlib import suppress
+
+import pytest
+
+from folder.evaluator.trusted import TRUSTED
+from tests.evaluator.cases import as_op, is_one_tensor_op, variations
+from tests.evaluator.runtime import Unsupported
+from tests.evaluator.samples import DTYPES, LAST_OPSET, SAMPLERS, SCHEMAS, samples
+from tests.node_cases import node_cases
+
+IN_THE_RUNTIME = [name for name in TRUSTED if min(each.since_version for each in SCHEMAS[name]) <= LAST_OPSET]
+
+
+def count_agreements(ops):
+    count = 0
+    for op in ops:
+        if (results := op.evaluate()) is not None:
+            with suppress(Unsupported):
+                op.assert_agrees(results)
+                count += 1
+    return count
+
+
+@pytest.mark.parametrize("op_type", SAMPLERS)
+def test_kernel(op_type):
+    assert count_agreements(samples(op_type, 30)) >= 5
+
+
+@pytest.mark.parametrize("op_type", IN_THE_RUNTIME)
+def test_reference(op_type):
+    cases = [case for case in node_cases() if case.model.graph.node[0].op_type == op_type]
+    ops = [as_op(case) for case in cases if is_one_tensor_op(case)]
+    ops = [op for op in ops if all(array is None or array.dtype in DTYPES.values() for array in op.inputs)]
+    assert count_agreements(variations(ops, 12))

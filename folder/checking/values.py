@@ -22,7 +22,7 @@ class Style(enum.Enum):
     NATURAL = enum.auto()
     MIRRORED = enum.auto()  # the natural numbers negated, so that even a scalar takes both signs
     ONES = enum.auto()  # integers are 1 and floats a little less: valid for most ops
-    ZEROS = enum.auto()  # integers are 0
+    ZEROS = enum.auto()  # silence, which shows a lost epsilon
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,10 @@ def _draw(spec: Input, recipe: Recipe, rng: np.random.Generator) -> Array:
         words = [*hints.words, *_WORDS] if recipe.style is not Style.ONES else ["1", "2", "3"]
         return rng.choice(np.array(words, object), shape)
     is_float = spec.dtype.is_floating_point() and not hints.table_size
-    if recipe.style in (Style.ONES, Style.ZEROS):
-        return rng.uniform(0.5, 1, shape) if is_float else np.full(shape, int(recipe.style is Style.ONES))
+    if recipe.style is Style.ONES:
+        return rng.uniform(0.5, 1, shape) if is_float else np.ones(shape)
+    if recipe.style is Style.ZEROS and not (hints.is_mask or hints.is_divisor):
+        return np.zeros(shape)
     if hints.table_size:
         return rng.integers(hints.table_size, size=shape)
     if hints.is_mask or spec.dtype == ir.DataType.BOOL:

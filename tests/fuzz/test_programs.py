@@ -1,0 +1,25 @@
+from folder import files
+from folder.checking.graphs import all_nodes
+from tests.fuzz.differential import checker_complaint, outcomes, runs, trips
+from tests.fuzz.programs import program
+
+SEEDS = range(80)
+
+
+def test_programs_are_valid_run_and_cover_the_ops():
+    programs = [program(seed) for seed in SEEDS]
+    results = [outcomes(*each) for each in programs]
+    assert sum(any(map(runs, each)) for each in results) > 0.95 * len(SEEDS)
+    assert sum(not checker_complaint(model) for model, _ in programs) > 0.95 * len(SEEDS)
+    assert any(any(map(trips, each)) and any(map(runs, each)) for each in results)
+    ops = {node.op_type for model, _ in programs for node in all_nodes(files.from_proto(model))}
+    sequence_ops = {
+        f"Sequence{op}" for op in ("At", "Construct", "Empty", "Erase", "Insert", "Length", "Map")
+    }
+    assert ops >= sequence_ops | {"SplitToSequence", "ConcatFromSequence", "If", "Loop", "Scan", "Assert"}
+    assert ops >= {"Optional", "OptionalGetElement", "OptionalHasElement", "shared"}
+
+
+def test_a_seed_decides_the_program():
+    assert program(7)[0] == program(7)[0] != program(8)[0]
+    assert repr(program(7)[1]) == repr(program(7)[1])

@@ -22,11 +22,11 @@ from folder.files.wire import (
     bytes_field,
     encoded,
     entry_field,
+    flattened,
     int_field,
     joined,
     message_field,
     optional_text,
-    stream,
     tag,
     text_field,
 )
@@ -286,4 +286,4 @@ def without_weights(model: ir.Model, from_size: int) -> tuple[bytes, list[ir.Ten
         weights.append(tensor)
         return {"location": str(len(weights) - 1)}
 
-    return b"".join(stream(encode_model(model, place))), weights
+    return flattened(encode_model(model, place)), weights

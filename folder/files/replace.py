@@ -8,9 +8,9 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from folder.files.storage import CHUNK
+from folder.files.storage import Data, DiskFile, Extent, append_to
 
-Chunks = Iterable[bytes | memoryview]
+Contents = Iterable[Data]
 
 _LINK_FROM = 64 << 20  # onnx.load refuses a file with two names, so a cheap copy is preferred.
 
@@ -40,10 +40,10 @@ class Replacement:
             with suppress(OSError):
                 path.unlink()
 
-    def single(self, model: Chunks) -> None:
+    def single(self, model: Contents) -> None:
         self._commit((self._write("tmp", model), self._target))
 
-    def pair(self, model_for: Callable[[str], Chunks], data: Chunks, data_path: Path) -> None:
+    def pair(self, model_for: Callable[[str], Contents], data: Contents, data_path: Path) -> None:
         """`model_for` gives the model that refers to a data file of the given name."""
         new_data = self._write("data", data)
         new_model = self._write("tmp", model_for(data_path.name))
@@ -65,21 +65,22 @@ class Replacement:
         self._temporary.append(self._target.with_name(f"{self._stem}.{suffix}"))
         return self._temporary[-1]
 
-    def _write(self, suffix: str, chunks: Chunks) -> Path:
+    def _write(self, suffix: str, contents: Contents) -> Path:
         path = self._reserve(suffix)
         with path.open("xb") as file:
             with suppress(OSError):  # There may be no old file, or no modes on this file system.
                 shutil.copymode(self._target, path)
-            file.writelines(chunks)
+            for data in contents:
+                append_to(file, data)
             if self._sync:
                 file.flush()
                 os.fsync(file.fileno())
         return path
 
     def _twin(self, original: Path) -> Path:
-        if original.stat().st_size >= _LINK_FROM:
+        file = DiskFile(original, original.stat())
+        if file.size >= _LINK_FROM:
             with suppress(OSError):  # Not every file system has links.
                 os.link(original, link := self._reserve("link"))
                 return link
-        with original.open("rb") as file:
-            return self._write("copy", iter(lambda: file.read(CHUNK), b""))
+        return self._write("copy", [Extent(file, 0, file.size)])

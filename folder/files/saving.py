@@ -11,11 +11,11 @@ from folder.errors import ModelError
 from folder.files.encode import encode_model, keep_inline, without_weights
 from folder.files.formats import print_text, text_format_of
 from folder.files.origin import Origin, origin_of
-from folder.files.replace import Chunks, Replacement
+from folder.files.replace import Contents, Replacement
 from folder.files.scan import tensors_in
 from folder.files.storage import quoted
 from folder.files.tensors import LARGE, raw_data
-from folder.files.wire import Piece, Rope, Weight, stream
+from folder.files.wire import Piece, Rope, Weight, flattened, stream
 
 MAX_PROTOBUF = 2**31 - 1
 _EXTERNAL_FROM = 1024  # bytes; shape inference must see smaller tensors in the model itself
@@ -81,7 +81,7 @@ def _save_external(model: ir.Model, path: Path, notes: tuple[str, ...]) -> Saved
     if not layout.parts:
         return _save_inline(encoded, path, origin)
 
-    def model_for(location: str) -> Chunks:
+    def model_for(location: str) -> Contents:
         is_final = location == data_path.name
         return _in_format(encoded if is_final else encode_model(model, _Layout(location).place), path)
 
@@ -110,10 +110,10 @@ class _Layout:
         return {"location": self._location, "offset": str(offset), "length": str(size)}
 
 
-def _in_format(encoded: Piece, path: Path) -> Chunks:
+def _in_format(encoded: Piece, path: Path) -> Contents:
     _check_size(encoded, path)
     if name := text_format_of(path):
-        return [print_text(onnx.ModelProto.FromString(b"".join(stream(encoded))), name, path)]
+        return [print_text(onnx.ModelProto.FromString(flattened(encoded)), name, path)]
     return stream(encoded)
 
 

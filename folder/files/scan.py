@@ -14,7 +14,17 @@ from google.protobuf.message import DecodeError
 
 from folder.files.storage import DiskFile, Extent
 from folder.files.tensors import LARGE
-from folder.files.wire import DELIMITED, FIXED32, FIXED64, VARINT, Piece, entry_field, message_field, stream
+from folder.files.wire import (
+    DELIMITED,
+    FIXED32,
+    FIXED64,
+    VARINT,
+    Piece,
+    entry_field,
+    flattened,
+    joined,
+    message_field,
+)
 
 CUT = os.urandom(12).hex()  # random, so that no file holds it by itself
 
@@ -68,7 +78,7 @@ def cut_weights(source: DiskFile) -> tuple[bytes, list[Cut]]:
     with source.opened() as file:
         scanner = _Scanner(source, file)
         parts = scanner.message(onnx.ModelProto.DESCRIPTOR, 0, source.size, depth=0)
-    return b"".join(chunk for part in parts for chunk in stream(part)), scanner.cuts
+    return flattened(joined(parts)), scanner.cuts
 
 
 class _Scanner:

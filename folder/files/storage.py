@@ -1,18 +1,19 @@
 """Bytes that stay on disk: ranges of the model's files, and of temporary files for computed weights."""
 
 import os
+import sys
 import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from folder.errors import ModelError
 
-CHUNK = 1 << 20
+_CHUNK = 1 << 20
 _SPILL_FILE_SIZE = 1 << 30  # A full file is retired, so that its space returns once its tensors are dead.
 
 
@@ -86,8 +87,29 @@ class Extent:
             return file.read(stop - start)
 
 
-def chunks(data: bytes | memoryview | Extent) -> Iterator[bytes | memoryview]:
-    return (data[start : start + CHUNK] for start in range(0, len(data), CHUNK))
+Data = bytes | memoryview | Extent
+
+
+def chunks(data: Data, start: int = 0) -> Iterator[bytes | memoryview]:
+    return (data[at : at + _CHUNK] for at in range(start, len(data), _CHUNK))
+
+
+def append_to(file: IO[bytes], data: Data) -> None:
+    copied = _copy_in_kernel(data, file) if isinstance(data, Extent) and len(data) >= _CHUNK else 0
+    file.writelines(chunks(data, copied))
+
+
+def _copy_in_kernel(extent: Extent, file: IO[bytes]) -> int:
+    """Copy as `cp` does, in half the time. Returns how far that got: not every pair of disks allows it."""
+    copied = 0
+    if sys.platform == "linux":
+        file.flush()
+        with extent.file.opened() as source, suppress(OSError, AttributeError):
+            ends = source.fileno(), file.fileno()
+            while count := os.copy_file_range(*ends, extent.length - copied, extent.offset + copied):
+                copied += count
+        file.seek(0, os.SEEK_END)
+    return copied
 
 
 _open_spill_files: weakref.WeakValueDictionary[int, SpillFile] = weakref.WeakValueDictionary()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from folder.files.storage import chunks
+from folder.files.storage import Data
 from folder.files.tensors import raw_data
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
@@ -120,12 +120,16 @@ def message_field(number: int, parts: list[Piece]) -> Piece:
     return header + body if type(body) is bytes else Rope([header, body])
 
 
-def stream(piece: Piece) -> Iterator[bytes | memoryview]:
-    """The bytes of a piece, a chunk of a weight at a time."""
+def flattened(piece: Piece) -> bytes:
+    return b"".join(data[:] for data in stream(piece))
+
+
+def stream(piece: Piece) -> Iterator[Data]:
+    """The contents of a piece in order, one weight at a time."""
     if isinstance(piece, Rope):
         for part in piece.parts:
             yield from stream(part)
     elif isinstance(piece, Weight):
-        yield from chunks(raw_data(piece.tensor))
+        yield raw_data(piece.tensor)
     else:
         yield piece

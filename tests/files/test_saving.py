@@ -86,6 +86,23 @@ def test_weights_are_streamed(external_data, tmp_path):
     assert peak < 2**22
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux copies in the kernel")
+@pytest.mark.parametrize("allowed_calls", [0, 2, 1000])
+def test_a_copy_that_the_kernel_gives_up_is_finished(allowed_calls, tmp_path, monkeypatch):
+    calls, copy = itertools.count(), os.copy_file_range
+
+    def copy_a_little(source, target, count, offset):
+        if next(calls) >= allowed_calls:
+            raise OSError(errno.EXDEV, "another disk")
+        return copy(source, target, min(count, 100_001), offset)
+
+    monkeypatch.setattr(os, "copy_file_range", copy_a_little)
+    model = weighted(size=2**19)
+    files.save(files.load(write(tmp_path / "in.onnx", model)), tmp_path / "out.onnx")
+    assert onnx.load(tmp_path / "out.onnx") == model
+    assert next(calls) > 0
+
+
 def test_many_data_files_need_few_descriptors(tmp_path):
     tensors = [weight(f"w{index}", 256, index) for index in range(300)]
     for tensor in tensors:

@@ -81,7 +81,7 @@ class Bench:
     def compare(
         self, candidate: Subject, *, exact: bool, allowance: Mapping[str, float] | None = None
     ) -> CheckResult:
-        """`allowance` is a difference to accept in each output, whatever its tolerance."""
+        """`allowance` is how many tolerances each output may be off by."""
         if fault := interface_fault(self._original.model, candidate.model):
             return CheckResult("mismatch", fault)
         try:
@@ -102,7 +102,7 @@ class Bench:
 
     @functools.cached_property
     def noise_response(self) -> dict[str, float]:
-        """How far each output of the original moves when weights and inputs move by one ulp."""
+        """By how many tolerances each output of the original moves, given one ulp of noise."""
         response = dict.fromkeys(self._shares, 0.0)
         for seed in range(2):
             program = self._stage_original("nudged", functools.partial(nudge_weights, seed=seed))
@@ -110,10 +110,9 @@ class Bench:
                 feed = {name: nudge(value, seed) for name, value in trial.feed.items()}
                 wanted, found = trial.outcome, self._runner.run(program, feed, self._seconds)
                 if not isinstance(wanted, Failure) and not isinstance(found, Failure):
-                    for name, largest in response.items():
-                        response[name] = max(
-                            largest, measure(name, wanted[name], found[name], None).difference
-                        )
+                    for name, share in self._shares.items():
+                        moved = measure(name, wanted[name], found[name], share)
+                        response[name] = max(response[name], moved.ratio)
         return response
 
     @functools.cached_property
@@ -182,10 +181,9 @@ class Bench:
 
     def _widen(self, found: Difference, allowance: float) -> Difference:
         """A deep model may round a little more than its type suggests. Only its own noise can show that."""
-        tolerance, ceiling = found.tolerance, found.tolerance * MAX_WIDENING
-        if tolerance < found.difference <= ceiling:
-            tolerance = max(tolerance, min(ceiling, NOISE_MARGIN * self.noise_response[found.output]))
-        return replace(found, tolerance=max(tolerance, allowance))
+        if found.tolerance and 1 < found.ratio <= MAX_WIDENING:
+            allowance = max(allowance, min(MAX_WIDENING, NOISE_MARGIN * self.noise_response[found.output]))
+        return replace(found, tolerance=max(found.tolerance, allowance * (found.tolerance or 1)))
 
     @functools.cached_property
     def _guarded(self) -> Program:

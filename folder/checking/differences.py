@@ -32,6 +32,11 @@ class Difference:
     def is_tolerated(self) -> bool:
         return self.difference <= self.tolerance
 
+    @property
+    def ratio(self) -> float:
+        """The difference in tolerances or, where there is no tolerance, as it is."""
+        return self.difference / (self.tolerance or 1)
+
     def __str__(self) -> str:
         if self.note:
             return f"{self.output!r}: {self.note}"
@@ -42,7 +47,7 @@ class Difference:
 
 def worst(differences: Iterable[Difference]) -> Difference:
     def severity(each: Difference) -> tuple[bool, float, float]:
-        return not each.is_tolerated, each.difference / (each.tolerance or 1), each.tolerance
+        return not each.is_tolerated, each.ratio, each.tolerance
 
     return max(differences, key=severity)
 

@@ -20,7 +20,7 @@ _WORDS = ("the", "Quick", "brown fox", "", "7", "-0.5", "naïve")
 
 class Style(enum.Enum):
     NATURAL = enum.auto()
-    MIRRORED = enum.auto()  # the natural numbers negated, so that even a scalar takes both signs
+    MIRRORED = enum.auto()  # the same numbers negated, so even a scalar takes both signs; floats a tenth
     ONES = enum.auto()  # integers are 1 and floats a little less: valid for most ops
     ZEROS = enum.auto()  # silence, which shows a lost epsilon
 
@@ -100,7 +100,7 @@ def _draw(spec: Input, recipe: Recipe, rng: np.random.Generator) -> Array:
     numbers = rng.standard_normal(shape) if is_float else _integers(spec, shape, rng)
     if hints.landmarks:
         numbers = np.where(rng.random(shape) < 0.25, rng.choice(hints.landmarks, shape), numbers)
-    return -numbers if recipe.style is Style.MIRRORED else numbers
+    return numbers * (-0.1 if is_float else -1) if recipe.style is Style.MIRRORED else numbers
 
 
 def _integers(spec: Input, shape: list[int], rng: np.random.Generator) -> Array:

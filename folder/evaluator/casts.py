@@ -77,14 +77,24 @@ def _truncate(x: Array, target: DType) -> Array:
 def _to_narrow_float(x: Array, target: DType, saturate: bool, round_mode: str) -> Array:
     single = convert(x, np.float32)
     if target == ml_dtypes.float8_e8m0fnu:
-        require(not np.signbit(single).any())  # left open by the spec
+        # ONNX and ONNX Runtime differ at both ends of the range, and the spec leaves negatives open.
+        ordinary = (single >= 2.0**-126) & (single <= 2.0**127)
+        require((ordinary | ((single == 0) & saturate)).all() and not np.signbit(single).any())
         return onnx.numpy_helper.to_float8e8m0(single, saturate, round_mode).astype(target)
-    if saturate and target.name.startswith("float8"):
-        return np.asarray(onnx.numpy_helper.saturate_cast(single, target))
+    if target.name.startswith("float8"):
+        if saturate:
+            return np.asarray(onnx.numpy_helper.saturate_cast(single, target))
+        _require_clear_of_overflow(single, target)
     result = single.astype(target)
     if x.dtype == np.float64 and target == np.float16:  # runtimes round either once or twice
         return agreed(result, x.astype(target))
     return result
+
+
+def _require_clear_of_overflow(x: Array, target: DType) -> None:
+    """Without saturation, ONNX Runtime departs from the spec just above a float8's greatest number."""
+    greatest = float(ml_dtypes.finfo(target).max)  # type: ignore[no-untyped-call]
+    require(not ((abs(x) > greatest) & (abs(x) < 2 * greatest)).any())
 
 
 def _format(x: Array) -> Array:

@@ -5,6 +5,7 @@ parameter serves an operand such as `axes`, whether the opset makes it an input 
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -53,5 +54,6 @@ def register_all(wrap: Callable[[Any], Function], table: Mapping[str, Function])
         kernel(op_type)(wrap(function))
 
 
+@cache
 def find_kernel(op_type: str, opset: int) -> Kernel | None:
     return next((entry for entry in _KERNELS.get(op_type, ()) if entry.since <= opset), None)

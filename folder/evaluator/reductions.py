@@ -84,6 +84,7 @@ def _log_sum_exp(x: Array, axes: Axes) -> Any:
 
 def _extreme(x: Array, axes: Axes, *, greatest: bool) -> Any:
     require_no_nan(x)
+    require(greatest or x.size or x.dtype != bool)  # ONNX Runtime fails on it
     if is_float(x.dtype):
         bounds: tuple[float, float] = (-np.inf, np.inf)
     else:

@@ -148,6 +148,7 @@ def _quantizes_plainly(call: Call) -> bool:
     x, scale, zero_point = call.inputs[0], call.inputs[1], call.optional(2)
     return bool(
         x.dtype != np.int32
+        and call.attributes.get("saturate", 1)  # ONNX Runtime overflows a float8 in its own way
         and (scale != 0).all()
         and abs(double(x)).max() / abs(double(scale)).min() < 2**30
         and (zero_point is None or not is_float(zero_point.dtype) or not double(zero_point).any())
@@ -214,7 +215,7 @@ _ACCUMULATING: dict[str, list[Check]] = {
     "Attention": [_attention_fits, _attends_plainly],
     "CausalConvWithState": [_multiplies(lambda call: 8 * call.inputs[1].shape[-1]), _loops()],
     "Col2Im": [_ordinary, _loops(lambda call: 8 * call.size)],
-    "DeformConv": [_ordinary, _loops(lambda call: 64 * call.result_size * call.inputs[1][0].size)],
+    "DeformConv": [_ordinary, _loops(lambda call: 256 * call.result_size * call.inputs[1][0].size)],
     "Det": [_ordinary, _multiplies(lambda call: call.inputs[0].shape[-1])],
     "DFT": [_ordinary],
     "Einsum": [_ordinary, _einsum_fits],

@@ -143,7 +143,9 @@ def fmod(a: Dim, b: Dim) -> Dim:
 
 def _survivors(kind: str, dims: tuple[Dim, ...], absorbs: Callable[[Dim, Dim], bool]) -> tuple[Dim, ...]:
     """The operands of an associative, idempotent op that no other operand makes idle."""
-    flat = {part: None for dim in dims for part in (a.args if (a := as_atom(dim, kind)) else (dim,))}
+    flat: dict[Dim, None] = {}
+    for dim in dims:
+        flat |= dict.fromkeys(nested.args if (nested := as_atom(dim, kind)) else (dim,))
     kept: list[Dim] = []
     for dim in sorted(flat, key=lambda dim: (len(key_of(dim)), key_of(dim))):
         if not any(absorbs(other, dim) for other in kept):

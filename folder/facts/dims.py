@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeAlias
 
 INF = math.inf
-Dim: TypeAlias = "int | Poly"
-Dims: TypeAlias = "tuple[Dim, ...]"
 Bound: TypeAlias = float  # an exact int, or infinite
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
@@ -38,7 +36,10 @@ class Atom:
 
 
 class Symbol(Atom):
-    """An integer that only a run decides. `origin` is this symbol before any bound was learnt."""
+    """An integer that only a run decides.
+
+    A declared dim has a `name`, which may be empty. `origin` is the symbol before any bound was learnt.
+    """
 
     __slots__ = ("name", "origin", "serial")
 
@@ -102,6 +103,10 @@ class Poly:
     __rmul__ = __mul__
 
 
+Dim: TypeAlias = int | Poly
+Dims: TypeAlias = tuple[Dim, ...]
+
+
 def key_of(dim: Dim) -> str:
     return str(dim) if isinstance(dim, int) else dim.key
 
@@ -132,7 +137,8 @@ def within(dim: Dim, least: Bound, most: Bound = INF) -> Dim:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    number, symbolic = 1, None
+    number = 1
+    symbolic: Dim | None = None
     for dim in dims:
         if isinstance(dim, int):
             number *= dim

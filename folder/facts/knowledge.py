@@ -239,7 +239,7 @@ def _solutions(gap: Poly) -> Iterator[tuple[Atom, Dim]]:
         if atom in atoms(value):
             continue
         if isinstance(atom, Symbol):
-            if all(other.serial < atom.serial or other.name for other in symbols(value)):
+            if all(other.serial < atom.serial or other.name is not None for other in symbols(value)):
                 yield atom, value
         elif len(key_of(value)) <= len(atom.key):
             yield atom, value

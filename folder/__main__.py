@@ -1,0 +1,7 @@
+"""`python -m folder`."""
+
+import sys
+
+from folder.cli import main
+
+sys.exit(main())

@@ -1,0 +1,262 @@
+"""The builder: how a rule spells its replacement. Nothing reaches the graph until the driver accepts it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx.defs import OpSchema
+
+from folder import files, graphs
+from folder.engine.annotation import type_of
+from folder.engine.cloning import clone_attribute, clone_node
+from folder.engine.editor import Editor
+from folder.engine.kernels import has_kernel
+from folder.engine.opening import add_ports
+from folder.facts import fact as facts
+from folder.facts.analysis import Scope
+from folder.facts.constant import SMALL_BYTES
+from folder.facts.evaluation import stored_size
+from folder.facts.fact import Fact
+from folder.facts.outcomes import known, require
+from folder.facts.schemas import Signature, find_signature
+from folder.facts.types import FLOAT, INT64
+from folder.facts.views import Node, Region, Value
+
+_FREE_BYTES = 64  # a constant this small takes no more room than the node that it replaces
+
+
+class Builder:
+    """`build.Slice(x, starts=[0], ends=n)` makes a node and gives its result, with its fact.
+
+    Operands go by position or by schema name, and become inputs or attributes as the opset has them.
+    Numbers, lists and arrays become constants; None leaves an operand out. The rule declines if the
+    opset or ONNX Runtime lacks the op for that type.
+    """
+
+    def __init__(
+        self, editor: Editor, scope: Scope, anchor: Node | None, matched: Sequence[Node] = ()
+    ) -> None:
+        self._editor, self._scope, self._anchor, self._matched = editor, scope, anchor, matched
+        self.placed: list[tuple[ir.Node, Node | None]] = []  # each new node, and the node that it precedes
+        self.unstored: dict[ir.Value, Fact] = {}  # large constants, computed only if the rewrite is taken
+        self.added_bytes = 0
+        self.inlined = 0
+        self.least_saving: int | None = None
+        self._loose_regions: list[ir.Graph] = []
+
+    def __getattr__(self, op_type: str) -> Callable[..., Value]:
+        if not op_type[0].isupper():
+            raise AttributeError(op_type)
+        return lambda *inputs, **named: self.make(op_type, *inputs, **named)[0]
+
+    @property
+    def opset(self) -> int:
+        return self._editor.operators.opset
+
+    @property
+    def has_built(self) -> bool:
+        return bool(self.placed or self.unstored or self._loose_regions)
+
+    def must_save(self, nodes: int) -> None:
+        """Take this rewrite only if the graph loses at least so many nodes by it."""
+        self.least_saving = nodes
+
+    def move_to(self, anchor: Node) -> None:
+        """Later nodes go just before `anchor`, a node of the same graph, instead of the matched one."""
+        self._anchor = anchor
+
+    def constant(self, content: Any, dtype: ir.DataType | None = None) -> Value:
+        array = np.asarray(content, None if dtype is None else dtype.numpy())
+        return self.stored(facts.of_array(array))
+
+    def stored(self, fact: Fact) -> Value:
+        """The constant that a fact describes."""
+        size, constant = known(stored_size(fact)), known(fact.constant)
+        raw = ir.Value()
+        if size > SMALL_BYTES:
+            self.unstored[raw] = fact
+        else:
+            raw.const_value = known(constant.store())
+            size = files.stored_bytes(raw.const_value)
+            raw = self._editor.intern(raw)
+        self.added_bytes += size if size > _FREE_BYTES and not graphs.uses(raw) else 0
+        if raw not in self._scope.analysis.constants:
+            plain = facts.tensor(
+                fact.dtype, fact.shape, constant=constant, fill=fact.filler, elements=fact.elements
+            )
+            self._scope.analysis.constants[raw] = plain
+        return self._scope.value(raw)
+
+    def make(self, op_type: str, *inputs: Any, outputs: int = 1, **named: Any) -> list[Value]:
+        """Like `build.Op(...)`, for any number of outputs."""
+        signature = known(find_signature("", op_type, self.opset))
+        require(not signature.schema.deprecated)
+        operands, attributes = _sorted_operands(signature, list(inputs), named)
+        values = self._as_values(signature, operands)
+        self._require_support(signature, values)
+        raws = _raws(values)
+        return self._add(ir.Node("", op_type, raws, attributes, num_outputs=outputs))
+
+    def copy(self, node: Node, *inputs: Any, outputs: int | None = None, **changes: Any) -> list[Value]:
+        """A node like `node`, with other leading inputs and other named operands."""
+        given = [*inputs, *node.inputs[len(inputs) :]]
+        signature = known(node.signature)
+        operands, attributes = _sorted_operands(signature, given, changes)
+        dropped = {signature.attribute_name(name) for name in changes}
+        attributes += [
+            clone_attribute(each, {}) for name, each in node.raw.attributes.items() if name not in dropped
+        ]
+        raws = _raws(self._as_values(signature, operands))
+        count = len(node.raw.outputs) if outputs is None else outputs
+        raw = ir.Node(
+            node.raw.domain, node.raw.op_type, raws, attributes, num_outputs=count, name=node.raw.name
+        )
+        raw.metadata_props.update(node.raw.metadata_props)
+        for old, new in zip(node.raw.outputs if outputs is None else (), raw.outputs, strict=False):
+            new.name = old.name
+        return self._add(raw)
+
+    def inline(
+        self, region: Region, inputs: Sequence[Value] = (), outer: Mapping[Value, Value] | None = None
+    ) -> list[Value]:
+        """Copies a subgraph's nodes here and gives its outputs. `outer` replaces values that it reads."""
+        images = {old.raw: new.raw for old, new in (outer or {}).items()}
+        images |= {raw: value.raw for raw, value in zip(region.raw.inputs, inputs, strict=True)}
+        for node in region.raw:
+            if not graphs.is_port(node):
+                self._add(copy := clone_node(node, images))
+                self.inlined += sum(1 for _ in graphs.walk([copy]))
+        return [self._scope.value(images.get(raw, raw)) for raw in graphs.results(region.raw)]
+
+    def region(self, body: Callable[..., Sequence[Value]], inputs: Sequence[Fact] = ()) -> ir.Graph:
+        """A new subgraph, for a graph attribute. `body(build, *inputs)` builds it and returns its outputs."""
+        raws = [ir.Value(name="carried", type=type_of(fact)) for fact in inputs]
+        for raw, fact in zip(raws, inputs, strict=True):
+            raw.shape = None if fact.static_shape is None else ir.Shape(fact.static_shape)
+        graph = ir.Graph(raws, [], nodes=[], name="body")
+        self._loose_regions.append(graph)
+        scope = self._scope.enter(graph)
+        inner = Builder(self._editor, scope, self._anchor, self._matched)
+        inner.unstored, inner._loose_regions = self.unstored, self._loose_regions
+        try:
+            results = body(inner, *(scope.define(raw, fact) for raw, fact in zip(raws, inputs, strict=True)))
+        finally:
+            graph.extend(node for node, _ in inner.placed)
+        add_ports(graph, [value.raw for value in results], declared=False)
+        for output, value in zip(graph.outputs, results, strict=True):
+            output.name, output.type = output.name or "result", type_of(value.fact)
+        self.added_bytes += inner.added_bytes
+        self.inlined += inner.inlined
+        return graph
+
+    def discard(self, *, keeping: Sequence[Value] | None = None) -> None:
+        """Undoes all that was built, or with `keeping`, what neither those values nor an effect needs."""
+        needed = {value.raw for value in keeping or ()}
+        for raw in self.unstored if keeping is None else ():
+            del self._scope.analysis.constants[raw]
+        for graph in self._loose_regions:
+            for node in list(graph):
+                self._editor.discard(node)
+        kept = []
+        for node, anchor in reversed(self.placed):
+            if keeping is None or (self._editor.is_dead(node) and needed.isdisjoint(node.outputs)):
+                self._editor.discard(node)
+            else:
+                kept.append((node, anchor))
+        self.placed, self._loose_regions = kept[::-1], []
+
+    def _add(self, node: ir.Node) -> list[Value]:
+        for body in graphs.subgraphs(node):
+            if body in self._loose_regions:
+                self._loose_regions.remove(body)
+        origin = self._anchor.raw if self._anchor else None
+        if node.name is None:
+            node.name = f"{origin.name}_{node.op_type}" if origin is not None and origin.name else ""
+            if origin is not None and origin.metadata_props:
+                node.metadata_props.update(origin.metadata_props)
+        stem = origin.outputs[0].name if origin is not None and origin.outputs else None
+        for value in node.outputs:
+            if value.name is None:
+                value.name = f"{(stem or 'value')[-64:]}_{node.op_type}"
+        self.placed.append((node, self._anchor))
+        self._scope.infer(node)
+        return [self._scope.value(raw) for raw in node.outputs]
+
+    def _as_values(self, signature: Signature, operands: list[Any]) -> list[Value | None]:
+        """A plain number takes the type of the values that share its type variable."""
+        formals = [_formal(signature, index) for index in range(len(operands))]
+        types = {
+            f.type_str: v.fact.dtype for f, v in zip(formals, operands, strict=True) if isinstance(v, Value)
+        }
+
+        def as_value(formal: OpSchema.FormalParameter, operand: Any) -> Value | None:
+            if operand is None or isinstance(operand, Value):
+                return operand and self._scope.value(operand.raw)
+            if formal.type_str in types:
+                return self.constant(operand, known(types[formal.type_str]))
+            if isinstance(operand, np.ndarray | np.generic | bool):
+                return self.constant(operand)
+            return self.constant(
+                operand, FLOAT if np.size(operand) and np.asarray(operand).dtype.kind == "f" else INT64
+            )
+
+        return list(map(as_value, formals, operands))
+
+    def _require_support(self, signature: Signature, values: list[Value | None]) -> None:
+        op_type = signature.schema.name
+        for index, value in enumerate(values):
+            if value is not None and value.fact.dtype is not None:
+                require(_type_name(value.fact.dtype) in _allowed_types(signature.schema, index))
+        position = int(op_type == "Where")
+        dtype = next((value.fact.dtype for value in values[position:] if value is not None), None)
+        is_there_already = any(n.op == op_type and n[position].fact.dtype is dtype for n in self._matched)
+        require(is_there_already or has_kernel(op_type, dtype, self.opset))
+
+
+def _raws(values: list[Value | None]) -> list[ir.Value | None]:
+    return [None if value is None else value.raw for value in values]
+
+
+def _formal(signature: Signature, index: int) -> OpSchema.FormalParameter:
+    formals = signature.schema.inputs
+    return formals[min(index, len(formals) - 1)]
+
+
+def _type_name(dtype: ir.DataType) -> str:
+    return f"tensor({dtype.name.lower()})"
+
+
+@functools.cache
+def _allowed_types(schema: OpSchema, index: int) -> frozenset[str]:
+    return frozenset(schema.inputs[min(index, len(schema.inputs) - 1)].types)
+
+
+def _sorted_operands(
+    signature: Signature, inputs: list[Any], named: Mapping[str, Any]
+) -> tuple[list[Any], list[ir.Attr]]:
+    """Each named operand as an input or an attribute, whichever this opset wants."""
+    attributes = []
+    for name, operand in named.items():
+        if (position := signature.positions.get(name)) is not None:
+            inputs += [None] * (position + 1 - len(inputs))
+            inputs[position] = operand
+        elif operand is not None:
+            attributes.append(_attribute(signature, known(signature.attribute_name(name)), operand))
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    require(signature.schema.min_input <= len(inputs) <= signature.schema.max_input)
+    return inputs, attributes
+
+
+def _attribute(signature: Signature, name: str, operand: Any) -> ir.Attr:
+    kind = ir.AttributeType(signature.schema.attributes[name].type.value)
+    if isinstance(operand, Value):
+        is_list = kind in (ir.AttributeType.INTS, ir.AttributeType.FLOATS)
+        operand = operand.array.ravel().tolist() if is_list else operand.scalar
+    elif kind is ir.AttributeType.TENSOR:
+        operand = files.tensor_of(operand)
+    return ir.Attr(name, kind, operand)

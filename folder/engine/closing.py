@@ -1,0 +1,116 @@
+"""Turns the form that rules work on back into plain ONNX: no ports, real initializers, unique names."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+from folder import files, graphs
+from folder.engine import links
+from folder.engine.editor import Editor
+from folder.engine.opening import copy_declaration, editable_graphs
+
+_LARGEST_COPY = 1024  # bytes of a constant that a second output may repeat, rather than take an Identity
+
+
+def close_graph(editor: Editor, *, is_function: bool = False) -> None:
+    graph = editor.graph
+    for body in list(editable_graphs(graph, editor.operators)):
+        _dissolve_ports(body, editor, takes_initializers=body is graph and not is_function)
+    nodes = list(graphs.walk(graph))
+    read = (value for node in nodes for value in node.inputs if value is not None)
+    constants = list(filter(_is_pooled, dict.fromkeys([*read, *graph.outputs, *editor.kept])))
+    for node in nodes:
+        links.seal(node)
+    _make_names_unique(editor, constants)
+    for value in constants:
+        assert value.const_value is not None
+        value.const_value.name = value.name
+        if not value.is_graph_output():
+            value.type, value.shape = (
+                ir.TensorType(value.const_value.dtype),
+                ir.Shape(value.const_value.shape.numpy()),
+            )
+        if not is_function:
+            graph.initializers.add(value)
+    if is_function and constants:  # a function has no initializers
+        graph.insert_before(graph[0], [_constant_node(value.const_value, value) for value in constants])
+
+
+def _is_pooled(value: ir.Value) -> bool:
+    return value.const_value is not None and value.producer() is None and not value.is_initializer()
+
+
+def _constant_node(tensor: ir.TensorProtocol | None, output: ir.Value) -> ir.Node:
+    assert tensor is not None
+    name = "sparse_value" if isinstance(tensor, files.SparseTensor) else "value"
+    return ir.Node("", "Constant", [], [ir.AttrTensor(name, tensor)], outputs=[output], name="")
+
+
+def _dissolve_ports(graph: ir.Graph, editor: Editor, *, takes_initializers: bool) -> None:
+    """The value behind each port becomes the output, under the port's name, where ONNX allows it."""
+    final: dict[ir.Value, ir.Value] = {}
+    claimed: set[ir.Value] = set()
+    outputs = list(graph.outputs)
+    graph.outputs.clear()
+    for output in dict.fromkeys(outputs):
+        port = output.producer()
+        assert port is not None
+        (source,) = graphs.operands(port)
+        editor.discard(port)
+        producer, is_free = source.producer(), source not in claimed
+        is_fixed = source.is_graph_input() or producer in editor.pinned or source in editor.kept
+        is_local = source.graph is graph or (takes_initializers and _is_pooled(source))
+        if is_free and is_local and (source.name == output.name or not is_fixed):
+            if not source.is_graph_input():
+                source.name = output.name
+                copy_declaration(output, source)
+            final[output] = source
+            claimed.add(source)
+        else:
+            links.orphan(output)
+            graph.append(_copying_node(source, output))
+            final[output] = output
+    graph.outputs.extend(final[output] for output in outputs)
+
+
+def _copying_node(source: ir.Value, output: ir.Value) -> ir.Node:
+    tensor = source.const_value
+    if tensor is not None and _is_pooled(source) and files.stored_bytes(tensor) <= _LARGEST_COPY:
+        return _constant_node(files.tensor_of(files.read_array(tensor)), output)
+    return ir.Node("", "Identity", [source], outputs=[output], name="")
+
+
+class _Names:
+    """Hands out each name once. A latecomer gets a suffix that no value or node has."""
+
+    def __init__(self, wanted: Iterable[str | None]) -> None:
+        self._wanted, self._taken = set(wanted), set[str]()
+        self._suffixes: Counter[str] = Counter()
+
+    def claim(self, name: str) -> str:
+        unique = name
+        while unique in self._taken or (unique != name and unique in self._wanted):
+            self._suffixes[name] += 1
+            unique = f"{name}_{self._suffixes[name]}"
+        self._taken.add(unique)
+        return unique
+
+
+def _make_names_unique(editor: Editor, constants: list[ir.Value]) -> None:
+    """The interface chooses first. Value names are unique across subgraphs, node names in each graph."""
+    graph = editor.graph
+    bodies = [graph, *(body for node in graphs.walk(graph) for body in graphs.subgraphs(node))]
+    pinned = [value for body in bodies for node in body if node in editor.pinned for value in node.outputs]
+    values = [*graph.inputs, *graph.outputs, *editor.kept, *pinned]
+    for body in bodies:
+        values += [*body.inputs, *body.initializers.values(), *(v for node in body for v in node.outputs)]
+        node_names = _Names(node.name for node in body)
+        for node in body:
+            node.name = node.name and node_names.claim(node.name)
+    names = _Names(value.name for value in (*values, *constants))
+    for value in dict.fromkeys([*values, *constants]):
+        if value.name != "":  # an output that is left out
+            value.name = names.claim(value.name or "const")

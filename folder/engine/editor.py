@@ -1,0 +1,124 @@
+"""The one class that changes a graph while rules run."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+import onnx_ir as ir
+
+from folder import files, graphs
+from folder.engine import links
+from folder.facts.schemas import Operators
+
+Position: TypeAlias = tuple[int, ...]
+
+
+class Editor:
+    """Edits a graph that `opening.open_graph` has prepared, and notes which nodes deserve another look.
+
+    A constant is a value with a tensor and no owner, one for each distinct content. Names need not be
+    unique. `closing.close_graph` makes initializers of the first and settles the second.
+    """
+
+    def __init__(self, graph: ir.Graph, operators: Operators) -> None:
+        self.graph, self.operators = graph, operators
+        self.pinned: frozenset[ir.Node] = frozenset()  # never removed, rewritten or looked through
+        self.kept: list[ir.Value] = []  # constants that stay though nothing reads them
+        self.positions: dict[ir.Node, Position] = {}  # of every live node; a subgraph precedes its owner
+        self.touched: list[ir.Node] = []
+        self.dropped_unknown: list[str] = []
+        self._constants: dict[Hashable, list[ir.Value]] = {}
+        self._serials = itertools.count(step=2)  # gaps leave room to insert before any node
+
+    def renumber(self) -> None:
+        self.positions = {node: (next(self._serials),) for node in graphs.walk(self.graph)}
+
+    def intern(self, value: ir.Value) -> ir.Value:
+        """The one constant with this value's contents: an earlier one, or else this."""
+        tensor = value.const_value
+        assert tensor is not None
+        alike = self._constants.setdefault(files.fingerprint(tensor), [])
+        for other in alike:
+            if other.const_value is not None and files.same_contents(other.const_value, tensor):
+                return other
+        alike.append(value)
+        return value
+
+    def insert(self, anchor: ir.Node, nodes: Sequence[ir.Node]) -> None:
+        assert anchor.graph is not None
+        anchor.graph.insert_before(anchor, nodes)
+        *stem, last = self.positions[anchor]
+        for node in graphs.walk(nodes):
+            self.positions[node] = (*stem, last - 1, next(self._serials))
+            self.touched.append(node)
+
+    def redirect(self, old: ir.Value, new: ir.Value) -> None:
+        """Every reader of `old` reads `new` instead."""
+        for reader, index in tuple(graphs.uses(old)):
+            links.set_input(reader, index, new)
+            self.touched.append(reader)
+
+    def is_dead(self, node: ir.Node) -> bool:
+        return not any(map(graphs.uses, node.outputs)) and self._may_go(node)
+
+    def _may_go(self, node: ir.Node) -> bool:
+        return not (graphs.is_port(node) or node in self.pinned or self.operators.has_effects(node))
+
+    def remove(self, nodes: Iterable[ir.Node]) -> None:
+        """Removes nodes that nothing reads, and then all that only they read."""
+        pending = list(nodes)
+        while pending:
+            node = pending.pop()
+            if node.graph is None:
+                continue
+            if self.operators.is_unknown(node):
+                self.dropped_unknown.append(graphs.describe(node))
+            read = graphs.reads(node)
+            self.discard(node)
+            for value in read:
+                remaining, producer = graphs.uses(value), value.producer()
+                if len(remaining) == 1 and producer is not None:  # a sole reader may now absorb it
+                    self.touched.append(next(iter(remaining))[0])
+                elif not remaining and producer is not None and self.is_dead(producer):
+                    pending.append(producer)
+
+    def discard(self, node: ir.Node) -> None:
+        """The node, with its subgraphs, stops reading anything."""
+        for inner in graphs.walk([node]):
+            links.detach(inner)
+            self.positions.pop(inner, None)
+        links.unlink(node)
+
+    def doomed(
+        self, replacements: Mapping[ir.Value, ir.Value], removed: Iterable[ir.Node]
+    ) -> tuple[set[ir.Node], list[ir.Value]]:
+        """The nodes and the constants that would go with these replacements. Changes nothing."""
+        change: Counter[ir.Value] = Counter()
+        for old, new in replacements.items():
+            change[new] += len(graphs.uses(old))
+
+        def is_unread(value: ir.Value) -> bool:
+            return value in replacements or len(graphs.uses(value)) + change[value] == 0
+
+        gone, freed = set[ir.Node](), dict[ir.Value, None]()
+        certain = set(removed)
+        pending = [*certain, *(node for old in replacements if (node := old.producer()) is not None)]
+        while pending:
+            node = pending.pop()
+            if node in gone or not (
+                node in certain or (all(map(is_unread, node.outputs)) and self._may_go(node))
+            ):
+                continue
+            gone.add(node)
+            for inner in graphs.walk([node]):
+                for value in graphs.operands(inner):
+                    change[replacements.get(value, value)] -= 1
+            for value in graphs.reads(node):
+                if is_unread(value) and (producer := value.producer()) is not None:
+                    pending.append(producer)
+                elif is_unread(value) and value.const_value is not None and not value.is_graph_input():
+                    freed[value] = None
+        return gone, list(freed)

@@ -1,0 +1,88 @@
+"""Brings a graph into the form that rules work on: ports on its outputs, and one pool of constants."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from folder import files, graphs
+from folder.engine import links
+from folder.engine.editor import Editor
+from folder.facts.schemas import Operators
+
+_LITERAL_TYPES = {"float": np.float32, "int": np.int64, "string": object}
+
+
+def editable_graphs(graph: ir.Graph, operators: Operators) -> Iterator[ir.Graph]:
+    """The graph and its subgraphs, but for those of unknown ops, which may mean anything."""
+    yield graph
+    for node in graph:
+        if operators.is_control_flow(node):
+            for body in graphs.subgraphs(node):
+                yield from editable_graphs(body, operators)
+
+
+def open_graph(graph: ir.Graph, operators: Operators, keep: Collection[str] = ()) -> Editor:
+    editor = Editor(graph, operators)
+    bodies = list(editable_graphs(graph, operators))
+    editor.pinned = frozenset(
+        node for body in bodies if keep for node in body if any(value.name in keep for value in node.outputs)
+    )
+    for body in bodies:
+        add_ports(body, list(body.outputs), declared=True)
+    for body in bodies:
+        _pool_constants(body, editor, keep)
+    for body in reversed(bodies):
+        editor.remove([node for node in body if editor.is_dead(node)])
+    return editor
+
+
+def add_ports(graph: ir.Graph, results: list[ir.Value], *, declared: bool) -> None:
+    """Makes `results` the graph's outputs. With `declared`, the outputs keep what these declare."""
+    ports: dict[ir.Value, ir.Value] = {}
+    outputs = []
+    for result in results:
+        if not declared or result not in ports:
+            ports[result] = output = ir.Value(name=result.name)
+            if declared:
+                copy_declaration(result, output)
+            graph.append(ir.Node(graphs.PORT_DOMAIN, graphs.PORT, [result], outputs=[output], name=""))
+        outputs.append(ports[result])
+    graph.outputs.clear()
+    graph.outputs.extend(outputs)
+
+
+def copy_declaration(source: ir.Value, target: ir.Value) -> None:
+    target.type, target.shape, target.doc_string = source.type, source.shape, source.doc_string
+    target.metadata_props.update(source.metadata_props)
+
+
+def _pool_constants(graph: ir.Graph, editor: Editor, keep: Collection[str]) -> None:
+    constants = [value for value in graph.initializers.values() if not value.is_graph_input()]
+    for value in constants:
+        del graph.initializers[value.name or ""]
+    for node in graph:
+        is_literal = node.op_type == "Constant" and editor.operators.signature(node) is not None
+        if is_literal and node not in editor.pinned and (tensor := literal(node)) is not None:
+            constants.append(value := node.outputs[0])
+            links.unlink(node)
+            links.orphan(value)
+            value.const_value = tensor
+    for value in constants:
+        if value.name in keep:
+            editor.kept.append(value)
+        elif graphs.uses(value) and (twin := editor.intern(value)) is not value:
+            editor.redirect(value, twin)
+
+
+def literal(node: ir.Node) -> ir.TensorProtocol | None:
+    """The tensor that a Constant node holds, in whichever of its attributes."""
+    if len(node.attributes) != 1 or len(node.outputs) != 1:
+        return None
+    (attribute,) = node.attributes.data.values()
+    if attribute.type is ir.AttributeType.TENSOR:
+        return attribute.as_tensor()
+    dtype = _LITERAL_TYPES.get(attribute.name.removeprefix("value_").removesuffix("s"))
+    return None if dtype is None else files.tensor_of(np.array(attribute.value, dtype))

@@ -1,0 +1,1 @@
+"""What is known of every value before the model runs."""

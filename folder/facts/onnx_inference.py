@@ -1,0 +1,82 @@
+"""ONNX's own shape inference for one node, with symbols passed as dim names."""
+
+from __future__ import annotations
+
+import math
+
+import onnx
+import onnx_ir as ir
+
+from folder import graphs
+from folder.facts import fact as facts
+from folder.facts.dims import Dim
+from folder.facts.fact import MAX_ELEMENTS, UNKNOWN, Fact, Kind
+from folder.facts.views import Node
+
+_FAILURES = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
+
+
+def infer_with_onnx(node: Node) -> list[Fact]:
+    """Returns no facts where inference fails: real models fail it and still run."""
+    signature = node.signature
+    if signature is None or graphs.subgraphs(node.raw):
+        return []
+    dims: dict[str, Dim] = {}
+    proto = onnx.NodeProto(op_type=node.raw.op_type, domain=node.raw.domain)
+    proto.output.extend(f"y{i}" if value.name else "" for i, value in enumerate(node.raw.outputs))
+    proto.attribute.extend(map(ir.serde.serialize_attribute, node.raw.attributes.values()))
+    types, data = {}, {}
+    for index, value in enumerate(node.inputs):
+        proto.input.append(name := "" if value is None else f"x{index}")
+        if value is not None:
+            types[name] = onnx.TypeProto()
+            if not _write_type(value.fact, types[name], dims):
+                return []
+            if (small := _small_constant(value.fact)) is not None:
+                data[name] = small
+    imports = [onnx.helper.make_opsetid(*entry) for entry in node.scope.analysis.operators.opsets.items()]
+    try:
+        found = onnx.shape_inference.infer_node_outputs(signature.schema, proto, types, data, None, imports)
+    except _FAILURES:
+        return []
+    return [_read_type(found[name], dims, node) if name in found else UNKNOWN for name in proto.output]
+
+
+def _small_constant(fact: Fact) -> onnx.TensorProto | None:
+    if fact.constant is None or math.prod(fact.static_shape or ()) > MAX_ELEMENTS:
+        return None
+    array = fact.constant.array()
+    return None if array is None or array.dtype == object else onnx.numpy_helper.from_array(array)
+
+
+def _write_type(fact: Fact, proto: onnx.TypeProto, dims: dict[str, Dim]) -> bool:
+    if fact.item is not None:
+        container = proto.sequence_type if fact.kind is Kind.SEQUENCE else proto.optional_type
+        return _write_type(fact.item, container.elem_type, dims)
+    if fact.dtype is None:
+        return False
+    proto.tensor_type.elem_type = fact.dtype
+    if fact.shape is not None:
+        proto.tensor_type.shape.SetInParent()
+    for dim in fact.shape or ():
+        if isinstance(dim, int):
+            proto.tensor_type.shape.dim.add(dim_value=dim)
+        else:
+            dims[dim.key] = dim
+            proto.tensor_type.shape.dim.add(dim_param=dim.key)
+    return True
+
+
+def _read_type(proto: onnx.TypeProto, dims: dict[str, Dim], node: Node) -> Fact:
+    def size(dim: onnx.TensorShapeProto.Dimension) -> Dim:
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            return int(dim.dim_value)
+        return dims[dim.dim_param] if dim.dim_param in dims else node.fresh()
+
+    if proto.HasField("sequence_type"):
+        item = _read_type(proto.sequence_type.elem_type, dims, node)
+        return facts.sequence(node.fresh(), facts.tensor(item.dtype, None) if item.dtype else UNKNOWN)
+    if not proto.tensor_type.elem_type:
+        return UNKNOWN
+    shape = map(size, proto.tensor_type.shape.dim) if proto.tensor_type.HasField("shape") else None
+    return facts.tensor(ir.DataType(proto.tensor_type.elem_type), shape)

@@ -1,0 +1,101 @@
+"""What a model's ops are: their signatures at its opsets, and which ones must be left alone."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import onnx
+import onnx_ir as ir
+from onnx.defs import OpSchema
+
+from folder.assertions import is_assertion
+from folder.graphs import subgraphs, walk
+
+RANDOM_OPS = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+CONTROL_FLOW_OPS = frozenset({"If", "Loop", "Scan", "SequenceMap"})
+
+# Inputs that had another name while they were attributes.
+_OLD_NAMES = {"constant_value": "value", "K": "k"}
+_NEWEST_OPSETS = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
+
+
+@dataclass(frozen=True)
+class Signature:
+    schema: OpSchema
+    positions: dict[str, int]  # of the inputs
+    defaults: dict[str, object]  # of every attribute; None where it has none
+
+    def attribute_name(self, operand: str) -> str | None:
+        name = operand if operand in self.defaults else _OLD_NAMES.get(operand)
+        return name if name in self.defaults else None
+
+
+@functools.cache
+def find_signature(domain: str, op_type: str, opset: int) -> Signature | None:
+    """None for an unknown op. In an opset newer than the installed onnx any op may have changed."""
+    if opset > _NEWEST_OPSETS.get(domain, 0) or not onnx.defs.has(op_type, opset, domain):
+        return None
+    schema = onnx.defs.get_schema(op_type, opset, domain)
+    positions = {formal.name: index for index, formal in enumerate(schema.inputs)}
+    defaults = {name: _default(attribute.default_value) for name, attribute in schema.attributes.items()}
+    return Signature(schema, positions, defaults)
+
+
+def _default(proto: onnx.AttributeProto) -> object:
+    return ir.serde.deserialize_attribute(proto).value if proto.type else None
+
+
+class Operators:
+    """The ops of one graph or function body, under its opset imports."""
+
+    def __init__(self, model: ir.Model, graph: ir.Graph, assert_domains: Collection[str]) -> None:
+        self.opsets = {"" if name == "ai.onnx" else name: v for name, v in graph.opset_imports.items()}
+        self.opset = self.opsets.get("", 0)
+        self.functions = model.functions
+        self._assert_domains = assert_domains
+        self._effects_of_calls: dict[ir.OperatorIdentifier, bool] = {}
+
+    @property
+    def is_newer_than_onnx(self) -> bool:
+        return self.opset > _NEWEST_OPSETS[""]
+
+    def signature(self, node: ir.Node) -> Signature | None:
+        """None also for a call, and for a node that takes an attribute from its function's caller."""
+        if self.functions:
+            has_reference = any(attribute.is_ref() for attribute in node.attributes.values())
+            if has_reference or node.op_identifier() in self.functions:
+                return None
+        domain = node.domain
+        return find_signature(domain, node.op_type, self.opsets.get(domain, 0))
+
+    def is_control_flow(self, node: ir.Node) -> bool:
+        return node.op_type in CONTROL_FLOW_OPS and not node.domain and self.signature(node) is not None
+
+    def is_assertion(self, node: ir.Node) -> bool:
+        is_named_so = is_assertion(node.op_type, node.domain, self._assert_domains)
+        return is_named_so and node.op_identifier() not in self.functions
+
+    def is_unknown(self, node: ir.Node) -> bool:
+        if self.signature(node) is not None:
+            return False
+        return not self.is_assertion(node) and node.op_identifier() not in self.functions
+
+    def has_effects(self, node: ir.Node) -> bool:
+        """Whether the node must run though nothing reads it."""
+        if (call := node.op_identifier()) in self.functions:
+            if call not in self._effects_of_calls:
+                self._effects_of_calls[call] = True  # ends a recursion
+                self._effects_of_calls[call] = any(map(self.has_effects, self.functions[call]))
+            return self._effects_of_calls[call]
+        if node.op_type == "Assert":
+            return True
+        if not any(value.name for value in node.outputs) and self.signature(node) is None:
+            return True
+        return any(self.has_effects(inner) for body in subgraphs(node) for inner in body)
+
+    def may_assert(self, graph: ir.Graph) -> bool:
+        return any(self.has_effects(node) for node in walk(graph) if self.signature(node) is None)

@@ -1,0 +1,294 @@
+"""Values, nodes and graphs as inference and rules see them: read-only, with the facts of one scope.
+
+A property that has no answer raises `Undecided`, so unknown means no without a word of code.
+"""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import onnx_ir as ir
+
+from folder import files, graphs
+from folder.facts.constant import Array
+from folder.facts.dims import INF, Bound, Dim, Dims, product
+from folder.facts.fact import Fact, as_ints, whole_elements
+from folder.facts.outcomes import Undecided, known, require
+from folder.facts.schemas import RANDOM_OPS, Signature
+
+if TYPE_CHECKING:
+    from folder.facts.analysis import Scope
+    from folder.options import Options
+
+Ints: TypeAlias = tuple[int, ...]
+
+
+class Value:
+    """One view exists for each value and scope, so `is` tells whether two operands are the same."""
+
+    __slots__ = ("_fact", "_version", "raw", "scope")
+
+    def __init__(self, raw: ir.Value, scope: Scope, fact: Fact) -> None:
+        self.raw, self.scope, self._fact, self._version = raw, scope, fact, 0
+
+    def __repr__(self) -> str:
+        return f"Value({self.raw.name!r})"
+
+    @property
+    def fact(self) -> Fact:
+        if self._fact.is_symbolic and self._version != (version := self.scope.knowledge.version):
+            self._fact, self._version = self._fact.map_dims(self.scope.knowledge.refine), version
+        return self._fact
+
+    def inherit(self, old: Value) -> None:
+        """This new value equals `old`, so it takes over the symbols that later facts already use."""
+        mine, theirs = self.fact, old.fact
+        if theirs.shape is not None and mine.is_symbolic and (theirs.static_shape or not mine.static_shape):
+            self._fact, self._version = theirs, 0
+
+    @property
+    def dtype(self) -> ir.DataType:
+        return known(self._fact.dtype)
+
+    @property
+    def shape(self) -> Dims:
+        return known(self.fact.shape)
+
+    @property
+    def rank(self) -> int:
+        return len(known(self._fact.shape))
+
+    @property
+    def size(self) -> Dim:
+        return product(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.fact.constant is not None
+
+    @property
+    def array(self) -> Array:
+        """A constant's contents. Never write to it: it may be the user's own weight."""
+        return known(known(self.fact.constant).array())
+
+    @property
+    def fill(self) -> Array | None:
+        """The number that every element equals, or None."""
+        return self.fact.fill
+
+    @property
+    def scalar(self) -> Any:
+        """The Python number in a constant of one element."""
+        require(self.size == 1)
+        return known(self.fill).item()
+
+    @property
+    def elements(self) -> Dims:
+        return known(whole_elements(self.fact))
+
+    @property
+    def ints(self) -> Ints:
+        elements = self.fact.elements
+        return tuple(self.array.ravel().tolist()) if elements is None else known(as_ints(elements))
+
+    def axis(self, axis: int) -> int:
+        """An axis of this tensor, counted from the front."""
+        rank = self.rank
+        require(-rank <= axis < rank)
+        return axis % rank
+
+    @property
+    def producer(self) -> Node | None:
+        raw = self.raw.producer()
+        return None if raw is None or raw in self.scope.analysis.pinned else Node(raw, self.scope)
+
+    @property
+    def read_count(self) -> int:
+        """How many operands and graph outputs are this value."""
+        return len(graphs.uses(self.raw))
+
+    def readers(self) -> Iterator[Node]:
+        """Each reader once for every operand, in no set order. A graph output reads as `folder::Output`."""
+        scopes = self.scope.analysis.scopes
+        for raw, _ in graphs.uses(self.raw):
+            yield Node(raw, scopes.get(raw.graph, self.scope))
+
+
+class Node:
+    """Operands are asked for by their schema names, whether this opset makes them inputs or attributes."""
+
+    __slots__ = ("_inputs", "op", "raw", "scope")
+
+    def __init__(self, raw: ir.Node, scope: Scope) -> None:
+        self.raw, self.scope = raw, scope
+        self.op = op_name(raw)
+        self._inputs: list[Value | None] | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Node) and self.raw is other.raw
+
+    def __hash__(self) -> builtins.int:
+        return hash(self.raw)
+
+    def __repr__(self) -> str:
+        return graphs.describe(self.raw)
+
+    def __getitem__(self, index: builtins.int) -> Value:
+        """The input at a position."""
+        inputs = self.inputs
+        return known(inputs[index] if index < len(inputs) else None)
+
+    @property
+    def inputs(self) -> list[Value | None]:
+        if self._inputs is None:
+            view = self.scope.value
+            self._inputs = [None if raw is None else view(raw) for raw in self.raw.inputs]
+        return self._inputs
+
+    @property
+    def operands(self) -> list[Value]:
+        """The inputs that are given."""
+        return [value for value in self.inputs if value is not None]
+
+    @property
+    def outputs(self) -> list[Value]:
+        return [self.scope.value(raw) for raw in self.raw.outputs]
+
+    @property
+    def result(self) -> Value:
+        return self.scope.value(self.raw.outputs[0])
+
+    @property
+    def opset(self) -> builtins.int:
+        return self.scope.analysis.operators.opset
+
+    @property
+    def options(self) -> Options:
+        return self.scope.analysis.options
+
+    @property
+    def signature(self) -> Signature | None:
+        return self.scope.analysis.operators.signature(self.raw)
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """Those written on the node, as plain values."""
+        return {name: _plain(attribute) for name, attribute in self.raw.attributes.data.items()}
+
+    def input(self, name: str) -> Value | None:
+        signature = self.signature
+        index = signature.positions.get(name) if signature else None
+        return self.inputs[index] if index is not None and index < len(self.inputs) else None
+
+    def get(self, name: str) -> Any:
+        """An attribute's plain value, an input's `Value`, the schema's default, or None."""
+        attributes = self.raw.attributes.data
+        if name in attributes:
+            return _plain(attributes[name])
+        if (signature := self.signature) is None:
+            return None
+        if name in signature.positions:
+            return self.input(name)
+        if (actual := signature.attribute_name(name)) is None:
+            return None
+        return _plain(attributes[actual]) if actual in attributes else signature.defaults[actual]
+
+    def has(self, name: str) -> bool:
+        return self.get(name) is not None
+
+    def dims(self, name: str) -> Dims:
+        operand = known(self.get(name))
+        return operand.elements if isinstance(operand, Value) else tuple(operand)
+
+    def ints(self, name: str, default: Ints | None = None) -> Ints:
+        operand = self.get(name)
+        if operand is None:
+            return known(default)
+        return operand.ints if isinstance(operand, Value) else tuple(operand)
+
+    def int(self, name: str, default: builtins.int | None = None) -> builtins.int:
+        return builtins.int(self.number(name, default))
+
+    def number(self, name: str, default: float | None = None) -> Any:
+        operand = self.get(name)
+        return (
+            operand.scalar if isinstance(operand, Value) else known(default if operand is None else operand)
+        )
+
+    def text(self, name: str, default: str | None = None) -> str:
+        return str(known(self.get(name) or default))
+
+    def region(self, name: str) -> Region:
+        """A subgraph. A branch that cannot run has no facts, and is undecided."""
+        return Region(known(self.scope.analysis.scopes.get(self.get(name))))
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether the outputs follow from the inputs alone, so the node may be folded, merged or moved."""
+        if self.signature is None or self.op in RANDOM_OPS:
+            return False
+        if self.op == "Dropout":
+            mode = self.input("training_mode")
+            return mode is None or (mode.fact.elements == (0,) and mode.is_constant)
+        bodies = graphs.subgraphs(self.raw)
+        return not bodies or all(self.scope.analysis.is_pure(body) for body in bodies)
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether the node must run though nothing reads it, as an assertion must."""
+        return self.scope.analysis.operators.has_effects(self.raw)
+
+    def fresh(self, least: Bound = 0, most: Bound = INF) -> Dim:
+        """A size that only a run decides."""
+        return self.scope.analysis.symbols.fresh(least, most)
+
+    def teach_equal(self, a: Dim, b: Dim) -> None:
+        """States what must hold for this node to succeed."""
+        if a != b and self.scope.analysis.is_teaching:
+            self.scope.knowledge.equate(a, b)
+
+    def teach_at_least(self, dim: Dim, least: builtins.int) -> None:
+        if self.scope.analysis.is_teaching:
+            self.scope.knowledge.bound(dim, least)
+
+
+class Region:
+    """A graph or subgraph."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.raw = scope, scope.graph
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [self.scope.value(raw) for raw in self.raw.inputs]
+
+    @property
+    def outputs(self) -> list[Value]:
+        """The values passed out, which may be inputs, constants or outer values."""
+        return [self.scope.value(raw) for raw in graphs.results(self.raw)]
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [Node(raw, self.scope) for raw in self.raw if not graphs.is_port(raw)]
+
+    @property
+    def size(self) -> int:
+        """The number of nodes, at every depth."""
+        return sum(not graphs.is_port(raw) for raw in graphs.walk(self.raw))
+
+    def owns(self, value: Value) -> bool:
+        """Whether the value is an input of this graph or is computed in it."""
+        return value.raw.graph is self.raw
+
+
+def op_name(node: ir.Node) -> str:
+    domain = node.domain
+    return f"{domain}::{node.op_type}" if domain else node.op_type
+
+
+def _plain(attribute: ir.Attr) -> Any:
+    if attribute.value is None:
+        raise Undecided
+    return files.read_array(attribute.value) if attribute.type is ir.AttributeType.TENSOR else attribute.value

@@ -1,0 +1,141 @@
+"""One optimization of one model, in place: wires the rules to the driver and keeps the account."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import onnx_ir as ir
+
+from folder import files, graphs, interface
+from folder.engine.annotation import annotate
+from folder.engine.closing import close_graph
+from folder.engine.driver import Driver
+from folder.engine.editor import Editor
+from folder.engine.journal import Journal
+from folder.engine.opening import open_graph
+from folder.engine.rule import Rule
+from folder.facts.analysis import Analysis
+from folder.facts.fact import Fact
+from folder.facts.schemas import Operators
+from folder.facts.views import op_name
+from folder.options import Options
+from folder.report import Held, Report
+from folder.rules import RULES
+from folder.sizes import format_size
+from folder.suggestions import no_such
+
+_FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
+_OLDEST_OPSET = 7
+_NOTABLE_GROWTH = 1_000_000  # bytes, and a tenth of the weights
+
+
+def selected_rules(rules: Sequence[Rule], options: Options) -> list[Rule]:
+    names = list(dict.fromkeys([*(rule.name for rule in rules), *(rule.family for rule in rules)]))
+    skipped = {name.strip().replace("-", "_") for name in options.skip}
+    for name in sorted(skipped.difference(names)):
+        raise no_such("rule or family", name, names)
+    return [r for r in rules if skipped.isdisjoint((r.name, r.family)) and not (r.inexact and options.exact)]
+
+
+class Pipeline:
+    def __init__(self, model: ir.Model, options: Options, journal: Journal | None = None) -> None:
+        self.model, self.options, self.journal = model, options, journal or Journal()
+        self.rules = selected_rules(RULES, options)
+        self.held: list[Held] = []
+        self.notes: list[str] = []
+
+    def run(self) -> Report:
+        started, model = time.perf_counter(), self.model
+        before, weights = _count_ops(model), _weight_bytes(model)
+        if reason := self._reason_to_leave_alone():
+            self.journal.warn(f"the model is left as it is: {reason}")
+        else:
+            self._optimize()
+        if (growth := _weight_bytes(model) - weights) > max(_NOTABLE_GROWTH, weights / 10):
+            self.journal.warn(f"folding adds {format_size(growth)} in all; a lower --max-growth adds less")
+        return Report(
+            ops_before=before,
+            ops_after=_count_ops(model),
+            bytes_before=files.source_size(model),
+            bytes_after=None,
+            rules_fired=dict(Counter(rewrite.rule for rewrite in self.journal.rewrites).most_common()),
+            held_back=tuple(self.held),
+            warnings=tuple(self.journal.warnings),
+            notes=tuple(self.notes),
+            seconds=time.perf_counter() - started,
+        )
+
+    def _reason_to_leave_alone(self) -> str | None:
+        if files.has_training_info(self.model):
+            return "its training graphs may read or change any weight"
+        if (opset := self.model.opset_imports.get("", _OLDEST_OPSET)) < _OLDEST_OPSET:
+            return f"its opset, {opset}, is older than {_OLDEST_OPSET}; onnx.version_converter can raise it"
+        return None
+
+    def _optimize(self) -> None:
+        model, graph, options = self.model, self.model.graph, self.options
+        if options.freeze_inputs or model.ir_version < _FIRST_IR_WITH_CONSTANT_INITIALIZERS:
+            interface.freeze_inputs(graph)
+            model.ir_version = max(model.ir_version, _FIRST_IR_WITH_CONSTANT_INITIALIZERS)
+        pins = interface.pin_shapes(graph, options, self.journal.warn)
+        assumptions = interface.read_assumptions(model, options.assume, pins)
+        operators = Operators(model, graph, options.assert_domains)
+        if operators.is_newer_than_onnx:
+            self.journal.warn(
+                f"opset {operators.opset} is newer than the installed onnx, so its ops pass through"
+            )
+        editor = open_graph(graph, operators, options.keep)
+        constants: dict[ir.Value, Fact] = {}
+
+        def analyse() -> Analysis:
+            analysis = Analysis(graph, operators, options, editor.pinned, constants)
+            inputs = [analysis.declarations.read(value, with_shape=True) for value in graph.inputs]
+            interface.assume(analysis, assumptions, pins)
+            analysis.run(inputs)
+            return analysis
+
+        analysis = Driver(self.rules, editor, self.journal).run(analyse)
+        self._account(analysis, editor)
+        annotate(analysis)
+        close_graph(editor)
+
+    def _account(self, analysis: Analysis, editor: Editor) -> None:
+        for node in editor.positions:
+            if node in analysis.faults:
+                self.journal.warn(f"{analysis.faults[node]}; it stays, as it may never run")
+            if obstacle := analysis.obstacles.get(node):
+                self.held.append(Held(graphs.describe(node), obstacle.reason, obstacle.flag))
+        for value in interface.overridable_inputs(editor.graph):
+            if graphs.uses(value):
+                self.held.append(
+                    Held(
+                        f"input {value.name!r}", "has a default that a caller may override", "--freeze-inputs"
+                    )
+                )
+        self.notes += [f"removed {node}, an unknown op that nothing reads" for node in editor.dropped_unknown]
+
+
+def _all_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    for body in (model.graph, *model.functions.values()):
+        yield from graphs.walk(body)
+
+
+def _count_ops(model: ir.Model) -> dict[str, int]:
+    counts = Counter(map(op_name, _all_nodes(model)))
+    del counts["Constant"]
+    return dict(counts.most_common())
+
+
+def _weight_bytes(model: ir.Model) -> int:
+    tensors = list(model.graph.initializers.tensors())
+    for node in _all_nodes(model):
+        if node.op_type == "Constant":
+            tensors += [
+                a.value
+                for a in node.attributes.values()
+                if a.type is ir.AttributeType.TENSOR and a.value is not None
+            ]
+        tensors += [tensor for body in graphs.subgraphs(node) for tensor in body.initializers.tensors()]
+    return sum(map(files.stored_bytes, tensors))

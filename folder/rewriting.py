@@ -1,0 +1,32 @@
+"""All that a rule needs: patterns, the builder, and views of values and nodes with their facts."""
+
+from folder.engine.builder import Builder
+from folder.engine.patterns import const, op
+from folder.engine.rule import Replacement, Rule, rule, sweep
+from folder.engine.seen import Seen
+from folder.facts.constant import Array
+from folder.facts.dims import Dim, Dims
+from folder.facts.outcomes import HeldBack, Undecided, known, require
+from folder.facts.views import Ints, Node, Region, Value
+
+__all__ = [
+    "Array",
+    "Builder",
+    "Dim",
+    "Dims",
+    "HeldBack",
+    "Ints",
+    "Node",
+    "Region",
+    "Replacement",
+    "Rule",
+    "Seen",
+    "Undecided",
+    "Value",
+    "const",
+    "known",
+    "op",
+    "require",
+    "rule",
+    "sweep",
+]

@@ -1,0 +1,168 @@
+"""What the tests share: models from text, and optimizing one under every check there is."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+import folder
+from folder import files
+from folder.checking import lower_assertions
+from folder.options import Options
+from folder.pipeline import Pipeline
+from folder.rules import RULES
+
+SIZES = (3, 2, 1, 0, 5)
+
+
+def parse(text, opset=18, ir_version=10, domains=()):
+    imports = ", ".join([f'"": {opset}', *(f'"{domain}": 1' for domain in domains)])
+    return onnx.parser.parse_model(f"<ir_version: {ir_version}, opset_import: [{imports}]>\n{text}")
+
+
+def nodes(graph):
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from nodes(attribute.g)
+
+
+def ops(model):
+    """The type of every node but Constant, subgraphs included, in order."""
+    return [node.op_type for node in nodes(model.graph) if node.op_type != "Constant"]
+
+
+def session(model):
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    return ort.InferenceSession(
+        lower_assertions(model).SerializeToString(), options, ["CPUExecutionProvider"]
+    )
+
+
+def random_feeds(model, count=10, seed=0):
+    """Inputs at several sizes of each dim, 0 and 1 among them. Integers lie in [0, 2]."""
+    rng, defaults = np.random.default_rng(seed), {tensor.name for tensor in model.graph.initializer}
+    for turn in range(count):
+        sizes = {}
+
+        def size(dim, sizes=sizes, turn=turn):
+            if dim.HasField("dim_value") and dim.dim_value >= 0:
+                return dim.dim_value
+            chosen = SIZES[turn] if turn < len(SIZES) else int(rng.choice(SIZES))
+            return sizes.setdefault(dim.dim_param, chosen) if dim.dim_param not in ("", "?") else chosen
+
+        def value(declared, size=size):
+            if declared.HasField("optional_type"):
+                return value(declared.optional_type.elem_type) if rng.integers(2) else None
+            if declared.HasField("sequence_type"):
+                return [value(declared.sequence_type.elem_type) for _ in range(rng.integers(1, 4))]
+            shape = [size(dim) for dim in declared.tensor_type.shape.dim]
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.tensor_type.elem_type)
+            if dtype.kind == "f":
+                return np.array(rng.standard_normal(shape), dtype)
+            return np.array(rng.integers(0, 2 if dtype.kind == "b" else 3, shape), dtype)
+
+        made = {v.name: value(v.type) for v in model.graph.input if v.name not in defaults}
+        yield {name: array for name, array in made.items() if array is not None}
+
+
+def assert_same(wanted, found, tolerance):
+    if isinstance(wanted, list):
+        assert len(wanted) == len(found)
+        for pair in zip(wanted, found, strict=True):
+            assert_same(*pair, tolerance)
+    elif wanted is None:
+        assert found is None
+    elif tolerance and wanted.dtype.kind == "f":
+        np.testing.assert_allclose(found, wanted, rtol=tolerance, atol=tolerance, strict=True)
+    else:
+        np.testing.assert_array_equal(found, wanted, strict=True)
+        if wanted.dtype.kind == "f":
+            assert (np.signbit(found) == np.signbit(wanted))[wanted == 0].all(), "a zero changed its sign"
+
+
+def passes_checker(model):
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return False
+    return True
+
+
+@dataclass
+class Result:
+    model: onnx.ModelProto
+    report: folder.Report
+
+    @property
+    def ops(self):
+        return ops(self.model)
+
+    @property
+    def counts(self):
+        return Counter(self.ops)
+
+    @property
+    def fired(self):
+        return set(self.report.rules_fired)
+
+    @property
+    def constants(self):
+        return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in self.model.graph.initializer}
+
+
+def optimized(model, *, opset=18, feeds=None, tolerance=None, run=True, **options):
+    """Optimizes a model or its text, and checks that the result is valid, final and computes the same.
+
+    Outputs must agree bit for bit, unless an inexact rule fired or `tolerance` is given. Feeds on which
+    the original fails are passed over, but one at least must run.
+    """
+    model = parse(model, opset) if isinstance(model, str) else model
+    pipeline = Pipeline(loaded := files.from_proto(model), Options(strict=True, **options))
+    report = pipeline.run()
+    result = files.to_proto(loaded)
+    if passes_checker(model):
+        onnx.checker.check_model(result, full_check=True)
+    lasting = {k: v for k, v in options.items() if k not in ("dims", "present", "absent", "outputs")}
+    assert folder.optimize(result, strict=True, **lasting) == result, "a second run changes the model"
+    if run:
+        inexact = any(rule.inexact and rule.name in report.rules_fired for rule in pipeline.rules)
+        _compare(model, result, feeds, 1e-4 if inexact and tolerance is None else tolerance)
+    return Result(result, report)
+
+
+def _compare(original, result, feeds, tolerance):
+    before, after, ran = session(original), session(result), 0
+    accepted = {value.name for value in result.graph.input}
+    names = [value.name for value in result.graph.output]
+    for feed in feeds or random_feeds(original if len(original.graph.input) > len(accepted) else result):
+        try:
+            wanted = before.run(names, feed)
+        except Exception:  # ONNX Runtime's errors have no common base
+            continue
+        assert_same(wanted, after.run(names, {k: v for k, v in feed.items() if k in accepted}), tolerance)
+        ran += 1
+    assert ran, "the original runs on no feed"
+
+
+def fires(rule, model, leaves=None, **options):
+    """Asserts that the rule fires and, if `leaves` is given, that just those ops are left, in any order."""
+    result = optimized(model, **options)
+    assert rule in result.fired, f"{rule} did not fire; {result.fired} left {result.ops}"
+    assert leaves is None or result.counts == Counter(leaves.split()), result.ops
+    return result
+
+
+def declines(rule, model, **options):
+    """Asserts that the rule does not fire on a near miss."""
+    assert rule in {each.name for each in RULES}
+    result = optimized(model, **options)
+    assert rule not in result.fired, f"{rule} fired and left {result.ops}"
+    return result

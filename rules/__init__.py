@@ -5,11 +5,25 @@ fewer nodes; then fewer bytes read; then a shorter path from the inputs; then th
 """
 
 from folder.rewriting import Rule
-from folder.rules import asserts, constants, control_flow, optionals, redundancy
+from folder.rules import (
+    asserts,
+    broadcasts,
+    constants,
+    control_flow,
+    idle,
+    optionals,
+    redundancy,
+    reshapes,
+    shapes,
+)
 
 FAMILIES = (
     constants,
+    idle,
     redundancy,
+    reshapes,
+    broadcasts,
+    shapes,
     asserts,
     optionals,
     control_flow,

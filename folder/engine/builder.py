@@ -43,6 +43,7 @@ class Builder:
         self._editor, self._scope, self._anchor, self._matched = editor, scope, anchor, matched
         self.placed: list[tuple[ir.Node, Node | None]] = []  # each new node, and the node that it precedes
         self.unstored: dict[ir.Value, Fact] = {}  # large constants, computed only if the rewrite is taken
+        self.feeds: dict[tuple[ir.Node, int], ir.Value] = {}  # single operands that change
         self.added_bytes = 0
         self.inlined = 0
         self.least_saving: int | None = None
@@ -68,6 +69,11 @@ class Builder:
     def move_to(self, anchor: Node) -> None:
         """Later nodes go just before `anchor`, a node of the same graph, instead of the matched one."""
         self._anchor = anchor
+
+    def feed(self, reader: Node, old: Value, new: Value) -> None:
+        """`reader`, its subgraphs included, reads `new` in place of the equal `old`. Other readers stay."""
+        for node in graphs.walk([reader.raw]) if new.raw is not old.raw else ():
+            self.feeds |= {(node, i): new.raw for i, value in enumerate(node.inputs) if value is old.raw}
 
     def constant(self, content: Any, dtype: ir.DataType | None = None) -> Value:
         array = np.asarray(content, None if dtype is None else dtype.numpy())
@@ -155,7 +161,7 @@ class Builder:
 
     def discard(self, *, keeping: Sequence[Value] | None = None) -> None:
         """Undoes all that was built, or with `keeping`, what neither those values nor an effect needs."""
-        needed = {value.raw for value in keeping or ()}
+        needed = {*(value.raw for value in keeping or ()), *self.feeds.values()}
         for raw in self.unstored if keeping is None else ():
             del self._scope.analysis.constants[raw]
         for graph in self._loose_regions:

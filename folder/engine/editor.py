@@ -55,11 +55,18 @@ class Editor:
             self.positions[node] = (*stem, last - 1, next(self._serials))
             self.touched.append(node)
 
+    def feed(self, reader: ir.Node, index: int, new: ir.Value) -> ir.Value:
+        """Changes one operand, and returns what it was."""
+        old = reader.inputs[index]
+        assert old is not None
+        links.set_input(reader, index, new)
+        self.touched.append(reader)
+        return old
+
     def redirect(self, old: ir.Value, new: ir.Value) -> None:
         """Every reader of `old` reads `new` instead."""
         for reader, index in tuple(graphs.uses(old)):
-            links.set_input(reader, index, new)
-            self.touched.append(reader)
+            self.feed(reader, index, new)
 
     def is_dead(self, node: ir.Node) -> bool:
         return not any(map(graphs.uses, node.outputs)) and self._may_go(node)
@@ -93,19 +100,28 @@ class Editor:
         links.unlink(node)
 
     def doomed(
-        self, replacements: Mapping[ir.Value, ir.Value], removed: Iterable[ir.Node]
+        self,
+        replacements: Mapping[ir.Value, ir.Value],
+        feeds: Mapping[tuple[ir.Node, int], ir.Value],
+        removed: Iterable[ir.Node],
     ) -> tuple[set[ir.Node], list[ir.Value]]:
         """The nodes and the constants that would go with these replacements. Changes nothing."""
         change: Counter[ir.Value] = Counter()
         for old, new in replacements.items():
             change[new] += len(graphs.uses(old))
+        unfed = [old for reader, index in feeds if (old := reader.inputs[index]) is not None]
+        change.update(feeds.values())
+        change.subtract(unfed)
 
         def is_unread(value: ir.Value) -> bool:
             return value in replacements or len(graphs.uses(value)) + change[value] == 0
 
         gone, freed = set[ir.Node](), dict[ir.Value, None]()
         certain = set(removed)
-        pending = [*certain, *(node for old in replacements if (node := old.producer()) is not None)]
+        pending = [
+            *certain,
+            *(node for old in (*replacements, *unfed) if (node := old.producer()) is not None),
+        ]
         while pending:
             node = pending.pop()
             if node in gone or not (

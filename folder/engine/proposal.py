@@ -30,7 +30,7 @@ class Proposal:
         producers += [node for old in pairs if (node := old.raw.producer()) is not None]
         # A node whose outputs are all replaced goes even if it has effects: the rule answers for those.
         self.removed = [node for node in dict.fromkeys(producers) if replaced.issuperset(node.outputs)]
-        require((self.values or self.removed) and editor.pinned.isdisjoint(producers))
+        require((self.values or self.removed or build.feeds) and editor.pinned.isdisjoint(producers))
         build.discard(keeping=[new for old, new in self.values.items() if old.read_count])
 
     def weigh(self, analysis: Analysis, inner: Sequence[Node]) -> None:
@@ -39,7 +39,8 @@ class Proposal:
         added = [node for node, _ in build.placed]
         if build.least_saving is None and not (added and inner) and build.added_bytes <= allowance:
             return
-        doomed, freed = self._editor.doomed({o.raw: n.raw for o, n in self.values.items()}, self.removed)
+        replacements = {old.raw: new.raw for old, new in self.values.items()}
+        doomed, freed = self._editor.doomed(replacements, build.feeds, self.removed)
         if build.least_saving is not None:
             require(_count(list(doomed)) - _count(added) >= build.least_saving)
         elif added:
@@ -58,6 +59,7 @@ class Proposal:
         twins = {raw: twin for raw in self._build.unstored if (twin := editor.intern(raw)) is not raw}
         for anchor, group in itertools.groupby(self._build.placed, key=lambda placed: placed[1]):
             editor.insert(known(anchor).raw, [node for node, _ in group])
+        unfed = [editor.feed(reader, index, new) for (reader, index), new in self._build.feeds.items()]
         made = {node for node, _ in self._build.placed}
         for old, new in self.values.items():
             if new.raw.name is None or new.raw.producer() in made:
@@ -65,7 +67,7 @@ class Proposal:
             editor.redirect(old.raw, new.raw)
         for raw, twin in twins.items():
             editor.redirect(raw, twin)
-        sources = (old.raw.producer() for old in self.values)
+        sources = (old.producer() for old in (*unfed, *(value.raw for value in self.values)))
         editor.remove(
             [*self.removed, *(node for node in sources if node is not None and editor.is_dead(node))]
         )

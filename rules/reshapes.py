@@ -1,0 +1,93 @@
+"""Reshape and its kin: constant operands in place of shape code, and one op in place of a chain."""
+
+from __future__ import annotations
+
+from folder.facts.dims import low
+from folder.facts.fact import as_ints
+from folder.facts.ops.reshaping import VIEW_OPS
+from folder.facts.ops.slicing import cuts, sliced_axes, split_sizes
+from folder.facts.proofs import is_nonnegative
+from folder.facts.types import RANGES
+from folder.rewriting import Builder, Dim, Node, Replacement, Value, known, op, require, rule
+from folder.rules.targets import expand_targets, reshape_targets, view
+
+_LONGEST_CHAIN = 4
+_VIEW = op(*VIEW_OPS)
+
+
+def _sources(x: Value) -> list[Value]:
+    """What `x` is a view of, the furthest first."""
+    chain = [x]
+    while len(chain) < _LONGEST_CHAIN and (node := chain[-1].producer) and node.op in VIEW_OPS:
+        chain.append(node[0])
+    return chain[::-1]
+
+
+@rule(_VIEW(_VIEW("x")), shared=True)
+def merge_reshapes(build: Builder, node: Node, x: Value, result: Value) -> Value | None:
+    """A chain of Reshape, Squeeze, Unsqueeze and Flatten is one op."""
+    for source in _sources(x):
+        if (merged := view(build, source, result.shape, like=node)) is not None:
+            return merged
+    if node.op != "Reshape":
+        return None
+    for entries, allowzero in reshape_targets(x.fact.shape, result.shape, build.opset):
+        if entries == node[1].elements:
+            return build.Reshape(x, node[1], allowzero=1 if allowzero else None)
+    copies_nothing = node.int("allowzero", 0) or all(low(e) > 0 or e == -1 for e in node[1].elements)
+    return build.copy(node, x)[0] if copies_nothing else None
+
+
+@rule(op.Reshape("x", "target"))
+def spell_reshape_target(build: Builder, node: Node, x: Value, target: Value, result: Value) -> Value | None:
+    """A computed target becomes a constant wherever numbers, 0 and one -1 can spell it."""
+    return None if target.is_constant else view(build, x, result.shape, like=node)
+
+
+@rule(op.Expand("x", "target"))
+def spell_expand_target(build: Builder, x: Value, target: Value, result: Value) -> Value | None:
+    """A computed Expand target becomes a constant where every size that changes is a number."""
+    for entries in () if target.is_constant else expand_targets(x.shape, result.shape):
+        if (numbers := as_ints(entries)) is not None:
+            return build.Expand(x, numbers)
+    return None
+
+
+@rule(op("Expand", "Tile")("x"))
+def expand_to_view(build: Builder, x: Value, result: Value) -> Value | None:
+    """An Expand that only adds dims of size 1 is an Unsqueeze."""
+    added = result.rank - x.rank
+    return view(build, x, result.shape) if result.shape == (1,) * added + x.shape else None
+
+
+@rule(op.Slice("x"))
+def spell_slice_bounds(build: Builder, node: Node, x: Value) -> Value | None:
+    """A computed start or end becomes a constant where it is a fixed distance from the end of its axis."""
+    starts, ends = node.input("starts"), node.input("ends")
+    if starts is None or ends is None or (starts.is_constant and ends.is_constant):
+        return None
+    require(all(cut.step > 0 for cut in cuts(node).values()))
+    sizes, beyond = [x.shape[axis] for axis in sliced_axes(node)], RANGES[starts.dtype][1]
+
+    def from_end(index: Dim, size: Dim) -> Dim:
+        if isinstance(index, int) or low(index) < 0:
+            return index
+        gap = index - size
+        return beyond if is_nonnegative(gap) else gap if isinstance(gap, int) else index
+
+    spelled = {
+        name: build.constant(numbers, bound.dtype)
+        for name, bound in (("starts", starts), ("ends", ends))
+        if not bound.is_constant and (numbers := as_ints(tuple(map(from_end, bound.elements, sizes))))
+    }
+    return build.copy(node, **spelled)[0] if spelled else None  # type: ignore[arg-type]
+
+
+@rule(op.Split(None, "sizes"))
+def spell_even_split(build: Builder, node: Node, sizes: Value) -> Replacement:
+    """A Split into equal parts needs no computed sizes."""
+    if sizes.is_constant or len(set(parts := split_sizes(node))) > 1:
+        return None
+    counts_outputs = "num_outputs" in known(node.signature).defaults
+    require(not counts_outputs or low(parts[0]) > 0)  # ONNX Runtime then refuses an empty axis
+    return build.copy(node, split=None, num_outputs=len(parts) if counts_outputs else None)

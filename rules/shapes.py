@@ -1,0 +1,148 @@
+"""Shape code is rebuilt: only what the data ops need, each value once, from the earliest tensor that has it."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from folder import graphs
+from folder.facts.fact import as_ints
+from folder.rewriting import Builder, Node, Region, Replacement, Undecided, Value, known, sweep
+from folder.rules.planner import Plan, Planner, Step, Want, vector
+from folder.rules.targets import expand_targets, reshape_targets
+
+# What it costs to read the shape of a tensor other than an input, in each of the plans that are tried.
+# The first prefers inputs only in a tie; the second finds more to share.
+_INNER_SURCHARGES = (0.01, 1.5)
+
+
+@dataclass
+class _Edit:
+    """`reader` needs `value`. If `allowzero` is given, the plan spells the target another way."""
+
+    reader: Node
+    value: Value
+    plan: Plan
+    allowzero: bool | None
+
+
+def _want(value: Value) -> Want | None:
+    fact = value.fact
+    if fact.elements is None or fact.constant is not None:
+        return None
+    return Want(fact.elements, known(fact.static_shape), value.dtype)
+
+
+def _is_shape_code(node: Node) -> bool:
+    if len(node.raw.outputs) != 1 or node.result.fact.elements is None or node.result.is_constant:
+        return False
+    if node.raw in node.scope.analysis.pinned or not node.is_pure or graphs.subgraphs(node.raw):
+        return False
+    return node.op in ("Shape", "Size") or all(
+        v.fact.elements is not None or v.is_constant for v in node.operands
+    )
+
+
+def _needed(region: Region, nodes: list[Node], code: set[ir.Value]) -> dict[ir.Node, list[ir.Value]]:
+    """The nodes that an output or an effect needs other than for a size, each with what it reads."""
+    values, needed = set(graphs.results(region.raw)), {}
+    for node in reversed(nodes):
+        is_read = not values.isdisjoint(node.raw.outputs) and code.isdisjoint(node.raw.outputs)
+        if is_read or node.has_effects or node.raw in node.scope.analysis.pinned:
+            needed[node.raw] = graphs.reads(node.raw)
+            values.update(needed[node.raw])
+    return needed
+
+
+def _other_targets(reader: Node, value: Value) -> dict[Want, bool]:
+    """What a Reshape or an Expand could read in place of `value`, each with the `allowzero` that it needs."""
+    with contextlib.suppress(Undecided):
+        if reader.op == "Reshape" and reader[1] is value and reader[0] is not value:
+            targets = reshape_targets(reader[0].fact.shape, reader.result.shape, reader.opset)
+            return {vector(*entries): allowzero for entries, allowzero in targets}
+        if reader.op == "Expand" and reader[1] is value and reader[0] is not value:
+            return {
+                vector(*entries): False for entries in expand_targets(reader[0].shape, reader.result.shape)
+            }
+    return {}
+
+
+class _Survey:
+    """One graph's shape code, and who needs it."""
+
+    def __init__(self, region: Region) -> None:
+        self.region, self.nodes = region, region.nodes
+        self.code = {node.raw.outputs[0] for node in self.nodes if _is_shape_code(node)}
+        self.needed = _needed(region, self.nodes, self.code) if self.code else {}
+
+    def plan(self, inner_surcharge: float) -> tuple[list[_Edit], int]:
+        """The edits, and the number of nodes that they take."""
+        scope, edits = self.region.scope, []
+        planner = Planner(scope.analysis.operators.opset, inner_surcharge)
+        outer = (
+            (v for node in self.nodes for v in node.operands if not self.region.owns(v))
+            if scope.parent
+            else ()
+        )
+        for value in (*self.region.inputs, *outer):
+            _offer(planner, value, is_input=True, is_needed=True)
+        ports = [Node(known(output.producer()), scope) for output in dict.fromkeys(self.region.raw.outputs)]
+        for node in (*self.nodes, *ports):
+            read = graphs.operands(node.raw) if graphs.is_port(node.raw) else self.needed.get(node.raw, ())
+            for raw in dict.fromkeys(raw for raw in read if raw in self.code):
+                value = scope.value(raw)
+                own, others = known(_want(value)), _other_targets(node, value)
+                if (choice := planner.choose([own, *others])) is None:
+                    planner.offer(own, value)  # its own nodes stay
+                else:
+                    edits.append(
+                        _Edit(node, value, choice[1], None if choice[0] == own else others[choice[0]])
+                    )
+            for raw in node.raw.outputs:
+                if raw not in self.code and raw.name and not graphs.is_port(node.raw):
+                    _offer(planner, scope.value(raw), is_input=False, is_needed=node.raw in self.needed)
+        return edits, len(planner.taken)
+
+
+def _offer(planner: Planner, value: Value, *, is_input: bool, is_needed: bool) -> None:
+    if (want := _want(value)) is not None:
+        planner.offer(want, value)
+    elif (shape := value.fact.shape) is not None and as_ints(shape) is None:
+        planner.offer_tensor(value, shape, is_input=is_input, is_needed=is_needed)
+
+
+def _built(build: Builder, plan: Plan, made: dict[Want, Value]) -> Value:
+    if isinstance(plan, Want):
+        return build.constant(np.reshape(known(as_ints(plan.elements)), plan.shape), plan.dtype)
+    if not isinstance(plan, Step):
+        return plan
+    if plan.gives not in made:
+        operands = [_built(build, operand, made) for operand in plan.operands]
+        made[plan.gives] = build.make(plan.op, *operands, **dict(plan.named))[0]
+    return made[plan.gives]
+
+
+@sweep
+def rebuild_shape_code(build: Builder, region: Region) -> Replacement:
+    """The sizes that data ops need are computed afresh, once each, if that takes fewer nodes."""
+    survey = _Survey(region)
+    if not survey.code:
+        return None
+    edits, cost = min(map(survey.plan, _INNER_SURCHARGES), key=lambda planned: planned[1])
+    if cost >= len(survey.nodes) - len(survey.needed):
+        return None
+    made: dict[Want, Value] = {}
+    replacements = {}
+    for edit in edits:
+        build.move_to(reader := edit.reader)
+        new = _built(build, edit.plan, made)
+        if edit.allowzero is None:
+            build.feed(reader, edit.value, new)
+        else:
+            replacements[reader.result] = build.copy(
+                reader, reader[0], new, allowzero=edit.allowzero or None
+            )[0]
+    return replacements

@@ -10,10 +10,12 @@ from folder.rules import (
     broadcasts,
     constants,
     control_flow,
+    gathers,
     idle,
     optionals,
     redundancy,
     reshapes,
+    sequences,
     shapes,
 )
 
@@ -23,9 +25,11 @@ FAMILIES = (
     redundancy,
     reshapes,
     broadcasts,
+    gathers,
     shapes,
     asserts,
     optionals,
+    sequences,
     control_flow,
 )
 RULES = tuple(each for family in FAMILIES for each in vars(family).values() if isinstance(each, Rule))

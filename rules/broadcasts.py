@@ -6,12 +6,13 @@ import math
 
 from folder.facts.fact import as_ints
 from folder.facts.ops.elementwise import BROADCASTING_OPS, UNARY_OPS, broadcast_shapes
-from folder.facts.types import FLOATS
-from folder.rewriting import Builder, Dims, Node, Value, known, op, require, rule
+from folder.facts.types import BFLOAT16, BOOL, FLOATS, INT32, INT64
+from folder.rewriting import Builder, Dims, Node, Value, const, known, op, require, rule
 
 _BROADCASTING = op(*BROADCASTING_OPS)
 _FIRST_WITH_BROADCASTING_VARIADICS = 8
 _SMALLEST_SHRUNK = 1024  # elements; a smaller constant, such as a bias, keeps the shape that fusions expect
+_FILLABLE = FLOATS - {BFLOAT16} | {BOOL, INT32, INT64}
 _NEUTRAL = {"And": 1, "Or": 0, "Xor": 0, "Add": 0, "Mul": 1}
 
 
@@ -37,14 +38,48 @@ def _broadcast_like(build: Builder, x: Value, result: Value, others: list[Value]
     return x
 
 
+def _only_broadcasts(node: Node) -> bool:
+    if node.op not in ("Unsqueeze", "Reshape"):
+        return node.op == "Expand"
+    old, new = node[0].fact.shape, node.result.fact.shape
+    return old is not None and new == (1,) * (len(new or ()) - len(old)) + old
+
+
 @rule(_BROADCASTING())
 def drop_expand_before_broadcast(build: Builder, node: Node) -> Value | None:
-    """An op that broadcasts needs no Expand before it, where its other inputs give the same shape."""
+    """An op that broadcasts needs no Expand or leading 1s before it, if other inputs give the shape."""
     for index, value in enumerate(node.operands):
         source = value.producer
-        if source is not None and source.op == "Expand" and _shape_stays(node, index, source[0].shape):
+        if source is not None and _only_broadcasts(source) and _shape_stays(node, index, source[0].shape):
             return _with_input(build, node, index, source[0])
     return None
+
+
+@rule(op.MatMul("a", op.Unsqueeze("b").bind("raised")), shared=True)
+def drop_unsqueeze_before_matmul(build: Builder, a: Value, b: Value, raised: Node) -> Value | None:
+    """MatMul broadcasts a matrix over batch dims by itself."""
+    return (
+        build.MatMul(a, b)
+        if _only_broadcasts(raised) and b.rank >= 2 and a.rank >= raised.result.rank
+        else None
+    )
+
+
+@rule(_BROADCASTING("x", op.Gather(const("table"), "indices", axis=0).bind("rows")), shared=True)
+def gather_one_row(build: Builder, node: Node, table: Value, indices: Value, rows: Value) -> Value | None:
+    """A lookup of one index throughout, such as default token types, is one row that broadcasts."""
+    index = node.operands.index(rows)
+    if indices.is_constant or indices.fill is None or not _shape_stays(node, index, table.shape[1:]):
+        return None
+    row = build.Gather(table, build.constant(indices.fill))
+    return _with_input(build, node, index, build.stored(row.fact))
+
+
+@rule(op(*UNARY_OPS, *BROADCASTING_OPS, "Cast")(op.ConstantOfShape("shape")), shared=True)
+def fill_directly(build: Builder, shape: Value, result: Value) -> Value | None:
+    """Arithmetic on a ConstantOfShape is a ConstantOfShape of the result."""
+    require(result.shape == shape.elements and result.dtype in _FILLABLE)
+    return build.ConstantOfShape(shape, value=known(result.fill).reshape(1))
 
 
 @rule(op.Expand(op.Expand("x")), shared=True)
@@ -55,7 +90,7 @@ def merge_expands(build: Builder, node: Node, x: Value, result: Value) -> Value 
     return build.Expand(x, node[1]) if broadcast_shapes([x.shape, node[1].elements]) == result.shape else None
 
 
-@rule(op(*UNARY_OPS, "Cast")(op.Expand("x", "target")), op("Where", *BROADCASTING_OPS)())
+@rule(op(*UNARY_OPS, *BROADCASTING_OPS, "Cast")())
 def expand_last(build: Builder, node: Node) -> Value | None:
     """An elementwise op on one expanded tensor, and on scalars, runs before the Expand."""
     large = [value for value in node.operands if value.fact.shape != ()]

@@ -14,7 +14,7 @@ from onnx_ir import DataType
 from folder.facts.algebra import exact_quotient
 from folder.facts.dims import Atom, Poly, all_terms, as_atom, from_atom, from_terms, low
 from folder.facts.fact import as_ints
-from folder.facts.types import BOOL, FLOAT, INT64, RANGES
+from folder.facts.types import BOOL, FLOAT, INT32, INT64, RANGES
 from folder.rewriting import Dim, Dims, Ints, Value
 
 _DEPTH = 5
@@ -147,6 +147,8 @@ class Planner:
             if len(elements) > 1:
                 yield from self._concatenations(elements)
             elif isinstance(size := elements[0], Poly):
+                if (narrow := _narrow_type(size)) is not None:
+                    yield _Option("Cast", [Want(elements, shape, narrow)], {"to": INT64})
                 yield from self._arithmetic(size, shape)
                 other = Want(elements, () if shape else (1,))
                 yield _Option("Unsqueeze" if shape else "Squeeze", [other], {"axes": [0]})
@@ -239,6 +241,11 @@ class _Option(NamedTuple):
 def _gather(source: Want, want: Want) -> _Option:
     indices = tuple(source.elements.index(element) for element in want.elements)
     return _Option("Gather", [source, Want(indices, want.shape)], {})
+
+
+def _narrow_type(size: Dim) -> DataType | None:
+    """The type that a size has been through, if that may have changed it."""
+    return next((dtype for dtype in (INT32, FLOAT) if _before_cast(size, dtype) != size), None)
 
 
 def _before_cast(element: Dim, dtype: DataType) -> Dim:

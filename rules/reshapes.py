@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-from folder.facts.dims import low
+from folder.facts.dims import low, product
 from folder.facts.fact import as_ints
-from folder.facts.ops.reshaping import VIEW_OPS
+from folder.facts.ops.elementwise import COMPARISONS, UNARY_OPS
+from folder.facts.ops.reshaping import VIEW_OPS, permutation
 from folder.facts.ops.slicing import cuts, sliced_axes, split_sizes
 from folder.facts.proofs import is_nonnegative
 from folder.facts.types import RANGES
-from folder.rewriting import Builder, Dim, Node, Replacement, Value, known, op, require, rule
-from folder.rules.targets import expand_targets, reshape_targets, view
+from folder.rewriting import Builder, Dim, Dims, Node, Replacement, Value, known, op, require, rule
+from folder.rules.targets import expand_targets, reshape_targets, sources, view
 
-_LONGEST_CHAIN = 4
 _VIEW = op(*VIEW_OPS)
-
-
-def _sources(x: Value) -> list[Value]:
-    """What `x` is a view of, the furthest first."""
-    chain = [x]
-    while len(chain) < _LONGEST_CHAIN and (node := chain[-1].producer) and node.op in VIEW_OPS:
-        chain.append(node[0])
-    return chain[::-1]
+_POINTWISE_OPS = UNARY_OPS | {"Add", "Cast", "Clip", "Div", "Max", "Min", "Mul", "Sub", *COMPARISONS}
+_LONGEST_POINTWISE = 4
 
 
 @rule(_VIEW(_VIEW("x")), shared=True)
 def merge_reshapes(build: Builder, node: Node, x: Value, result: Value) -> Value | None:
     """A chain of Reshape, Squeeze, Unsqueeze and Flatten is one op."""
-    for source in _sources(x):
+    for source in sources(x):
         if (merged := view(build, source, result.shape, like=node)) is not None:
             return merged
     if node.op != "Reshape":
@@ -36,6 +30,45 @@ def merge_reshapes(build: Builder, node: Node, x: Value, result: Value) -> Value
             return build.Reshape(x, node[1], allowzero=1 if allowzero else None)
     copies_nothing = node.int("allowzero", 0) or all(low(e) > 0 or e == -1 for e in node[1].elements)
     return build.copy(node, x)[0] if copies_nothing else None
+
+
+def _is_pointwise(node: Node) -> bool:
+    """Whether the node treats each element of its first input alike, whatever the shape."""
+    is_scalar = (value.fact.shape == () for value in node.operands[1:])
+    return node.op in _POINTWISE_OPS and node.result.read_count == 1 and all(is_scalar)
+
+
+@rule(_VIEW(op(*_POINTWISE_OPS).bind("last")))
+def merge_reshapes_around_pointwise(build: Builder, node: Node, last: Node, result: Value) -> Value | None:
+    """Reshapes on both sides of pointwise ops are one, or none."""
+    chain, first = [], last
+    while len(chain) < _LONGEST_POINTWISE and _is_pointwise(first):
+        chain.append(first)
+        first = known(first[0].producer)
+    require(chain and first.op in VIEW_OPS and first.result.read_count == 1)
+    x = first[0]
+    for step in reversed(chain):
+        (x,) = build.copy(step, x)
+    return view(build, x, result.shape, like=node)
+
+
+def _merged_axes(old: Dims, new: Dims) -> list[range]:
+    """The axes of `old` that make up each axis of `new`. Requires that axes are only merged."""
+    groups, start = [], 0
+    for size in new:
+        stop = known(next((i for i in range(start, len(old) + 1) if product(old[start:i]) == size), None))
+        groups.append(range(start, stop))
+        start = stop
+    require(start == len(old))
+    return groups
+
+
+@rule(_VIEW(op.Transpose(_VIEW("x")).bind("transpose")))
+def transpose_without_reshapes(build: Builder, x: Value, transpose: Node, result: Value) -> Value | None:
+    """To merge axes, transpose, and split them again is one Transpose."""
+    groups = _merged_axes(x.shape, transpose[0].shape)
+    perm = [axis for index in permutation(transpose) for axis in groups[index]]
+    return build.Transpose(x, perm=perm) if tuple(x.shape[axis] for axis in perm) == result.shape else None
 
 
 @rule(op.Reshape("x", "target"))

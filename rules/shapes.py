@@ -1,4 +1,4 @@
-"""Shape code is rebuilt: only what the data ops need, each value once, from the earliest tensor that has it."""
+"""Shape code is rebuilt: only what data ops need, each value once, from the earliest tensor that has it."""
 
 from __future__ import annotations
 

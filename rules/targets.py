@@ -8,9 +8,11 @@ from typing import NamedTuple
 from folder.facts.algebra import exact_quotient
 from folder.facts.dims import low, product
 from folder.facts.fact import as_ints
+from folder.facts.ops.reshaping import VIEW_OPS
 from folder.rewriting import Builder, Dim, Dims, Ints, Node, Value
 
 _FIRST_WITH_ALLOWZERO = 14
+_LONGEST_CHAIN = 4
 
 
 class Target(NamedTuple):
@@ -55,6 +57,14 @@ def expand_targets(old: Dims, new: Dims) -> Iterator[Dims]:
         yield ones[next((axis for axis, size in enumerate(ones) if size != 1), len(ones)) :]
 
 
+def sources(x: Value) -> list[Value]:
+    """What `x` is a view of, the furthest first."""
+    chain = [x]
+    while len(chain) < _LONGEST_CHAIN and (node := chain[-1].producer) and node.op in VIEW_OPS:
+        chain.append(node[0])
+    return chain[::-1]
+
+
 def _added_ones(short: Dims, long: Dims) -> Ints | None:
     """The axes of `long` that are 1s put into `short`, if that is all that differs."""
     added, position = [], 0
@@ -69,7 +79,7 @@ def _added_ones(short: Dims, long: Dims) -> Ints | None:
 
 
 def view(build: Builder, x: Value, shape: Dims, like: Node | None = None) -> Value | None:
-    """`x` under another shape, by at most one op with constant operands. `like` is the op that it replaces."""
+    """`x` under another shape, by at most one op with constant operands, in place of the op `like`."""
     old = x.fact.shape
     if old == shape:
         return x

@@ -209,12 +209,13 @@ def cast(node: Node) -> Fact:
     x, to = node[0].fact, cast_target(node)
     if to is x.dtype:
         return x
-    if x.constant is not None and x.filler is None:
+    fill = x.fill if x.constant is None or node.op == "CastLike" else x.filler
+    if fill is not None and (filled := evaluate(node, [fill, np.zeros((), to.numpy())][: len(node.inputs)])):
+        return facts.tensor(to, x.shape, fill=filled[0])
+    if x.constant is not None:
         return x.like(to)
     if x.elements is not None and (convert := _conversion(x, to)):
         return facts.tensor(to, x.shape, elements=map(convert, x.elements))
-    if x.filler is not None and node.op == "Cast" and (filled := evaluate(node, [x.filler])):
-        return facts.tensor(to, x.shape, fill=filled[0])
     bounds = (0, 1) if x.dtype is BOOL else x.bounds
     if to in INTEGERS and bounds and all(fits(bound, to) for bound in bounds):
         return facts.tensor(to, x.shape, bounds=bounds, ramp=x.ramp)
@@ -265,11 +266,18 @@ def clip(node: Node) -> Fact:
 
 
 @infers(
-    *("CumSum", "GroupNormalization", "Hardmax", "InstanceNormalization", "LRN", "LogSoftmax", "PRelu"),
+    *("GroupNormalization", "Hardmax", "InstanceNormalization", "LRN", "LogSoftmax", "PRelu"),
     *("LpNormalization", "MeanVarianceNormalization", "ReverseSequence", "Softmax", "Trilu"),
 )
 def keeps_shape(node: Node) -> Fact:
     return node[0].fact.like()
+
+
+@infers("CumSum")
+def cumulative_sum(node: Node) -> Fact:
+    x = node[0].fact
+    is_zero = x.dtype in INTEGERS and x.filler is not None and x.filler == 0
+    return facts.tensor(x.dtype, x.shape, fill=x.filler if is_zero else None)
 
 
 @infers("BatchNormalization", "LayerNormalization", "Dropout")

@@ -186,12 +186,7 @@ def expand(node: Node) -> Fact:
         return selection(node, None)
     target = entries(node, node[1])
     require(all(high(size) >= 0 for size in target))
-    # ONNX Runtime lets a negative entry pass beside a size above 1, so such an entry says nothing.
-    sizes = tuple(size if low(size) >= 0 else node.fresh() for size in target)
-    padded = (1,) * (len(sizes) - len(x.shape)) + x.shape
-    own = padded[len(padded) - len(sizes) :]
-    sizes = tuple(within(t, 0) if o == 1 else s for s, t, o in zip(sizes, target, own, strict=True))
-    shape = broadcast_shapes([x.shape, sizes], node)
+    shape = broadcast_shapes([x.shape, tuple(within(size, 0) for size in target)], node)
     return selection(node, shape, ramp=broadcast_ramp(x, shape) if x.ramp or x.elements else None)
 
 
@@ -199,7 +194,9 @@ def expand(node: Node) -> Fact:
 def tile(node: Node) -> Fact:
     shape, repeats = node[0].shape, entries(node, node[1])
     require(len(shape) == len(repeats) and all(high(count) >= 0 for count in repeats))
-    return selection(node, tuple(size * within(count, 0) for size, count in zip(shape, repeats, strict=True)))
+    tiled = tuple(size * within(count, 0) for size, count in zip(shape, repeats, strict=True))
+    stretches = node[0].fact.ramp and all(1 in pair for pair in zip(shape, repeats, strict=True))
+    return selection(node, tiled, ramp=broadcast_ramp(node[0].fact, tiled) if stretches else None)
 
 
 @infers("DepthToSpace", "SpaceToDepth")

@@ -138,7 +138,19 @@ def concat(node: Node) -> Fact:
     if is_short(joined):
         return selection(node, joined, range(len(parts)))
     dtype = next((part.dtype for part in parts if part.dtype), None)
-    return facts.tensor(dtype, joined, fill=common_fill(parts), bounds=hull(parts))
+    ramp = _joined_ramp(parts, axis) if len(parts) == 2 and any(part.ramp for part in parts) else None
+    return facts.tensor(dtype, joined, fill=common_fill(parts), bounds=hull(parts), ramp=ramp)
+
+
+def _joined_ramp(parts: list[Fact], axis: int) -> Ramp | None:
+    """The ramp of two parts, where the second carries on from the first."""
+    first, second = map(ramp_of, parts)
+    if first is None or second is None:
+        return None
+    length, step = known(parts[0].shape)[axis], second.steps[axis]
+    steps = (*first.steps[:axis], step if high(length) <= 1 else first.steps[axis], *first.steps[axis + 1 :])
+    is_seamless = steps == second.steps and first.start + step * length == second.start
+    return Ramp(first.start, steps) if is_seamless else None
 
 
 def _common_size(node: Node, binding: list[Dim], every: list[Dim], is_complete: bool) -> Dim:

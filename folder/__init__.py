@@ -6,17 +6,40 @@ from typing import TYPE_CHECKING, Any
 from folder.errors import CheckError, FolderError, ModelError, UsageError
 
 if TYPE_CHECKING:
-    from folder.api import optimize, optimize_file
+    from folder.api import FolderPass, optimize, optimize_file
+    from folder.checking import CheckResult, check
     from folder.report import Report
 
 __version__ = "0.1.0"
-__all__ = ["CheckError", "FolderError", "ModelError", "Report", "UsageError", "optimize", "optimize_file"]
+__all__ = [
+    "CheckError",
+    "CheckResult",
+    "FolderError",
+    "FolderPass",
+    "ModelError",
+    "Report",
+    "UsageError",
+    "check",
+    "optimize",
+    "optimize_file",
+]
 
 # Imported on first use, so that `folder --help` loads no numeric library.
-_HOMES = {"Report": "folder.report", "optimize": "folder.api", "optimize_file": "folder.api"}
+_HOMES = {
+    "CheckResult": "folder.checking",
+    "FolderPass": "folder.api",
+    "Report": "folder.report",
+    "check": "folder.checking",
+    "optimize": "folder.api",
+    "optimize_file": "folder.api",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'folder' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
-import gc
-import os
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import onnx
@@ -14,49 +9,48 @@ import onnx_ir as ir
 
 from folder import files
 from folder.errors import UsageError
-from folder.options import Options
-from folder.pipeline import Pipeline
+from folder.files.encode import without_weights
+from folder.files.tensors import LARGE
+from folder.job import FilePath, Job
 from folder.report import Report
 
 ModelT = TypeVar("ModelT", onnx.ModelProto, ir.Model)
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A graph is a great many live objects, and Python's collector would walk them again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def optimize(model: ModelT, **options: Any) -> ModelT:
-    """Returns an optimized model of the same type, and leaves `model` unchanged."""
-    settings = Options(**options)
-    with _collector_paused():
-        if isinstance(model, ir.Model):
-            Pipeline(copy := files.working_copy(model), settings).run()
-            return copy
-        if not isinstance(model, onnx.ModelProto):
-            raise UsageError(f"expected an onnx.ModelProto or an onnx_ir.Model, not {type(model).__name__}")
-        Pipeline(loaded := files.from_proto(model), settings).run()
-        return files.to_proto(loaded)
+    """Returns an optimized model of the same type, and leaves `model` unchanged.
+
+    The options are the command line's flags in snake case, such as `dims={"batch": 1}` or `check=True`.
+    """
+    if isinstance(model, ir.Model):
+        return Job(options).on_model(model)
+    if not isinstance(model, onnx.ModelProto):
+        found = type(model).__name__
+        raise UsageError(
+            f"expected an onnx.ModelProto or onnx_ir.Model, not {found}; optimize_file takes paths"
+        )
+    return files.to_proto(Job(options).on_model(model))
 
 
 def optimize_file(
-    src: str | os.PathLike[str],
-    dst: str | os.PathLike[str],
-    *,
-    external_data: bool | None = None,
-    **options: Any,
+    src: FilePath, dst: FilePath, *, external_data: bool | None = None, **options: Any
 ) -> Report:
     """Optimizes the model at `src` into `dst`, which may be `src`. A failure leaves `dst` as it was."""
-    settings = Options(**options)
-    with _collector_paused():
-        model = files.load(src)
-        report = Pipeline(model, settings).run()
-        saved = files.save(model, dst, external_data=external_data)
-    return dataclasses.replace(report, bytes_after=saved.size, notes=(*report.notes, *saved.notes))
+    return Job(options).on_file(src, dst, external_data)
+
+
+class FolderPass(ir.passes.FunctionalPass):
+    """`optimize` as an onnx_ir pass. It gives a new model, and says truly whether that differs."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__()
+        self._job = Job(options)
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        result = self._job.on_model(model)
+        return ir.passes.PassResult(result, modified=_outline(result) != _outline(model))
+
+
+def _outline(model: ir.Model) -> bytes:
+    """All but the contents of large weights, which no rule changes without changing a node."""
+    return without_weights(model, from_size=LARGE)[0]

@@ -1,5 +1,12 @@
 """The errors that folder raises on purpose. Each message is one line that names the cause."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from folder.checking import CheckResult
+
 
 class FolderError(Exception):
     """The base of every error that folder raises on purpose."""
@@ -15,3 +22,7 @@ class UsageError(FolderError):
 
 class CheckError(FolderError):
     """The optimized model differs from the original, or the two could not be compared."""
+
+    def __init__(self, message: str, result: CheckResult | None = None) -> None:
+        super().__init__(message)
+        self.result = result

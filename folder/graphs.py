@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
 
+import numpy as np
 import onnx_ir as ir
+
+from folder import files
 
 # While folder works, every graph output is the result of a port: a node that only passes a value out.
 # Any value can then stand in for any other, and outputs keep their names whatever feeds them.
 PORT_DOMAIN, PORT = "folder", "Output"
 
+_LITERAL_TYPES = {"float": np.float32, "int": np.int64, "string": object}
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
 
@@ -58,6 +62,22 @@ def reads(node: ir.Node) -> list[ir.Value]:
         value for body in bodies for inner in body for value in reads(inner) if value.graph is not body
     )
     return list(dict.fromkeys([*operands(node), *captured]))
+
+
+def literal(node: ir.Node) -> ir.TensorProtocol | None:
+    """The tensor that a Constant node holds, in whichever of its attributes."""
+    if len(node.attributes) != 1 or len(node.outputs) != 1:
+        return None
+    (attribute,) = node.attributes.data.values()
+    if attribute.type is ir.AttributeType.TENSOR:
+        return attribute.as_tensor()
+    dtype = _LITERAL_TYPES.get(attribute.name.removeprefix("value_").removesuffix("s"))
+    return None if dtype is None else files.tensor_of(np.array(attribute.value, dtype))
+
+
+def makes(node: ir.Node, names: Collection[str]) -> bool:
+    """Whether the node, or one in its subgraphs, has an output of one of these names."""
+    return any(value.name in names for inner in walk([node]) for value in inner.outputs)
 
 
 def describe(node: ir.Node) -> str:

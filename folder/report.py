@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from folder.checking import CheckResult
 
 
 @dataclass(frozen=True)
@@ -28,3 +32,12 @@ class Report:
     warnings: tuple[str, ...]
     notes: tuple[str, ...]
     seconds: float
+    check: CheckResult | None = None
+
+    @property
+    def nodes_before(self) -> int:
+        return sum(self.ops_before.values())
+
+    @property
+    def nodes_after(self) -> int:
+        return sum(self.ops_after.values())

@@ -5,6 +5,7 @@ from folder.engine.patterns import const, op
 from folder.engine.rule import Replacement, Rule, rule, sweep
 from folder.engine.seen import Seen
 from folder.facts.constant import Array
+from folder.facts.custom import CustomOp
 from folder.facts.dims import Dim, Dims
 from folder.facts.outcomes import HeldBack, Undecided, known, require
 from folder.facts.views import Ints, Node, Region, Value
@@ -12,6 +13,7 @@ from folder.facts.views import Ints, Node, Region, Value
 __all__ = [
     "Array",
     "Builder",
+    "CustomOp",
     "Dim",
     "Dims",
     "HeldBack",

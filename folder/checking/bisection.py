@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from folder.checking.bench import NOISE_MARGIN, open_bench
 from folder.checking.given import Inputs
-from folder.checking.result import printable
 from folder.checking.staging import ModelSource, Subject
+from folder.wording import printable
 
 
 class Rewrite(Protocol):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from folder.checking.differences import Difference
+from folder.wording import printable
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,3 @@ class CheckResult:
                 "  sizes: " + "; ".join(f"{name} = {str(each)[1:-1]}" for name, each in tried.items())
             )
         return "\n".join(map(printable, lines))
-
-
-def printable(line: str) -> str:
-    """Names from a model must not steer a terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)

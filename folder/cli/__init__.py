@@ -1,16 +1,55 @@
-"""The command line."""
+"""The command line. Exit 0 is success, 1 a model that cannot be optimized or checked, 2 bad usage."""
 
-import argparse
+from __future__ import annotations
 
-import folder
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
+
+from folder.cli.arguments import parse_arguments
+from folder.errors import FolderError, UsageError
+
+_INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports these signals
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="folder")
-    parser.add_argument("command", choices=["optimize"])
-    parser.add_argument("src")
-    parser.add_argument("dst")
-    parser.add_argument("--exact", action="store_true")
-    args = parser.parse_args()
-    print(folder.optimize_file(args.src, args.dst, exact=args.exact))
-    return 0
+def main(argv: Sequence[str] | None = None) -> int:
+    def run() -> int:
+        command, arguments = parse_arguments(argv)
+        from folder.cli.commands import COMMANDS  # loads the numeric libraries
+
+        return COMMANDS[command](**arguments)
+
+    return guarded(run)
+
+
+def guarded(run: Callable[[], int]) -> int:
+    """Runs a command, and turns every way in which it can fail into one line and an exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            return run()
+        finally:
+            print(end="", flush=True)
+    except FolderError as error:
+        return _fail(str(error), 2 if isinstance(error, UsageError) else 1)
+    except KeyboardInterrupt:
+        return _fail("interrupted", _INTERRUPTED)
+    except MemoryError:
+        return _fail("out of memory", 1)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python's last flush would fail again, and say so
+        return _BROKEN_PIPE if isinstance(error, BrokenPipeError) else _fail(str(error), 1)
+    except Exception as error:
+        if os.environ.get("FOLDER_TRACEBACK"):
+            raise
+        return _fail(f"a fault in folder itself: {error!r}; FOLDER_TRACEBACK=1 shows where", 1)
+
+
+def _fail(message: str, code: int) -> int:
+    from folder.cli.terminal import RED, paint
+    from folder.wording import printable
+
+    print(paint("error:", RED, sys.stderr), printable(message), file=sys.stderr)
+    return code

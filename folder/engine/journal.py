@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from folder.engine.proposal import Proposal
 from folder.engine.rule import Rule
+from folder.facts.analysis import Analysis
 from folder.facts.views import Node
 
 logger = logging.getLogger("folder")
@@ -19,25 +20,59 @@ class Rewrite(NamedTuple):
     inexact: bool  # it may have changed rounding, as any fold may
 
 
+class Watcher:
+    """Looks on as a run goes, and changes nothing. A subclass overrides the moments that it cares for."""
+
+    def stage(self, name: str) -> None:
+        """Work begins that is no rewriting, such as saving."""
+
+    def analysed(self, analysis: Analysis) -> None:
+        """A round begins."""
+
+    def visit(self, waiting: int) -> None:
+        """A node is taken from the worklist."""
+
+    def rewrite(self, rule: Rule, node: Node | None, inner: Sequence[Node], proposal: Proposal) -> None:
+        """A rewrite is about to be applied."""
+
+    def finished(self, analysis: Analysis) -> None:
+        """No rule fires any more in the model's own graph."""
+
+
 class Journal:
     """`limit` stops all rewriting after so many rewrites, which is how a fault is bisected."""
 
-    def __init__(self, limit: int | None = None) -> None:
+    def __init__(
+        self, limit: int | None = None, watchers: Sequence[Watcher] = (), *, silent: bool = False
+    ) -> None:
         self.rewrites: list[Rewrite] = []
         self.warnings: dict[str, None] = {}
-        self.visits = 0
+        self.watchers = watchers
         self.is_full = limit == 0
         self._limit = limit
+        self._logs = not silent and logger.isEnabledFor(logging.DEBUG)
+
+    def analysed(self, analysis: Analysis) -> None:
+        for watcher in self.watchers:
+            watcher.analysed(analysis)
 
     def visit(self, waiting: int) -> None:
-        self.visits += 1
+        for watcher in self.watchers:
+            watcher.visit(waiting)
 
     def record(self, rule: Rule, node: Node | None, inner: Sequence[Node], proposal: Proposal) -> None:
         """Called just before the rewrite is applied."""
         is_fold = any(new.is_constant for new in proposal.values.values())
         self.rewrites.append(rewrite := Rewrite(rule.name, str(node or "the graph"), rule.inexact or is_fold))
         self.is_full = len(self.rewrites) == self._limit
-        logger.debug("%s: %s", rewrite.rule, rewrite.node)
+        if self._logs:
+            logger.debug("%s: %s", rewrite.rule, rewrite.node)
+        for watcher in self.watchers:
+            watcher.rewrite(rule, node, inner, proposal)
+
+    def finished(self, analysis: Analysis) -> None:
+        for watcher in self.watchers:
+            watcher.finished(analysis)
 
     def warn(self, message: str) -> None:
         self.warnings[message] = None

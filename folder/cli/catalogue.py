@@ -1,0 +1,48 @@
+"""The list of rules, for a terminal and as docs/rules.md."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Sequence
+
+from folder.cli.terminal import BOLD, paint
+from folder.engine.rule import Rule
+
+_PREFACE = """\
+# Rules
+
+`folder rules --markdown > docs/rules.md` writes this page from the rules' docstrings.
+
+`--skip` takes the name of a rule or of a family. A rule marked *inexact* may change rounding or the sign of a
+zero, so `--exact` turns it off."""
+
+
+def _families(rules: Sequence[Rule]) -> dict[str, list[Rule]]:
+    families: dict[str, list[Rule]] = {}
+    for rule in rules:
+        families.setdefault(rule.family, []).append(rule)
+    return families
+
+
+def as_text(rules: Sequence[Rule]) -> str:
+    column = max(len(rule.name) for rule in rules) + 4
+    width = max(shutil.get_terminal_size((120, 0)).columns, column + 40)
+    lines = []
+    for family, members in _families(rules).items():
+        lines.append(paint(family, BOLD, sys.stdout))
+        for rule in members:
+            entry = f"  {rule.name}".ljust(column) + rule.summary + " (inexact)" * rule.inexact
+            lines += textwrap.wrap(entry, width, subsequent_indent=" " * column)
+    return "\n".join(lines)
+
+
+def as_markdown(rules: Sequence[Rule]) -> str:
+    lines = [_PREFACE]
+    for family, members in _families(rules).items():
+        lines += ["", f"## {family}", "", "| Rule | What it does |", "| --- | --- |"]
+        for rule in members:
+            text = " ".join(rule.doc.split()).replace("|", "\\|")
+            lines.append(f"| `{rule.name}`{' *inexact*' * rule.inexact} | {text} |")
+    return "\n".join(lines)

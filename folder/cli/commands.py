@@ -1,0 +1,95 @@
+"""The commands. Each imports only what it uses, as start-up is most of a small model's time."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from folder.cli.summary import shortened, summary
+from folder.cli.terminal import YELLOW, is_terminal, paint
+from folder.engine.journal import Watcher, logger
+from folder.errors import CheckError
+from folder.job import Job
+from folder.options import Options
+from folder.pipeline import with_extensions
+from folder.wording import printable
+
+
+def optimize(
+    src: str,
+    dst: str,
+    external_data: bool | None = None,
+    quiet: bool = False,
+    verbose: bool = False,
+    **options: Any,
+) -> int:
+    try:
+        with _watching(quiet, verbose) as watchers:
+            report = Job(options, watchers).on_file(src, dst, external_data)
+    except CheckError as error:
+        if error.result is not None and error.result.differences and not quiet:
+            print(error.result.summary())
+        raise
+    for warning in shortened(report.warnings):
+        print(paint("warning:", YELLOW, sys.stderr), warning, file=sys.stderr)
+    if not quiet:
+        print(summary(report))
+    return 0
+
+
+def check(a: str, b: str, quiet: bool = False, **options: Any) -> int:
+    from folder import checking
+
+    result = checking.check(a, b, **options)
+    if result.differences and not quiet:
+        print(result.summary())
+    if not result:
+        raise CheckError(f"{result.status}: {result.reason}", result)
+    return 0
+
+
+def explain(src: str, name: str | None = None, **options: Any) -> int:
+    from folder import explaining
+
+    with _watching(quiet=False, verbose=False) as watchers:
+        lines = explaining.explain(src, name, Options.of(options), watchers)
+    print("\n".join(map(printable, lines)))
+    return 0
+
+
+def rules(extra_rules: Sequence[str] = (), markdown: bool = False) -> int:
+    from folder.cli import catalogue
+
+    _, every = with_extensions(Options(extra_rules=extra_rules))
+    print(catalogue.as_markdown(every) if markdown else catalogue.as_text(every))
+    return 0
+
+
+COMMANDS: dict[str, Callable[..., int]] = {each.__name__: each for each in (optimize, check, explain, rules)}
+
+
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(record.getMessage())
+
+
+@contextlib.contextmanager
+def _watching(quiet: bool, verbose: bool) -> Iterator[list[Watcher]]:
+    """Shows the work as it goes: as a log, as a bar, or not at all."""
+    with contextlib.ExitStack() as stack:
+        watchers: list[Watcher] = []
+        if verbose:
+            handler = logging.StreamHandler()
+            handler.setFormatter(_Printable())
+            stack.callback(logger.setLevel, logger.level)
+            stack.callback(logger.removeHandler, handler)
+            logger.setLevel(logging.DEBUG)
+            logger.addHandler(handler)
+        elif not quiet and is_terminal(sys.stderr):
+            from folder.cli.progress import Progress
+
+            watchers.append(stack.enter_context(contextlib.closing(Progress())))
+        yield watchers

@@ -1,0 +1,61 @@
+"""What `folder optimize` prints. It stays short however large the model is."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+
+from folder.cli.terminal import BOLD, DIM, GREEN, YELLOW, paint
+from folder.report import Report
+from folder.sizes import format_size
+from folder.wording import counted, grouped, printable
+
+_MOST_ROWS = 24
+_MOST_LINES = 8
+_WIDEST_OP = 48
+
+
+def summary(report: Report) -> str:
+    held = [f"  {line}" for line in shortened([str(group) for group in grouped(report.held_back)])]
+    rewrites = counted(sum(report.rules_fired.values()), "rewrite")
+    lines = [*_table(report), "", f"{rewrites} in {report.seconds:.2f} s."]
+    lines += [printable(note[0].upper() + note[1:]) for note in report.notes]
+    if held:
+        lines += [paint("Held back:", YELLOW, sys.stdout), *held]
+    if left := report.ops_after.get("Shape", 0):
+        lines.append(f"{counted(left, 'Shape node')} left: `folder explain` says what would fold the rest.")
+    if report.check is not None:
+        lines.append(report.check.summary())
+    return "\n".join(lines)
+
+
+def shortened(lines: Sequence[str]) -> list[str]:
+    rest = len(lines) - _MOST_LINES
+    more = [f"and {rest:,} more, which --report lists"] * (rest > 0)
+    return [*map(printable, lines[:_MOST_LINES]), *more]
+
+
+def _table(report: Report) -> Iterator[str]:
+    """Ops whose count changed get a row, the largest changes first."""
+    before, after = report.ops_before, report.ops_after
+    counts = {op: (before.get(op, 0), after.get(op, 0)) for op in sorted({*before, *after})}
+    changed = [op for op, (old, new) in counts.items() if old != new]
+    shown = sorted(changed, key=lambda op: -abs(counts[op][0] - counts[op][1]))[:_MOST_ROWS]
+    rows = [("op", "before", "after", "change", BOLD)]
+    for op in shown:
+        old, new = counts.pop(op)
+        rows.append((printable(op)[:_WIDEST_OP], *_cells(old, new), GREEN if new < old else YELLOW))
+    if counts:
+        old, new = map(sum, zip(*counts.values(), strict=True))
+        rows.append((counted(len(counts), "other op" if shown else "op"), *_cells(old, new), DIM))
+    rows.append(("all nodes", *_cells(report.nodes_before, report.nodes_after), BOLD))
+    if report.bytes_before is not None and report.bytes_after is not None:
+        rows.append(("size", format_size(report.bytes_before), format_size(report.bytes_after), "", BOLD))
+    width = max(len(row[0]) for row in rows)
+    for label, *cells, style in rows:
+        line = label.ljust(width) + "".join(cell.rjust(11) for cell in cells)
+        yield paint(line.rstrip(), style, sys.stdout)
+
+
+def _cells(old: int, new: int) -> tuple[str, str, str]:
+    return f"{old:,}", f"{new:,}", f"{new - old:+,}" if new != old else ""

@@ -1,0 +1,127 @@
+"""One job from end to end: load, optimize, check, save and report."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import gc
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import onnx
+import onnx_ir as ir
+
+from folder import files
+from folder.engine.journal import Journal, Watcher
+from folder.errors import CheckError, UsageError
+from folder.options import Options, listed, read_option, read_switch
+from folder.pipeline import Pipeline, with_extensions
+from folder.report import Report
+
+FilePath: TypeAlias = str | os.PathLike[str]
+Source: TypeAlias = FilePath | onnx.ModelProto | ir.Model
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """A graph is a great many live objects, and Python's collector would walk them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _working_model(source: Source) -> ir.Model:
+    if isinstance(source, ir.Model):
+        return files.working_copy(source)
+    return files.from_proto(source) if isinstance(source, onnx.ModelProto) else files.load(source)
+
+
+class Job:
+    """All that can be refused without the model is refused here, before any work."""
+
+    def __init__(self, keywords: Mapping[str, Any], watchers: Sequence[Watcher] = ()) -> None:
+        keywords = dict(keywords)
+        self._inputs, reports = keywords.pop("check_input", None), keywords.pop("report", None)
+        is_asked = read_option("check", keywords.pop("check", None) or False, read_switch)
+        self._checks = is_asked or self._inputs is not None
+        self._options, _ = with_extensions(Options.of(keywords))  # once, however often a model is replayed
+        self._watchers = list(watchers)
+        if self._checks:
+            from folder.checking.runtime import require_onnxruntime
+
+            require_onnxruntime()
+        self._reporter = None
+        if reports:
+            from folder.reports import Reporter
+
+            self._reporter = Reporter(listed(reports))
+            self._watchers.append(self._reporter)
+
+    def on_model(self, source: onnx.ModelProto | ir.Model) -> ir.Model:
+        with collector_paused():
+            model, report = self._optimized(source)
+        if self._reporter:
+            self._reporter.write(report, model.graph.name or "model")
+        return model
+
+    def on_file(self, src: FilePath, dst: FilePath, external_data: bool | None) -> Report:
+        for path in (src, dst):
+            if not isinstance(path, str | os.PathLike):
+                raise UsageError(f"expected a path, not {type(path).__name__}; optimize() takes a model")
+        if external_data is not None:
+            external_data = read_option("external_data", external_data, read_switch)
+        if self._reporter:
+            self._reporter.must_spare(src, dst)
+        started = time.perf_counter()
+        with collector_paused():
+            model, report = self._optimized(src)
+            self._announce("saving")
+            saved = files.save(model, dst, external_data=external_data)
+        notes, seconds = (*report.notes, *saved.notes), time.perf_counter() - started
+        report = dataclasses.replace(report, bytes_after=saved.size, notes=notes, seconds=seconds)
+        if self._reporter:
+            self._reporter.write(report, os.path.basename(src))
+        return report
+
+    def _announce(self, stage: str) -> None:
+        for watcher in self._watchers:
+            watcher.stage(stage)
+
+    def _optimized(self, source: Source) -> tuple[ir.Model, Report]:
+        model, journal = _working_model(source), Journal(watchers=self._watchers)
+        report = Pipeline(model, self._options, journal).run()
+        return model, self._checked(source, model, journal, report) if self._checks else report
+
+    def _checked(self, source: Source, model: ir.Model, journal: Journal, report: Report) -> Report:
+        from folder import checking
+
+        options = self._options
+        terms: dict[str, Any] = {"exact": options.exact, "assert_domains": options.assert_domains}
+        self._announce("checking")
+        if result := checking.check(source, model, inputs=self._inputs, **terms):
+            return dataclasses.replace(report, check=result)
+        message = f"{result.status}: {result.reason}"
+        if result.status == "mismatch":
+            self._announce("finding the rewrite at fault")
+            verdict = checking.blame(
+                source, journal.rewrites, self._replay(source), inputs=self._inputs, **terms
+            )
+            message = f"{message.rstrip('.')}. {verdict}"
+        raise CheckError(message, result)
+
+    def _replay(self, source: Source) -> Callable[..., ir.Model]:
+        def replay(count: int | None, exact: bool = False) -> ir.Model:
+            gc.collect()  # the earlier replays
+            model = _working_model(source)
+            Pipeline(
+                model, dataclasses.replace(self._options, exact=exact), Journal(count, silent=True)
+            ).run()
+            return model
+
+        return replay

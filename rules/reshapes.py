@@ -93,6 +93,13 @@ def expand_to_view(build: Builder, x: Value, result: Value) -> Value | None:
     return view(build, x, result.shape) if result.shape == (1,) * added + x.shape else None
 
 
+@rule(op.Tile("x", "repeats"))
+def tile_to_expand(build: Builder, x: Value, repeats: Value) -> Value | None:
+    """A Tile that repeats only dims of size 1 is an Expand, which a later op may make idle."""
+    stretches = all(1 in pair for pair in zip(x.shape, repeats.elements, strict=True))
+    return build.Expand(x, repeats) if stretches else None
+
+
 @rule(op.Slice("x"))
 def spell_slice_bounds(build: Builder, node: Node, x: Value) -> Value | None:
     """A computed start or end becomes a constant where it is a fixed distance from the end of its axis."""

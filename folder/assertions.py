@@ -5,6 +5,9 @@ from collections.abc import Collection
 # docs/assertions.md says which converter writes each domain.
 ASSERT_DOMAINS = ("", "ai.onnx.converters.tensorflow")
 
+# In a model's metadata: how many unproved assertions --strip-asserts took out.
+STRIPPED_KEY = "folder.stripped_asserts"
+
 
 def is_assertion(op_type: str, domain: str, extra_domains: Collection[str] = ()) -> bool:
     return op_type == "Assert" and (domain in ASSERT_DOMAINS or domain in extra_domains)

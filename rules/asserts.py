@@ -6,9 +6,19 @@ from folder.facts.ops.assertions import TOKEN
 from folder.rewriting import Builder, Node, Replacement, op, rule
 
 
+def _remove(build: Builder, node: Node) -> Replacement:
+    build.supersede(node)
+    return [build.constant(TOKEN) for _ in node.outputs]
+
+
 @rule(op.Assert())
 def drop_proved_assert(build: Builder, node: Node) -> Replacement:
     """An assertion that facts prove goes, and a token that something reads becomes a constant."""
-    if node.raw not in node.scope.analysis.proved:
-        return None
-    return [build.constant(TOKEN) for _ in node.outputs]
+    return _remove(build, node) if node.raw in node.scope.analysis.proved else None
+
+
+@rule(op.Assert())
+def strip_assert(build: Builder, node: Node) -> Replacement:
+    """With --strip-asserts an assertion goes though it is not proved."""
+    is_stripped = node.options.strip_asserts and node.scope.analysis.operators.is_assertion(node.raw)
+    return _remove(build, node) if is_stripped else None

@@ -2,14 +2,112 @@
 
 from __future__ import annotations
 
-from folder.facts.ops.control_flow import truth_of
-from folder.rewriting import Builder, Node, Replacement, Value, op, rule
+from collections.abc import Callable, Hashable, Sequence
+
+from folder.facts.fact import Fact
+from folder.facts.likeness import are_alike
+from folder.facts.ops.control_flow import BRANCHES, truth_of
+from folder.facts.types import BOOL
+from folder.rewriting import Builder, Node, Region, Replacement, Value, op, require, rule
+
+
+def branches(node: Node) -> list[Region]:
+    """Then and else. An If that is decided has only one, and is undecided here."""
+    return [node.region(name) for name in BRANCHES.values()]
+
+
+def _results(node: Node) -> list[tuple[Value, Value, Value]]:
+    """Each output, with the value that either branch gives it."""
+    return list(zip(node.outputs, *(branch.outputs for branch in branches(node)), strict=True))
+
+
+def remake_if(
+    build: Builder,
+    node: Node,
+    condition: Value,
+    regions: Sequence[Region],
+    kept: Sequence[int | None],
+    finish: Callable[[Builder, list[Value]], list[Value]],
+) -> list[Value]:
+    """An If with copies of `regions`, whose outputs pass through `finish`.
+
+    `kept` names, for each new output, the old one whose declaration it keeps.
+    """
+    bodies = {}
+    for name, region in zip(BRANCHES.values(), regions, strict=True):
+
+        def fill(inner: Builder, _: list[Value], region: Region = region) -> list[Value]:
+            return finish(inner, inner.inline(region))
+
+        bodies[name] = build.region(fill, (), [None if i is None else region.raw.outputs[i] for i in kept])
+    build.supersede(node)
+    return build.remake(node, [condition], len(kept), **bodies)
 
 
 @rule(op.If("condition"))
 def inline_decided_if(build: Builder, node: Node, condition: Value) -> Replacement:
     """An If whose condition is known is the branch that it takes."""
-    truth = truth_of(condition)
-    if not isinstance(truth, int):
-        return None
-    return build.inline(node.region("then_branch" if truth else "else_branch"))
+    truth = truth_of(condition.fact)
+    require(isinstance(truth, int))
+    build.supersede(node)
+    return build.inline(node.region(BRANCHES[bool(truth)]))
+
+
+@rule(op.If())
+def merge_equal_branches(build: Builder, node: Node) -> Replacement:
+    """An If whose branches do the same is either of them."""
+    then, otherwise = branches(node)
+    require(are_alike(then.raw, otherwise.raw) and then.is_repeatable)
+    build.supersede(node)
+    return build.inline(then)
+
+
+@rule(op.If(op.Not("condition")), shared=True)
+def swap_branches(build: Builder, node: Node, condition: Value) -> Replacement:
+    """`If(Not(c), a, b)` is `If(c, b, a)`."""
+    kept = range(len(node.outputs))
+    return remake_if(build, node, condition, branches(node)[::-1], kept, lambda _, results: results)
+
+
+@rule(op.If())
+def bypass_if(node: Node) -> Replacement:
+    """An output that both branches pass through, or that repeats another, needs no If."""
+    replacements, firsts = {}, dict[Hashable, Value]()
+    for output, a, b in _results(node):
+        if output.read_count and a.fact.kind is output.fact.kind:
+            same = node.scope.value(a.raw) if a.raw is b.raw else firsts.setdefault((a.raw, b.raw), output)
+            replacements[output] = same
+    return {old: new for old, new in replacements.items() if new is not old} or None
+
+
+@rule(op.If("condition"))
+def use_condition_as_result(build: Builder, node: Node, condition: Value) -> Replacement:
+    """`If(c, true, false)` is `c`, in the branches' shape, and `If(c, false, true)` its negation."""
+    for output, a, b in _results(node):
+        if (
+            output.read_count
+            and _is_one_boolean(output.fact)
+            and {truth_of(a.fact), truth_of(b.fact)} == {0, 1}
+        ):
+            value = condition if truth_of(a.fact) else build.Not(condition)
+            is_shaped = value.fact.shape == output.shape
+            return {output: value if is_shaped else build.Reshape(value, list(output.shape))}
+    return None
+
+
+def _is_one_boolean(fact: Fact) -> bool:
+    return fact.dtype is BOOL and fact.shape is not None and all(size == 1 for size in fact.shape)
+
+
+@rule(op.If("condition"))
+def drop_unread_if_outputs(build: Builder, node: Node, condition: Value) -> Replacement:
+    """An output that nothing reads leaves the If. One that stays for its assertions gives a constant."""
+    outputs = node.outputs
+    read = [index for index, output in enumerate(outputs) if output.read_count]
+    require(len(read) < len(outputs))
+    if read:
+        new = remake_if(build, node, condition, branches(node), read, lambda _, old: [old[i] for i in read])
+        return dict.fromkeys(outputs) | {outputs[i]: value for i, value in zip(read, new, strict=True)}
+    require(len(outputs) > 1 or any(b.outputs[0].producer for b in branches(node)))
+    remake_if(build, node, condition, branches(node), [None], lambda inner, _: [inner.constant(True)])
+    return dict.fromkeys(outputs)

@@ -1,9 +1,14 @@
-"""Optionals."""
+"""Optionals that are always present, or always absent."""
 
 from __future__ import annotations
 
+import onnx_ir as ir
+
+from folder.engine.annotation import type_of
+from folder.engine.iteration import Iteration, element_of
 from folder.facts.fact import Kind
-from folder.rewriting import Value, op, rule
+from folder.rewriting import Builder, Node, Replacement, Value, known, op, require, rule
+from folder.rules.control_flow import branches, remake_if
 
 
 @rule(op.OptionalGetElement(op.Optional("x")))
@@ -16,3 +21,38 @@ def unwrap_optional(x: Value) -> Value:
 def unwrap_plain_value(x: Value) -> Value | None:
     """A tensor or a sequence is its own element."""
     return x if x.fact.kind in (Kind.TENSOR, Kind.SEQUENCE) else None
+
+
+def _has_presence(value: Value, presence: int) -> bool:
+    fact = value.fact
+    return fact.kind is Kind.OPTIONAL and fact.count == presence and type_of(fact) is not None
+
+
+@rule(op("If", "Loop"))
+def lift_absent_optional(build: Builder, node: Node) -> Replacement:
+    """An output that is always absent is an empty Optional."""
+    absent = [value for value in node.outputs if value.read_count and _has_presence(value, 0)]
+    types = {value: ir.TypeAndShape(type_of(known(value.fact.item)), None) for value in absent}
+    return {value: build.Optional(type=declared) for value, declared in types.items()} or None
+
+
+@rule(op.If("condition"))
+def unwrap_across_if(build: Builder, node: Node, condition: Value) -> Replacement:
+    """An optional that both branches fill leaves the If as its element."""
+    present = {at for at, value in enumerate(node.outputs) if value.read_count and _has_presence(value, 1)}
+    require(present)
+
+    def unwrap(inner: Builder, results: list[Value]) -> list[Value]:
+        return [element_of(inner, value) if at in present else value for at, value in enumerate(results)]
+
+    kept = [None if at in present else at for at in range(len(node.outputs))]
+    outputs = remake_if(build, node, condition, branches(node), kept, unwrap)
+    return [build.Optional(value) if at in present else value for at, value in enumerate(outputs)]
+
+
+@rule(op.Loop())
+def unwrap_across_loop(build: Builder, node: Node) -> Replacement:
+    """An optional that is present in every iteration is carried as its element."""
+    loop = Iteration(node)
+    present = {each for each in loop.carried if _has_presence(each.before, 1)}
+    return loop.remake(build, unwrapped=present) if present else None

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from folder.assertions import STRIPPED_KEY
 from folder.checking.differences import Difference, measure, worst
 from folder.checking.given import Inputs, read_inputs
 from folder.checking.graphs import stored_tensors
@@ -91,7 +92,7 @@ class Bench:
         program = self._stage(candidate, "optimized")
         if failure := self._runner.load(program):
             return CheckResult("mismatch", f"the optimized model does not load: {failure}")
-        if "folder.stripped_asserts" in candidate.model.metadata_props:
+        if STRIPPED_KEY in candidate.model.metadata_props:
             trials = [trial for trial in trials if not is_tripped(trial.outcome)]
         outcomes = self._run_until_stuck(program, [trial.feed for trial in trials])
         verdicts = [

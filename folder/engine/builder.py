@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ import onnx_ir as ir
 from onnx.defs import OpSchema
 
 from folder import files, graphs
+from folder.cloning import Cloner, copy_declaration
 from folder.engine.annotation import type_of
-from folder.engine.cloning import clone_attribute, clone_node
 from folder.engine.editor import Editor
 from folder.engine.kernels import has_kernel
 from folder.engine.opening import add_ports
@@ -20,8 +21,8 @@ from folder.facts import fact as facts
 from folder.facts.analysis import Scope
 from folder.facts.constant import SMALL_BYTES
 from folder.facts.evaluation import stored_size
-from folder.facts.fact import Fact
-from folder.facts.outcomes import known, require
+from folder.facts.fact import Fact, Kind
+from folder.facts.outcomes import Undecided, known, require
 from folder.facts.schemas import Signature, find_signature
 from folder.facts.types import FLOAT, INT64
 from folder.facts.views import Node, Region, Value
@@ -46,6 +47,8 @@ class Builder:
         self.feeds: dict[tuple[ir.Node, int], ir.Value] = {}  # single operands that change
         self.added_bytes = 0
         self.inlined = 0
+        self.imports: dict[str, int] = {}  # the opsets of the other domains that new nodes use
+        self.superseded: set[ir.Node] = set()
         self.least_saving: int | None = None
         self._loose_regions: list[ir.Graph] = []
 
@@ -59,12 +62,36 @@ class Builder:
         return self._editor.operators.opset
 
     @property
+    def understood(self) -> set[ir.Node]:
+        """The nodes whose meaning the rule knows."""
+        return self.superseded.union(node.raw for node in self._matched)
+
+    @property
     def has_built(self) -> bool:
         return bool(self.placed or self.unstored or self._loose_regions)
 
     def must_save(self, nodes: int) -> None:
         """Take this rewrite only if the graph loses at least so many nodes by it."""
         self.least_saving = nodes
+
+    def supersede(self, node: Node) -> None:
+        """The rule answers for the node's assertions, so it may go. Otherwise such a node always stays."""
+        self.superseded.add(node.raw)
+
+    def require_no_fault(self, start: int = 0) -> None:
+        """Declines if a new node is sure to fail: runtimes may refuse to load one that would never run."""
+        faults = self._scope.analysis.faults
+        require(not any(each in faults for each in graphs.walk(node for node, _ in self.placed[start:])))
+
+    @contextlib.contextmanager
+    def tentatively(self) -> Iterator[int]:
+        """If the block declines, only what it built is undone. Gives the number of nodes built before."""
+        start = len(self.placed)
+        try:
+            yield start
+        except Undecided:
+            while len(self.placed) > start:
+                self._editor.discard(self.placed.pop()[0])
 
     def move_to(self, anchor: Node) -> None:
         """Later nodes go just before `anchor`, a node of the same graph, instead of the matched one."""
@@ -98,7 +125,11 @@ class Builder:
         return self._scope.value(raw)
 
     def make(self, op_type: str, *inputs: Any, outputs: int = 1, **named: Any) -> list[Value]:
-        """Like `build.Op(...)`, for any number of outputs."""
+        """Like `build.Op(...)`, for any number of outputs, and for `domain::Name`, which takes `Value`s."""
+        if "::" in op_type:
+            domain, _, name = op_type.rpartition("::")
+            settings = ir.convenience.convert_attributes(named)
+            return self.verbatim(ir.Node(domain, name, [], settings, num_outputs=outputs), inputs, 1)
         signature = known(find_signature("", op_type, self.opset))
         require(not signature.schema.deprecated)
         operands, attributes = _sorted_operands(signature, list(inputs), named)
@@ -107,15 +138,26 @@ class Builder:
         raws = _raws(values)
         return self._add(ir.Node("", op_type, raws, attributes, num_outputs=outputs))
 
+    def verbatim(self, model: ir.Node, inputs: Sequence[Value | None], version: int) -> list[Value]:
+        """A node with the op and attributes of `model`, whose domain is imported at `version` if need be."""
+        require(model.domain or find_signature("", model.op_type, self.opset))
+        self.imports[model.domain] = version
+        attributes, count = model.attributes.values(), len(model.outputs)
+        return self._add(
+            ir.Node(model.domain, model.op_type, _raws(list(inputs)), attributes, num_outputs=count)
+        )
+
     def copy(self, node: Node, *inputs: Any, outputs: int | None = None, **changes: Any) -> list[Value]:
         """A node like `node`, with other leading inputs and other named operands."""
-        given = [*inputs, *node.inputs[len(inputs) :]]
+        return self.remake(node, [*inputs, *node.inputs[len(inputs) :]], outputs, **changes)
+
+    def remake(self, node: Node, inputs: Sequence[Any], outputs: int | None, **changes: Any) -> list[Value]:
+        """A node like `node`, with just these inputs."""
         signature = known(node.signature)
-        operands, attributes = _sorted_operands(signature, given, changes)
+        operands, attributes = _sorted_operands(signature, list(inputs), changes)
         dropped = {signature.attribute_name(name) for name in changes}
-        attributes += [
-            clone_attribute(each, {}) for name, each in node.raw.attributes.items() if name not in dropped
-        ]
+        kept = (each for name, each in node.raw.attributes.items() if name not in dropped)
+        attributes += [known(Cloner().attribute(each)) for each in kept]
         raws = _raws(self._as_values(signature, operands))
         count = len(node.raw.outputs) if outputs is None else outputs
         raw = ir.Node(
@@ -130,31 +172,50 @@ class Builder:
         self, region: Region, inputs: Sequence[Value] = (), outer: Mapping[Value, Value] | None = None
     ) -> list[Value]:
         """Copies a subgraph's nodes here and gives its outputs. `outer` replaces values that it reads."""
+        inner = list(graphs.walk(region.raw))
+        require(self._editor.pinned.isdisjoint(inner))
         images = {old.raw: new.raw for old, new in (outer or {}).items()}
-        images |= {raw: value.raw for raw, value in zip(region.raw.inputs, inputs, strict=True)}
+        for raw, value in zip(region.raw.inputs, inputs, strict=True):
+            images[raw] = self.as_declared(value, raw).raw
+        cloner = Cloner(images)
         for node in region.raw:
             if not graphs.is_port(node):
-                self._add(copy := clone_node(node, images))
-                self.inlined += sum(1 for _ in graphs.walk([copy]))
-        return [self._scope.value(images.get(raw, raw)) for raw in graphs.results(region.raw)]
+                self._add(cloner.node(node))
+        self.inlined += len(inner)
+        results = (self._scope.value(known(cloner.image(raw))) for raw in graphs.results(region.raw))
+        return list(map(self.as_declared, results, region.raw.outputs))
 
-    def region(self, body: Callable[..., Sequence[Value]], inputs: Sequence[Fact] = ()) -> ir.Graph:
-        """A new subgraph, for a graph attribute. `body(build, *inputs)` builds it and returns its outputs."""
-        raws = [ir.Value(name="carried", type=type_of(fact)) for fact in inputs]
-        for raw, fact in zip(raws, inputs, strict=True):
-            raw.shape = None if fact.static_shape is None else ir.Shape(fact.static_shape)
-        graph = ir.Graph(raws, [], nodes=[], name="body")
+    def as_declared(self, value: Value, declared: ir.Value) -> Value:
+        """A plain value that crosses the edge of a subgraph as an optional is wrapped there."""
+        is_plain = value.fact.kind in (Kind.TENSOR, Kind.SEQUENCE)
+        return self.Optional(value) if is_plain and isinstance(declared.type, ir.OptionalType) else value
+
+    def region(
+        self,
+        fill: Callable[[Builder, list[Value]], Sequence[Value]],
+        inputs: Sequence[Value | Fact] = (),
+        outputs: Sequence[ir.Value | None] = (),
+    ) -> ir.Graph:
+        """A new subgraph, for a graph attribute. `fill(build, inputs)` builds it and returns its results.
+
+        Its inputs and outputs are declared like those given, which runtimes may read, or else by their facts.
+        """
+        graph = ir.Graph(list(map(_new_input, inputs)), [], nodes=[], name="body")
         self._loose_regions.append(graph)
         scope = self._scope.enter(graph)
         inner = Builder(self._editor, scope, self._anchor, self._matched)
         inner.unstored, inner._loose_regions = self.unstored, self._loose_regions
+        given = (each.fact if isinstance(each, Value) else each for each in inputs)
         try:
-            results = body(inner, *(scope.define(raw, fact) for raw, fact in zip(raws, inputs, strict=True)))
+            results = fill(inner, list(map(scope.define, graph.inputs, given)))
         finally:
             graph.extend(node for node, _ in inner.placed)
         add_ports(graph, [value.raw for value in results], declared=False)
-        for output, value in zip(graph.outputs, results, strict=True):
-            output.name, output.type = output.name or "result", type_of(value.fact)
+        for output, value, like in zip(graph.outputs, results, outputs, strict=True):
+            if like is not None:
+                copy_declaration(like, output)
+            output.name = (like and like.name) or output.name or "result"
+            output.type = output.type or type_of(value.fact)
         self.added_bytes += inner.added_bytes
         self.inlined += inner.inlined
         return graph
@@ -223,6 +284,13 @@ class Builder:
         require(is_there_already or has_kernel(op_type, dtype, self.opset))
 
 
+def _new_input(like: Value | Fact) -> ir.Value:
+    if isinstance(like, Fact):
+        return ir.Value(name="carried", type=type_of(like))
+    copy_declaration(like.raw, raw := ir.Value(name=like.raw.name))
+    return raw
+
+
 def _raws(values: list[Value | None]) -> list[ir.Value | None]:
     return [None if value is None else value.raw for value in values]
 
@@ -252,9 +320,12 @@ def _sorted_operands(
             inputs[position] = operand
         elif operand is not None:
             attributes.append(_attribute(signature, known(signature.attribute_name(name)), operand))
-    while inputs and inputs[-1] is None:
+    schema = signature.schema
+    while len(inputs) > schema.min_input and inputs[-1] is None:
         inputs.pop()
-    require(signature.schema.min_input <= len(inputs) <= signature.schema.max_input)
+    require(schema.min_input <= len(inputs) <= schema.max_input)
+    missing = (schema.inputs[index] for index in range(schema.min_input) if inputs[index] is None)
+    require(all(formal.option == OpSchema.FormalParameterOption.Optional for formal in missing))
     return inputs, attributes
 
 

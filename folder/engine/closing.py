@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
+import numpy as np
 import onnx_ir as ir
 
 from folder import files, graphs
+from folder.cloning import copy_declaration
 from folder.engine import links
 from folder.engine.editor import Editor
-from folder.engine.opening import copy_declaration, editable_graphs
+from folder.engine.opening import editable_graphs
 
+_IDENTITY_TAKES_SEQUENCES = 14  # from this opset on
 _LARGEST_COPY = 1024  # bytes of a constant that a second output may repeat, rather than take an Identity
 
 
@@ -63,6 +66,8 @@ def _dissolve_ports(graph: ir.Graph, editor: Editor, *, takes_initializers: bool
         producer, is_free = source.producer(), source not in claimed
         is_fixed = source.is_graph_input() or producer in editor.pinned or source in editor.kept
         is_local = source.graph is graph or (takes_initializers and _is_pooled(source))
+        if graph is not editor.graph and source.is_graph_input() and _holds_sequence(source):
+            is_free = False  # ONNX Runtime would empty the outer sequence, for all its readers
         if is_free and is_local and (source.name == output.name or not is_fixed):
             if not source.is_graph_input():
                 source.name = output.name
@@ -71,16 +76,29 @@ def _dissolve_ports(graph: ir.Graph, editor: Editor, *, takes_initializers: bool
             claimed.add(source)
         else:
             links.orphan(output)
-            graph.append(_copying_node(source, output))
+            graph.extend(_copying_nodes(source, output, editor))
             final[output] = output
     graph.outputs.extend(final[output] for output in outputs)
 
 
-def _copying_node(source: ir.Value, output: ir.Value) -> ir.Node:
+def _holds_sequence(value: ir.Value) -> bool:
+    declared = value.type.elem_type if isinstance(value.type, ir.OptionalType) else value.type
+    return isinstance(declared, ir.SequenceType)
+
+
+def _copying_nodes(source: ir.Value, output: ir.Value, editor: Editor) -> list[ir.Node]:
     tensor = source.const_value
     if tensor is not None and _is_pooled(source) and files.stored_bytes(tensor) <= _LARGEST_COPY:
-        return _constant_node(files.tensor_of(files.read_array(tensor)), output)
-    return ir.Node("", "Identity", [source], outputs=[output], name="")
+        return [_constant_node(files.tensor_of(files.read_array(tensor)), output)]
+    if isinstance(output.type, ir.SequenceType) and editor.operators.opset < _IDENTITY_TAKES_SEQUENCES:
+        nothing = files.tensor_of(np.zeros(0, output.type.dtype.numpy()))
+        filler = editor.intern(ir.Value(name="filler", const_value=nothing))
+        longer = ir.Value(name=f"{output.name}_longer")
+        return [
+            ir.Node("", "SequenceInsert", [source, filler], outputs=[longer], name=""),
+            ir.Node("", "SequenceErase", [longer], outputs=[output], name=""),
+        ]
+    return [ir.Node("", "Identity", [source], outputs=[output], name="")]
 
 
 class _Names:

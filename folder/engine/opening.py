@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-import numpy as np
 import onnx_ir as ir
 
-from folder import files, graphs
+from folder import graphs
+from folder.cloning import copy_declaration
 from folder.engine import links
 from folder.engine.editor import Editor
 from folder.facts.schemas import Operators
-
-_LITERAL_TYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 
 def editable_graphs(graph: ir.Graph, operators: Operators) -> Iterator[ir.Graph]:
@@ -27,9 +25,7 @@ def editable_graphs(graph: ir.Graph, operators: Operators) -> Iterator[ir.Graph]
 def open_graph(graph: ir.Graph, operators: Operators, keep: Collection[str] = ()) -> Editor:
     editor = Editor(graph, operators)
     bodies = list(editable_graphs(graph, operators))
-    editor.pinned = frozenset(
-        node for body in bodies if keep for node in body if any(value.name in keep for value in node.outputs)
-    )
+    editor.pinned = frozenset(node for body in bodies if keep for node in body if graphs.makes(node, keep))
     for body in bodies:
         add_ports(body, list(body.outputs), declared=True)
     for body in bodies:
@@ -54,18 +50,13 @@ def add_ports(graph: ir.Graph, results: list[ir.Value], *, declared: bool) -> No
     graph.outputs.extend(outputs)
 
 
-def copy_declaration(source: ir.Value, target: ir.Value) -> None:
-    target.type, target.shape, target.doc_string = source.type, source.shape, source.doc_string
-    target.metadata_props.update(source.metadata_props)
-
-
 def _pool_constants(graph: ir.Graph, editor: Editor, keep: Collection[str]) -> None:
     constants = [value for value in graph.initializers.values() if not value.is_graph_input()]
     for value in constants:
         del graph.initializers[value.name or ""]
     for node in graph:
         is_literal = node.op_type == "Constant" and editor.operators.signature(node) is not None
-        if is_literal and node not in editor.pinned and (tensor := literal(node)) is not None:
+        if is_literal and node not in editor.pinned and (tensor := graphs.literal(node)) is not None:
             constants.append(value := node.outputs[0])
             links.unlink(node)
             links.orphan(value)
@@ -75,14 +66,3 @@ def _pool_constants(graph: ir.Graph, editor: Editor, keep: Collection[str]) -> N
             editor.kept.append(value)
         elif graphs.uses(value) and (twin := editor.intern(value)) is not value:
             editor.redirect(value, twin)
-
-
-def literal(node: ir.Node) -> ir.TensorProtocol | None:
-    """The tensor that a Constant node holds, in whichever of its attributes."""
-    if len(node.attributes) != 1 or len(node.outputs) != 1:
-        return None
-    (attribute,) = node.attributes.data.values()
-    if attribute.type is ir.AttributeType.TENSOR:
-        return attribute.as_tensor()
-    dtype = _LITERAL_TYPES.get(attribute.name.removeprefix("value_").removesuffix("s"))
-    return None if dtype is None else files.tensor_of(np.array(attribute.value, dtype))

@@ -28,9 +28,14 @@ class Proposal:
         replaced = {old.raw for old, new in pairs.items() if new is None or old in self.values}
         producers = [root.raw] if root else []
         producers += [node for old in pairs if (node := old.raw.producer()) is not None]
-        # A node whose outputs are all replaced goes even if it has effects: the rule answers for those.
-        self.removed = [node for node in dict.fromkeys(producers) if replaced.issuperset(node.outputs)]
-        require((self.values or self.removed or build.feeds) and editor.pinned.isdisjoint(producers))
+        self.removed = [
+            node
+            for node in dict.fromkeys(producers)
+            if replaced.issuperset(node.outputs)
+            and (node in build.superseded or not editor.operators.has_effects(node))
+        ]
+        require(self.removed or build.feeds or any(old.read_count for old in self.values))
+        require(editor.pinned.isdisjoint(producers))
         build.discard(keeping=[new for old, new in self.values.items() if old.read_count])
 
     def weigh(self, analysis: Analysis, inner: Sequence[Node]) -> None:
@@ -68,9 +73,10 @@ class Proposal:
         for raw, twin in twins.items():
             editor.redirect(raw, twin)
         sources = (old.producer() for old in (*unfed, *(value.raw for value in self.values)))
-        editor.remove(
-            [*self.removed, *(node for node in sources if node is not None and editor.is_dead(node))]
-        )
+        dead = (node for node in sources if node is not None and editor.is_dead(node))
+        editor.remove([*self.removed, *dead], self._build.understood)
+        for domain, version in self._build.imports.items():
+            editor.import_opset(domain, version)
 
     def _succeed(self, old: Value, new: Value) -> None:
         """A new value takes the name, and its node the name and notes, of what it replaces."""

@@ -44,6 +44,7 @@ class Analysis:
         self.faults: dict[ir.Node, str] = {}
         self.obstacles: dict[ir.Node, Obstacle] = {}
         self.proved: set[ir.Node] = set()  # assertions
+        self.steps = self.steps_in_loops = 0  # nodes inferred: in all, and in running loops over constants
         self.is_teaching = False
         self.root = Scope(self, graph, None, Knowledge(self.symbols), is_certain=True)
         self.has_run = False
@@ -86,12 +87,16 @@ class Scope:
         self.analysis, self.graph, self.parent = analysis, graph, parent
         self.knowledge, self.is_certain = knowledge, is_certain
         self.depth: int = parent.depth + 1 if parent else 0
-        self.asserted: list[Dim] = []
+        self.loop_depth: int = parent.loop_depth if parent else 0
+        self.trips: Dim | None = None  # how often a loop's body runs
+        self.asserted: dict[Dim | ir.Value, None] = {}  # the conditions of the open assertions so far
         self._values: dict[ir.Value, Value] = {}
         analysis.scopes[graph] = self
 
-    def enter(self, graph: ir.Graph, *, is_sure_to_run: bool = False) -> Scope:
-        return Scope(self.analysis, graph, self, self.knowledge.child(), self.is_certain and is_sure_to_run)
+    def enter(self, graph: ir.Graph, *, is_sure_to_run: bool = False, repeats: bool = False) -> Scope:
+        scope = Scope(self.analysis, graph, self, self.knowledge.child(), self.is_certain and is_sure_to_run)
+        scope.loop_depth += repeats
+        return scope
 
     def analyse(self, inputs: Sequence[Fact]) -> list[Fact]:
         """The facts of the graph's outputs, given those of its inputs."""
@@ -117,6 +122,7 @@ class Scope:
 
     def infer(self, raw: ir.Node) -> None:
         node = Node(raw, self)
+        self.analysis.steps += 1
         self.analysis.faults.pop(raw, None)
         try:
             found = infer(node)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from folder.facts import ops
+from folder.facts.custom import infer_custom
 from folder.facts.evaluation import with_constants
 from folder.facts.fact import Fact
 from folder.facts.onnx_inference import infer_with_onnx
@@ -21,8 +22,11 @@ def infer(node: Node) -> list[Fact]:
         return with_constants(node, found)
     if analysis.operators.is_assertion(node.raw):
         return [ops.assertions.assertion(node)]
-    is_call = node.raw.op_identifier() in analysis.operators.functions
-    found = _by_hand(node) if node.raw.domain and not is_call else []
+    if node.raw.op_identifier() in analysis.operators.functions:
+        found = ops.calls.call(node)
+    else:
+        found = _by_hand(node) if node.raw.domain else []
+    found = (node.options.extra_rules and infer_custom(node)) or found
     is_declared = any(output.shape is not None for output in node.raw.outputs)
     if not found and is_declared and not node.options.trust_value_info:
         analysis.obstacles[node.raw] = _UNTRUSTED

@@ -6,15 +6,31 @@ from collections.abc import Callable, Sequence
 
 from folder.facts import fact as facts
 from folder.facts.constant import SMALL_BYTES
-from folder.facts.dims import Dim, Dims
+from folder.facts.dims import Dim, Dims, symbols
 from folder.facts.evaluation import stored_size
 from folder.facts.fact import UNKNOWN, Fact, Kind
+from folder.facts.outcomes import known
+from folder.facts.views import Node
 
 JoinDims = Callable[[Dim, Dim], Dim | None]
 
 
 def same_dim(a: Dim, b: Dim) -> Dim | None:
     return a if a == b else None
+
+
+def is_older(dim: Dim, mark: int) -> bool:
+    """Whether all its symbols were born before the mark, and so outside a subgraph entered since."""
+    return all(symbol.serial < mark for symbol in symbols(dim))
+
+
+def only_type(fact: Fact, node: Node) -> Fact:
+    """The fact with nothing left but its type."""
+    if fact.kind is Kind.OPTIONAL:
+        return facts.optional(node.fresh(0, 1), only_type(known(fact.item), node))
+    if fact.kind is Kind.SEQUENCE:
+        return facts.sequence(node.fresh(), only_type(known(fact.item), node))
+    return facts.tensor(fact.dtype, None) if fact.kind is Kind.TENSOR else UNKNOWN
 
 
 def _join_all(a: Dims | None, b: Dims | None, join_dims: JoinDims) -> list[Dim] | None:
@@ -36,17 +52,11 @@ def same_constant(a: Fact, b: Fact) -> bool:
 
 def join(a: Fact, b: Fact, strictly: JoinDims, loosely: JoinDims) -> Fact:
     """What holds of both. `strictly` gives a dim that both equal, or None; `loosely` may invent a symbol."""
+    if Kind.UNKNOWN in (a.kind, b.kind):
+        return UNKNOWN
     if Kind.OPTIONAL in (a.kind, b.kind):
-        # Runtimes pass a plain value where an optional is declared, and the reverse.
-        (count_a, item_a), (count_b, item_b) = (
-            (side.count, side.item or UNKNOWN) if side.kind is Kind.OPTIONAL else (1, side) for side in (a, b)
-        )
-        presence = loosely(count_a, count_b)
-        if presence is None or Kind.UNKNOWN in (a.kind, b.kind):
-            return UNKNOWN
-        item_a, item_b = (item_b if count_a == 0 else item_a), (item_a if count_b == 0 else item_b)
-        return facts.optional(presence, join(item_a, item_b, strictly, loosely))
-    if a.kind is not b.kind or a.kind is Kind.UNKNOWN:
+        return _join_optionals(_as_optional(a), _as_optional(b), strictly, loosely)
+    if a.kind is not b.kind:
         return UNKNOWN
     if a.kind is Kind.SEQUENCE:
         return _join_sequences(a, b, strictly, loosely)
@@ -57,11 +67,25 @@ def join(a: Fact, b: Fact, strictly: JoinDims, loosely: JoinDims) -> Fact:
     return facts.tensor(a.dtype or b.dtype, shape, elements=elements)
 
 
+def _as_optional(fact: Fact) -> Fact:
+    """Runtimes pass a plain value where an optional is declared."""
+    return fact if fact.kind is Kind.OPTIONAL else facts.optional(1, fact)
+
+
+def _items(a: Fact, b: Fact) -> tuple[Fact, Fact]:
+    """What an empty container says of its elements holds of none, so the other's word counts twice."""
+    return known(b.item if a.count == 0 else a.item), known(a.item if b.count == 0 else b.item)
+
+
+def _join_optionals(a: Fact, b: Fact, strictly: JoinDims, loosely: JoinDims) -> Fact:
+    presence = loosely(a.count, b.count)
+    return UNKNOWN if presence is None else facts.optional(presence, join(*_items(a, b), strictly, loosely))
+
+
 def _join_sequences(a: Fact, b: Fact, strictly: JoinDims, loosely: JoinDims) -> Fact:
     if (length := loosely(a.count, b.count)) is None:
         return UNKNOWN
-    item_a, item_b = (a.item if a.count != 0 else b.item), (b.item if b.count != 0 else a.item)
-    item = join(item_a or UNKNOWN, item_b or UNKNOWN, strictly, strictly)
+    item = join(*_items(a, b), strictly, strictly)
     if a.items is None or b.items is None or len(a.items) != len(b.items):
         return facts.sequence(length, item)
     return facts.sequence(

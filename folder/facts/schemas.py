@@ -90,10 +90,9 @@ class Operators:
             if call not in self._effects_of_calls:
                 self._effects_of_calls[call] = True  # ends a recursion
                 self._effects_of_calls[call] = any(map(self.has_effects, self.functions[call]))
-            return self._effects_of_calls[call]
-        if node.op_type == "Assert":
-            return True
-        if not any(value.name for value in node.outputs) and self.signature(node) is None:
+            if self._effects_of_calls[call]:
+                return True
+        elif node.op_type == "Assert" or not (any(v.name for v in node.outputs) or self.signature(node)):
             return True
         return any(self.has_effects(inner) for body in subgraphs(node) for inner in body)
 

@@ -236,6 +236,12 @@ class Node:
         return not bodies or all(self.scope.analysis.is_pure(body) for body in bodies)
 
     @property
+    def is_quantized(self) -> bool:
+        """Whether the node reads a DequantizeLinear, so that a runtime may run it on the integers."""
+        sources = (value.producer() for value in self.raw.inputs if value is not None)
+        return any(source is not None and source.op_type == "DequantizeLinear" for source in sources)
+
+    @property
     def has_effects(self) -> bool:
         """Whether the node must run though nothing reads it, as an assertion must."""
         return self.scope.analysis.operators.has_effects(self.raw)
@@ -277,6 +283,18 @@ class Region:
     def size(self) -> int:
         """The number of nodes, at every depth."""
         return sum(not graphs.is_port(raw) for raw in graphs.walk(self.raw))
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether it holds no random or unknown op, at any depth, so that it may be copied or moved."""
+        operators, scopes = self.scope.analysis.operators, self.scope.analysis.scopes
+        return all(
+            graphs.is_port(raw)
+            or operators.is_assertion(raw)
+            or operators.is_control_flow(raw)
+            or Node(raw, scopes.get(raw.graph, self.scope)).is_pure
+            for raw in graphs.walk(self.raw)
+        )
 
     def owns(self, value: Value) -> bool:
         """Whether the value is an input of this graph or is computed in it."""

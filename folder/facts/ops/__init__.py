@@ -2,6 +2,7 @@
 
 from folder.facts.ops import (
     assertions,
+    calls,
     containers,
     contrib,
     control_flow,
@@ -9,6 +10,7 @@ from folder.facts.ops import (
     generators,
     indexing,
     linear,
+    loops,
     reductions,
     reshaping,
     slicing,
@@ -17,6 +19,7 @@ from folder.facts.ops import (
 
 __all__ = [
     "assertions",
+    "calls",
     "containers",
     "contrib",
     "control_flow",
@@ -24,6 +27,7 @@ __all__ = [
     "generators",
     "indexing",
     "linear",
+    "loops",
     "reductions",
     "reshaping",
     "slicing",

@@ -2,33 +2,40 @@
 
 from __future__ import annotations
 
+import itertools
+from typing import TYPE_CHECKING
+
 import numpy as np
+import onnx_ir as ir
 
 from folder.facts import fact as facts
-from folder.facts.dims import Dim, low, spell
+from folder.facts.dims import Dim, low, spell, symbols
 from folder.facts.fact import Fact
 from folder.facts.outcomes import Fault
 from folder.facts.types import BOOL, INT32
 from folder.facts.views import Node, Value
 
+if TYPE_CHECKING:
+    from folder.facts.analysis import Scope
+
 TOKEN = np.zeros(1, np.int32)
-_MOST_RECALLED = 32  # earlier assertions that a proof may use; keeps the work linear
+_MOST_RECALLED = 32  # earlier assertions that a proof may combine; keeps the work linear
 _DEFAULT_SUMMARIZE = 3
 
 
 def assertion(node: Node) -> Fact:
     """Records whether the assertion is proved, and returns the fact of its token."""
     scope, condition = node.scope, node.inputs[0] if node.inputs else None
-    truth = _truth(condition.fact) if condition is not None and condition.fact.dtype is BOOL else None
     scope.analysis.proved.discard(node.raw)
-    if truth is None:
-        return facts.tensor(INT32, (1,))
-    if truth == 0:
-        raise Fault(_failure(node))
-    if _follows_from_earlier(node, truth):
-        scope.analysis.proved.add(node.raw)
-        return facts.of_array(TOKEN)
-    scope.asserted.append(truth)
+    if condition is not None and condition.fact.dtype is BOOL:
+        truth = _truth(condition.fact)
+        claim = condition.raw if truth is None else truth
+        if truth == 1 or _follows_from_earlier(scope, claim):
+            scope.analysis.proved.add(node.raw)
+            return facts.of_array(TOKEN)
+        if truth == 0 and scope.is_certain:  # in a branch this is TensorFlow's guard, and no fault
+            raise Fault(_failure(node))
+        scope.asserted[claim] = None
     return facts.tensor(INT32, (1,))
 
 
@@ -41,20 +48,24 @@ def _truth(condition: Fact) -> Dim | None:
     return 0 if is_false else None
 
 
-def _follows_from_earlier(node: Node, truth: Dim) -> bool:
+def _follows_from_earlier(scope: Scope, claim: Dim | ir.Value) -> bool:
     """Earlier assertions stay, so an input that would trip this one still trips one of them."""
-    earlier: list[Dim] = []
-    scope = node.scope
-    # Nodes that rules add come out of program order, so only the first pass may look back.
-    while not scope.analysis.has_run and len(earlier) < _MOST_RECALLED:
-        earlier[:0] = scope.asserted[-_MOST_RECALLED:]
-        if scope.parent is None:
-            break
-        scope = scope.parent
-    knowledge = node.scope.knowledge.child()
-    for condition in earlier:
-        knowledge.assume(condition)
-    return knowledge.refine(truth) == 1
+    if scope.analysis.has_run:  # nodes that rules add come out of program order
+        return False
+    records = [scope.asserted]
+    outer = scope
+    while outer.parent is not None:
+        records.append((outer := outer.parent).asserted)
+    if any(claim in record for record in records):
+        return True
+    if isinstance(claim, ir.Value):
+        return False
+    recent = itertools.islice(itertools.chain(*map(reversed, records)), _MOST_RECALLED)
+    knowledge, involved = scope.knowledge.child(), set(symbols(claim))
+    for earlier in reversed([each for each in recent if not isinstance(each, ir.Value)]):
+        if claim == 0 or not involved.isdisjoint(symbols(earlier)):
+            knowledge.assume(earlier)
+    return knowledge.contradictory or knowledge.refine(claim) == 1
 
 
 def _failure(node: Node) -> str:

@@ -58,14 +58,22 @@ def _sequence(node: Node) -> tuple[Fact, Fact]:
     return fact, known(fact.item)
 
 
-def position(node: Node, default: int | None = None, *, slack: int = 0) -> int | None:
-    """The constant position that an op names in a sequence of known elements, counted from the front."""
-    items, given = node[0].fact.items, node.input("position")
-    if items is None or (given is not None and not given.is_constant):
+def position(node: Node) -> int:
+    """The constant position, counted from the front, that an op names in a sequence of known length."""
+    length, given, inserts = node[0].fact.count, node.input("position"), node.op == "SequenceInsert"
+    if not isinstance(length, int):
+        raise Undecided
+    index = length - 1 + inserts if given is None else int(given.scalar)
+    require(-length <= index < length + inserts and (length or inserts))
+    return index + length if index < 0 else index
+
+
+def _tracked(node: Node) -> tuple[tuple[Fact, ...], int] | None:
+    """The elements of an op's sequence and the op's position in it, where both are known."""
+    try:
+        return known(node[0].fact.items), position(node)
+    except Undecided:
         return None
-    index = known(default) if given is None else given.scalar
-    require(-len(items) <= index < len(items) + slack)
-    return int(index + len(items) if index < 0 else index)
 
 
 @infers("SequenceEmpty")
@@ -82,26 +90,26 @@ def construct(node: Node) -> Fact:
 def insert(node: Node) -> Fact:
     (fact, item), new = _sequence(node), node[1].fact
     item = new if fact.count == 0 else common_item([item, new])
-    index = position(node, len(fact.items or ()), slack=1)
-    if index is None or fact.items is None or len(fact.items) >= MAX_ITEMS:
+    if (tracked := _tracked(node)) is None or len(tracked[0]) >= MAX_ITEMS:
         return facts.sequence(fact.count + 1, item)
-    return facts.sequence(fact.count + 1, item, [*fact.items[:index], new, *fact.items[index:]])
+    items, index = tracked
+    return facts.sequence(fact.count + 1, item, [*items[:index], new, *items[index:]])
 
 
 @infers("SequenceErase")
 def erase(node: Node) -> Fact:
     fact, item = _sequence(node)
     require(fact.count != 0)
-    if (index := position(node, -1)) is None or fact.items is None:
+    if (tracked := _tracked(node)) is None:
         return facts.sequence(within(fact.count - 1, 0), item)
-    return _listed([*fact.items[:index], *fact.items[index + 1 :]], item)
+    items, index = tracked
+    return _listed([*items[:index], *items[index + 1 :]], item)
 
 
 @infers("SequenceAt")
 def at(node: Node) -> Fact:
-    fact, item = _sequence(node)
-    index = position(node)
-    return item if index is None or fact.items is None else fact.items[index]
+    tracked = _tracked(node)
+    return _sequence(node)[1] if tracked is None else tracked[0][tracked[1]]
 
 
 @infers("SequenceLength")

@@ -1,0 +1,108 @@
+"""Ifs on one condition become one."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from folder import graphs
+from folder.facts.ops.control_flow import BRANCHES, truth_of
+from folder.rewriting import Builder, Node, Region, Replacement, Undecided, Value, sweep
+
+
+@dataclass(eq=False)
+class _Group:
+    """Ifs that can all stand where `anchor` does. It moves on until an outsider reads their outputs."""
+
+    anchor: Node
+    place: int
+    members: list[tuple[Node, bool]] = field(default_factory=list)  # each with whether it is negated
+    is_fixed: bool = False
+
+
+@sweep
+def join_ifs(build: Builder, region: Region) -> Replacement:
+    """Ifs on one condition, or on opposite ones, join: each branch then sees what the earlier one made."""
+    replacements: dict[Value, Value | None] = {}
+    for group in _groups(region):
+        if len(group.members) > 1:
+            with build.tentatively() as start:
+                joined = _join(build, group)
+                build.require_no_fault(start)
+                old = [output for node, _ in group.members for output in node.outputs]
+                replacements.update(zip(old, joined, strict=True))
+                for node, _ in group.members:
+                    build.supersede(node)
+    return replacements or None
+
+
+def _groups(region: Region) -> Iterator[_Group]:
+    """One pass in program order, however many Ifs there are."""
+    if sum(raw.op_type == "If" for raw in region.raw) < 2:
+        return
+    groups: list[_Group] = []
+    latest: dict[Hashable, _Group] = {}
+    places: dict[ir.Value, int] = {}
+    owners: dict[ir.Value, _Group] = {}
+
+    def is_ready(value: ir.Value, group: _Group) -> bool:
+        owner = owners.get(value)
+        return owner is group or (owner.place if owner else places.get(value, -1)) < group.place
+
+    for place, node in enumerate(region.nodes):
+        read, group = graphs.reads(node.raw), None
+        if _may_join(node):
+            key, opposite = _keys(node[0])
+            is_negated = key not in latest and opposite in latest
+            group = latest.get(opposite if is_negated else key)
+            if group is None or (group.is_fixed and not all(is_ready(value, group) for value in read)):
+                latest.pop(opposite, None)
+                groups.append(group := _Group(node, place))
+                latest[key], is_negated = group, False
+            elif not group.is_fixed:
+                group.anchor, group.place = node, place
+            group.members.append((node, is_negated))
+            owners.update(dict.fromkeys(node.raw.outputs, group))
+        for value in read:
+            if value in owners and owners[value] is not group:
+                owners[value].is_fixed = True
+        places.update(dict.fromkeys(node.raw.outputs, place))
+    yield from groups
+
+
+def _may_join(node: Node) -> bool:
+    if node.op != "If" or node.raw in node.scope.analysis.pinned:
+        return False
+    try:
+        return all(node.region(name).is_repeatable for name in BRANCHES.values())
+    except Undecided:
+        return False
+
+
+def _keys(condition: Value) -> tuple[Hashable, Hashable]:
+    """What equal conditions share, and what opposite ones do."""
+    truth = truth_of(condition.fact)
+    return (condition.raw, None) if truth is None else (truth, 1 - truth)
+
+
+def _join(build: Builder, group: _Group) -> list[Value]:
+    build.move_to(group.anchor)
+    bodies = {name: _joined_branch(build, group, taken) for taken, name in BRANCHES.items()}
+    first = group.members[0][0]
+    return build.remake(first, [first[0]], sum(len(node.outputs) for node, _ in group.members), **bodies)
+
+
+def _joined_branch(build: Builder, group: _Group, taken: bool) -> ir.Graph:
+    parts = [(node, node.region(BRANCHES[taken != is_negated])) for node, is_negated in group.members]
+
+    def fill(inner: Builder, _: list[Value]) -> list[Value]:
+        made: dict[Value, Value] = {}
+        for node, branch in parts:
+            read = map(node.scope.value, graphs.reads(node.raw))
+            results = inner.inline(branch, outer={value: made[value] for value in read if value in made})
+            made.update(zip(node.outputs, results, strict=True))
+        return list(made.values())
+
+    return build.region(fill, (), [output for _, branch in parts for output in branch.raw.outputs])

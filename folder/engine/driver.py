@@ -23,7 +23,7 @@ from folder.engine.rule import Rule
 from folder.engine.seen import Seen
 from folder.errors import FolderError
 from folder.facts.analysis import Analysis, Scope
-from folder.facts.outcomes import HeldBack, Undecided
+from folder.facts.outcomes import HeldBack, Undecided, require
 from folder.facts.views import Node, Region
 
 _REWRITES_PER_NODE = 30
@@ -121,6 +121,7 @@ class Driver:
         try:
             answer = rule.function(*self._arguments(rule, build, node, match))
             if answer is not None:
+                require(not (rule.inexact and node and any(n.is_quantized for n in (node, *match.inner))))
                 build = build or self._builder(rule, scope, node, match)
                 proposal = Proposal(self._editor, build, node, answer)
                 proposal.weigh(scope.analysis, match.inner)

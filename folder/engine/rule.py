@@ -47,6 +47,11 @@ class Rule:
         code = self.function.__code__
         return {name: _converter(hints.get(name)) for name in code.co_varnames[: code.co_argcount]}
 
+    @property
+    def summary(self) -> str:
+        """The first paragraph of `doc`, as one line."""
+        return " ".join(self.doc.partition("\n\n")[0].split())
+
     def matches(self, pattern: Pattern, node: Node) -> Iterator[Match]:
         is_bare = not (pattern.inputs or pattern.named or pattern.name)
         return iter((_NOTHING,)) if is_bare else pattern.matches(node, _NOTHING)
@@ -57,7 +62,8 @@ def rule(
 ) -> Callable[[Callable[..., Replacement]], Rule]:
     """Makes a function a rule, which is tried wherever one of the patterns matches.
 
-    `inexact`: it may change rounding or the sign of a zero, so `--exact` turns it off.
+    `inexact`: it may change rounding or the sign of a zero, so `--exact` turns it off. It is refused
+    on an op that reads a DequantizeLinear, which runtimes must still recognize.
     `shared`: it may fire though an inner node has other readers and stays, provided that the graph gains
     no node. Say so only of cheap ops: other rules are refused there, as they would do work twice.
     """

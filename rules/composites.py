@@ -1,0 +1,146 @@
+"""Spelled-out activations and normalizations become the op that the opset has for them."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from folder.engine.patterns import Pattern
+from folder.facts.fact import as_ints
+from folder.facts.ops.reductions import reduced_axes
+from folder.facts.types import FLOAT, FLOAT16
+from folder.rewriting import Builder, Node, Value, const, known, op, require, rule
+from folder.rules.operands import ARITHMETIC, affine, fits_into
+
+_FIRST_WITH_ONE_SOFTMAX_AXIS = 13
+
+
+def _squares(x: str) -> tuple[Pattern, ...]:
+    return op.Pow(x, 2), op.Mul(x, x)
+
+
+def _root_mean(square: Pattern) -> Pattern:
+    return op.Sqrt(op.Add(op.ReduceMean(square, keepdims=1).bind("spread"), const("epsilon")))
+
+
+def _normalization(build: Builder, op_type: str, x: Value, spread: Node, epsilon: Value) -> Value:
+    """With a scale of ones, which `fuse_scale_and_shift` then replaces by the model's own."""
+    axes = reduced_axes(spread)
+    require(axes and axes == tuple(range(axes[0], x.rank)) and epsilon.rank <= x.rank)
+    shape = known(as_ints(x.shape[axes[0] :]))
+    require(x.dtype in (FLOAT, FLOAT16) and all(shape))  # these ops take their statistics in float32
+    ones = build.constant(np.ones(shape, x.dtype.numpy()))
+    return build.make(op_type, x, ones, axis=-len(axes), epsilon=epsilon.scalar)[0]
+
+
+_CENTRED = op.Sub("x", op.ReduceMean("x", keepdims=1).bind("mean")).bind("centred")
+
+
+@rule(*(op.Div(_CENTRED, _root_mean(square)) for square in _squares("centred")), inexact=True)
+def compose_layer_normalization(build: Builder, x: Value, mean: Node, spread: Node, epsilon: Value) -> Value:
+    """`(x - mean) / sqrt(variance + epsilon)` over the last axes is a LayerNormalization."""
+    require(reduced_axes(mean) == reduced_axes(spread))
+    return _normalization(build, "LayerNormalization", x, spread, epsilon)
+
+
+@rule(*(op.Div("x", _root_mean(square)) for square in _squares("x")), inexact=True)
+def compose_rms_normalization(build: Builder, x: Value, spread: Node, epsilon: Value) -> Value:
+    """`x / sqrt(mean(x * x) + epsilon)` over the last axes is an RMSNormalization."""
+    return _normalization(build, "RMSNormalization", x, spread, epsilon)
+
+
+def _gelus(*curves: Pattern) -> list[Pattern]:
+    """`x * 0.5 * (1 + curve)`, with the three factors grouped in each way."""
+    return [
+        pattern
+        for gate in (op.Add(curve, 1) for curve in curves)
+        for pattern in (
+            op.Mul(op.Mul("x", gate), 0.5),
+            op.Mul(op.Mul("x", 0.5), gate),
+            op.Mul("x", op.Mul(gate, 0.5)),
+        )
+    ]
+
+
+@rule(*_gelus(op.Erf(op.Div("x", math.sqrt(2))), op.Erf(op.Mul("x", math.sqrt(0.5)))), inexact=True)
+def compose_gelu(build: Builder, x: Value) -> Value:
+    """`x / 2 * (1 + erf(x / sqrt(2)))` is a Gelu."""
+    return build.Gelu(x)
+
+
+_CUBES = op.Pow("x", 3), op.Mul("x", op.Mul("x", "x"))
+
+
+@rule(
+    *_gelus(
+        *(op.Tanh(op.Mul(op.Add("x", op.Mul(cube, 0.044715)), math.sqrt(2 / math.pi))) for cube in _CUBES)
+    ),
+    inexact=True,
+)
+def compose_tanh_gelu(build: Builder, x: Value) -> Value:
+    """The approximation of Gelu by Tanh is a Gelu that says so."""
+    return build.Gelu(x, approximate="tanh")
+
+
+_RELU6 = op.Clip("x", min=0, max=6)
+_GATE = op.Clip(op.Add("x", 3), min=0, max=6)
+
+
+@rule(op.Div(_RELU6, 6), op.Mul(_RELU6, 1 / 6), inexact=True)
+def compose_hard_sigmoid(build: Builder, x: Value) -> Value:
+    """`clip(x, 0, 6) / 6` is a HardSigmoid."""
+    return build.HardSigmoid(x, alpha=1 / 6, beta=0.0)
+
+
+@rule(op.HardSigmoid(ARITHMETIC.bind("step")), op.Clip(ARITHMETIC.bind("step"), min=0, max=1), inexact=True)
+def fuse_into_hard_sigmoid(build: Builder, node: Node, step: Node) -> Value:
+    """A scalar factor or term before a HardSigmoid, or before a Clip to [0, 1], is a HardSigmoid's own."""
+    x, scale, shift = affine(step)
+    require(all(part is None or part.size == 1 for part in (scale, shift)))
+    alpha, beta = node.number("alpha", 1.0), node.number("beta", 0.0)
+    beta += 0.0 if shift is None else alpha * shift.item()
+    alpha *= 1.0 if scale is None else scale.item()
+    limits = np.finfo(x.dtype.numpy())
+    require(float(limits.tiny) <= abs(alpha) <= float(limits.max) and abs(beta) <= float(limits.max))
+    return build.HardSigmoid(x, alpha=alpha, beta=beta)
+
+
+@rule(op.Div(op.Mul("x", _GATE), 6), op.Mul(op.Mul("x", _GATE), 1 / 6), inexact=True)
+def compose_hard_gate(build: Builder, x: Value) -> Value:
+    """`x * clip(x + 3, 0, 6) / 6` is `x` times its HardSigmoid."""
+    return build.Mul(x, build.HardSigmoid(x, alpha=1 / 6, beta=0.5))
+
+
+@rule(op.Mul("x", op.HardSigmoid("x", alpha="alpha", beta="beta")), inexact=True)
+def compose_hard_swish(build: Builder, x: Value, alpha: float, beta: float) -> Value | None:
+    """`x` times its HardSigmoid of slope 1/6 is a HardSwish."""
+    return build.HardSwish(x) if np.float32(alpha) == np.float32(1 / 6) and np.float32(beta) == 0.5 else None
+
+
+@rule(op.Mul("x", op.Tanh(op.Softplus("x"))), inexact=True)
+def compose_mish(build: Builder, x: Value) -> Value:
+    """`x * tanh(softplus(x))` is a Mish."""
+    return build.Mish(x)
+
+
+@rule(
+    op.Max("x", op.Mul("x", const("slope"))),
+    op.Where(op("Greater", "GreaterOrEqual")("x", 0), "x", op.Mul("x", const("slope"))),
+    inexact=True,
+)
+def compose_leaky_relu(build: Builder, x: Value, slope: Value) -> Value | None:
+    """`max(x, x * slope)`, for a slope between 0 and 1, is a LeakyRelu."""
+    return build.LeakyRelu(x, alpha=slope.scalar) if fits_into(slope, x) and 0 < slope.scalar < 1 else None
+
+
+_POWERS = op.Exp(op.Sub("x", op.ReduceMax("x", keepdims=1).bind("peak"))).bind("powers")
+
+
+@rule(op.Div(_POWERS, op.ReduceSum("powers", keepdims=1).bind("total")), inexact=True)
+def compose_softmax(build: Builder, x: Value, peak: Node, total: Node) -> Value:
+    """`exp(x - max)` divided by its sum is a Softmax."""
+    axes = reduced_axes(total)
+    require(len(axes) == 1 and axes == reduced_axes(peak))
+    require(build.opset >= _FIRST_WITH_ONE_SOFTMAX_AXIS or axes[0] == x.rank - 1)
+    return build.Softmax(x, axis=axes[0])

@@ -1,0 +1,153 @@
+"""Transposes, and the reshapes between them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from folder.facts.algebra import exact_quotient
+from folder.facts.ops.elementwise import BROADCASTING_OPS, UNARY_OPS
+from folder.facts.ops.reshaping import VIEW_OPS, permutation
+from folder.rewriting import Builder, Dim, Dims, Node, Region, Replacement, Value, known, op, require, rule
+from folder.rules.operands import private_producer
+from folder.rules.targets import view
+
+_MOVE_OPS = ("Transpose", *VIEW_OPS)
+_POINTWISE_OPS = (*UNARY_OPS, *BROADCASTING_OPS, "Cast", "Clip")
+_LONGEST_CHAIN = 6
+_HIGHEST_RANK = 6  # many runtimes transpose no more axes
+
+
+def transposed(build: Builder, x: Value, perm: Sequence[int]) -> Value:
+    return x if list(perm) == sorted(perm) else build.Transpose(x, perm=list(perm))
+
+
+@rule(op.Transpose("x"))
+def drop_idle_transpose(node: Node, x: Value) -> Value | None:
+    """A Transpose that keeps the order of the axes does nothing."""
+    perm = permutation(node)
+    return x if list(perm) == sorted(perm) else None
+
+
+@rule(op.Transpose(op.Transpose("x").bind("inner")), shared=True)
+def merge_transposes(build: Builder, node: Node, inner: Node, x: Value) -> Value:
+    """Two Transposes in a row are one, or none."""
+    first, second = permutation(inner), permutation(node)
+    require(len(first) == len(second))
+    return transposed(build, x, [first[axis] for axis in second])
+
+
+class _Shuffle:
+    """What reshapes and Transposes do to a tensor: its axes cut into factors, and those put in an order."""
+
+    def __init__(self, shape: Dims) -> None:
+        self.sizes: list[Dim] = list(_without_ones(shape))
+        self.before = list(range(len(self.sizes)))
+        self.after = list(self.before)
+
+    def transpose(self, shape: Dims, perm: Sequence[int]) -> None:
+        waiting = self.after[::-1]
+        groups = [self._take(waiting, size) for size in shape]
+        require(not waiting)
+        self.after = [factor for axis in perm for factor in groups[axis]]
+
+    def _take(self, waiting: list[int], size: Dim) -> list[int]:
+        """The next factors, which make up an axis of this size. The last is cut in two if need be."""
+        group = []
+        while size != 1:
+            require(waiting and size != 0)
+            group.append(factor := waiting.pop())
+            require(self.sizes[factor] != 0)
+            if (rest := exact_quotient(size, self.sizes[factor])) is None:
+                self.sizes.append(known(exact_quotient(self.sizes[factor], size)))
+                self.sizes[factor], rest = size, 1
+                self.before.insert(self.before.index(factor) + 1, len(self.sizes) - 1)
+                waiting.append(len(self.sizes) - 1)
+            size = rest
+        return group
+
+    def spell(self, build: Builder, x: Value, shape: Dims) -> Value:
+        """One Transpose at most, with a reshape on either side only where the axes are not the factors."""
+        if self.before == self.after:
+            return known(view(build, x, shape))
+        old, new = (tuple(self.sizes[factor] for factor in order) for order in (self.before, self.after))
+        order = [self.before.index(factor) for factor in self.after]
+        is_cut_already = _without_ones(x.shape) == old
+        if _without_ones(shape) == new and (not is_cut_already or x.rank == len(shape)):
+            if not is_cut_already:
+                x = known(view(build, x, (1,) * (len(shape) - len(old)) + old))
+            return transposed(build, x, _around_ones(order, x.shape, shape))
+        if not is_cut_already:
+            x = known(view(build, x, old))
+        require(x.rank <= _HIGHEST_RANK)
+        perm = _around_ones(order, x.shape, (1,) * (x.rank - len(new)) + new)
+        return known(view(build, transposed(build, x, perm), shape))
+
+
+def _without_ones(shape: Dims) -> Dims:
+    return tuple(size for size in shape if size != 1)
+
+
+def _around_ones(order: list[int], old: Dims, new: Dims) -> list[int]:
+    """The permutation from `old` to `new` that puts the axes of other sizes than 1 in this order."""
+    ones = (axis for axis, size in enumerate(old) if size == 1)
+    solid = [axis for axis, size in enumerate(old) if size != 1]
+    others = (solid[index] for index in order)
+    return [next(ones if size == 1 else others) for size in new]
+
+
+@rule(op(*_MOVE_OPS)(op(*_MOVE_OPS)))
+def merge_moves(build: Builder, node: Node, result: Value) -> Value | None:
+    """A chain of reshapes and Transposes needs one Transpose at most, and often no reshape."""
+    chain = [node]
+    while len(chain) < _LONGEST_CHAIN and (source := private_producer(chain[-1][0], *_MOVE_OPS)):
+        chain.append(source)
+    while len(chain) > 1 and any(each.op == "Transpose" for each in chain):
+        with build.tentatively() as start:
+            require(not chain[-1].is_quantized)
+            shuffle = _Shuffle(chain[-1][0].shape)
+            for each in reversed(chain):
+                if each.op == "Transpose":
+                    shuffle.transpose(each[0].shape, permutation(each))
+            merged = shuffle.spell(build, chain[-1][0], result.shape)
+            require(len(build.placed) - start < len(chain))
+            return merged
+        chain.pop()
+    return None
+
+
+def _pointwise_source(node: Node) -> Value | None:
+    """The one operand that is no scalar."""
+    large = [value for value in node.operands if value.fact.shape != ()]
+    return large[0] if len(large) == 1 and not node.is_quantized else None
+
+
+@rule(op(*VIEW_OPS)(op(*_POINTWISE_OPS)))
+def merge_reshapes_around_elementwise(build: Builder, node: Node, result: Value) -> Value | None:
+    """Two reshapes are one, or none, if all that lies between them is elementwise with scalars."""
+    steps: list[Node] = []
+    x = node[0]
+    while len(steps) < _LONGEST_CHAIN and (step := private_producer(x, *_POINTWISE_OPS)):
+        steps.append(step)
+        x = known(_pointwise_source(step))
+    first = known(private_producer(x, *VIEW_OPS))
+    require(steps and not first.is_quantized)
+    moved = known(view(build, first[0], result.shape))
+    for step in reversed(steps):
+        moved, x = build.copy(step, *(moved if each is x else each for each in step.inputs))[0], step.result
+    return moved
+
+
+@rule()
+def transpose_to_reshape(build: Builder, region: Region) -> Replacement:
+    """A Transpose that moves only dims of size 1 is a reshape, which copies nothing."""
+    build.must_save(0)
+    found: dict[Value, Value | None] = {}
+    for node in region.nodes:
+        if node.op == "Transpose" and node.result.producer is not None:
+            with build.tentatively():
+                x = node[0]
+                solid = [axis for axis in permutation(node) if x.shape[axis] != 1]
+                require(solid == sorted(solid) and node.is_pure and not node.is_quantized)
+                build.move_to(node)
+                found[node.result] = known(view(build, found.get(x) or x, node.result.shape))
+    return found or None

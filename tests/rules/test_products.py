@@ -1,0 +1,47 @@
+from tests.harness import declines, fires
+from tests.rules.snippets import model, quantized
+
+LINEAR = "a = MatMul(x, w) y = Add(b, a)"
+
+
+def test_matmul_add():
+    fires("fuse_matmul_add", model("float[n,4] x", LINEAR, 9, w=(4, 3), b=(3,)), "Gemm")
+    fires("fuse_matmul_add", model("float[n,k] x, float[k,m] w, float[n,m] b", LINEAR), "Gemm")
+    declines("fuse_matmul_add", model("float[n,2,4] x", LINEAR, w=(4, 3), b=(3,)))
+    declines("fuse_matmul_add", model("float[n,4] x", LINEAR, w=(4, 3), b=(2, 3)))
+    declines("fuse_matmul_add", model("int32[n,4] x, int32[4,3] w, int32[3] b", LINEAR))
+    declines("fuse_matmul_add", quantized("float[n,4]", LINEAR, w=(4, 3), b=(3,)))
+
+
+def test_recurrent_cell():
+    body = "a = MatMul(x, w) c = MatMul(h, w) d = Add(a, c) y = Add(d, b)"
+    inputs = "float[n,4] x, float[n,4] h"
+    fires("fuse_bias_of_two_products", model(inputs, body, w=(4, 3), b=(3,)), "Gemm Gemm")
+    declines("fuse_bias_of_two_products", model(inputs, body, w=(4, 3), b=(2, 1, 3)))
+
+
+def test_transposed_operands():
+    body = "a = Transpose(x) b = Transpose(z) y = {}(a, b)"
+    fires("fuse_transpose_into_gemm", model("float[3,n] x, float[m,3] z", body.format("MatMul")), "Gemm")
+    fires(
+        "fuse_transpose_into_gemm",
+        model("float[n,3] x, float[m,3] z", body.format("Gemm<transA=1, alpha=2.0>")),
+        "Gemm",
+    )
+    declines("fuse_transpose_into_gemm", model("float[2,2,2] x, float[2,2,2] z", body.format("MatMul")))
+
+
+def test_transposed_result():
+    inputs = "float[2,3] x, float[4,3] z"
+    fires("fuse_transpose_of_gemm", model(inputs, "a = Gemm<transB=1>(x, z) y = Transpose(a)"), "Gemm")
+    declines("fuse_transpose_of_gemm", model(inputs, "a = Gemm<transB=1>(x, z, b) y = Transpose(a)", b=(4,)))
+
+
+def test_flattened_rows():
+    def linear(product, target):
+        body = f"a = Reshape(x, $[-1,4]) c = {product} y = Reshape(c, ${target})"
+        return model("float[n,2,4] x", body, w=(4, 3), b=(3,))
+
+    fires("drop_reshapes_around_product", linear("Gemm(a, w, b)", [-1, 2, 3]), "MatMul Add")
+    fires("drop_reshapes_around_product", linear("MatMul(a, w)", [-1, 2, 3]), "MatMul")
+    declines("drop_reshapes_around_product", linear("MatMul(a, w)", [-1, 3, 2]))

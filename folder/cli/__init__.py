@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from folder.cli.arguments import parse_arguments
+from folder.cli.startup import import_onnx_ir_without_sympy, never_collected
 from folder.errors import FolderError, UsageError
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports these signals
@@ -16,8 +17,12 @@ _INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports these signals
 def main(argv: Sequence[str] | None = None) -> int:
     def run() -> int:
         command, arguments = parse_arguments(argv)
-        from folder.cli.commands import COMMANDS  # loads the numeric libraries
+        with never_collected():
+            import_onnx_ir_without_sympy()
+            from folder.cli.commands import COMMANDS  # loads the numeric libraries
 
+            if command != "check" and not arguments.get("check"):  # a check goes through many models
+                return COMMANDS[command](**arguments)
         return COMMANDS[command](**arguments)
 
     return guarded(run)

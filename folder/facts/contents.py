@@ -66,14 +66,24 @@ def ramp_of(fact: Fact) -> Ramp | None:
     if fact.ramp:
         steps = zip(fact.ramp.steps, fact.shape, strict=True)
         return Ramp(fact.ramp.start, tuple(0 if size == 1 else step for step, size in steps))
-    if fact.elements and len(fact.elements) == 1:
-        return Ramp(fact.elements[0], (0,) * len(fact.shape))
+    if fact.elements:
+        return _ramp_of_elements(fact.elements, fact.static_shape or ())
     if (array := _scannable(fact)) is None or max(-int(array.min()), int(array.max())) >= 2**31:
         return None
     gaps: list[Array] = [np.diff(array.astype(np.int64), axis=axis) for axis in range(array.ndim)]
     if any(gap.size and gap.min() != gap.max() for gap in gaps):
         return None
     return Ramp(int(array.flat[0]), tuple(int(gap.flat[0]) if gap.size else 0 for gap in gaps))
+
+
+def _ramp_of_elements(elements: Dims, shape: Sequence[int]) -> Ramp | None:
+    start, run, steps = elements[0], 1, list[Dim]()
+    for size in reversed(shape):
+        steps.insert(0, elements[run] - start if size > 1 else 0)
+        if any(elements[i] - elements[i - run] != steps[0] for i in range(run + 1, run * size)):
+            return None
+        run *= size
+    return Ramp(start, tuple(steps))
 
 
 def broadcast_ramp(fact: Fact, shape: Dims) -> Ramp | None:

@@ -132,6 +132,8 @@ class Knowledge:
             self.equate(test.args[0], 0)
         elif test.kind == "zero":
             self.exclude_zero(test.args[0])
+        else:
+            self.equate(from_atom(test), value)
         self._learn(test, value)
 
     def exclude_zero(self, dim: Dim) -> None:

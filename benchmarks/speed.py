@@ -1,0 +1,151 @@
+"""Times folder and its peers as whole commands, and records their peak memory.
+
+    python -m benchmarks.speed race [--exact NAME] MODEL...    every tool on each model
+    python -m benchmarks.speed scale MODEL...                  folder, and `cp`, on large models
+    python -m benchmarks.speed stress                          folder on each shape of stress.py, at two sizes
+
+The peers run under $FOLDER_PEERS, a Python with onnxslim, onnxsim, onnxscript and onnxruntime, and with
+the same onnx and ml_dtypes as this one. Tools take turns, and the least time of the runs counts.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
+
+PEERS = os.environ.get("FOLDER_PEERS", sys.executable)
+FOLDER = [sys.executable, "-m", "folder", "optimize"]
+PYTHON_PEERS = {
+    "onnxslim": [PEERS, "-m", "onnxslim"],
+    "onnxsim": [PEERS, "-m", "onnxsim"],
+    "onnxscript": [
+        PEERS,
+        "-c",
+        "import sys, onnx_ir, onnxscript.optimizer\n"
+        "model = onnx_ir.load(sys.argv[1])\n"
+        "onnx_ir.save(onnxscript.optimizer.optimize(model), sys.argv[2])",
+    ],
+}
+RUNTIME = [
+    PEERS,
+    "-c",
+    "import sys, onnxruntime\n"
+    "options = onnxruntime.SessionOptions()\n"
+    "options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC\n"
+    "options.optimized_model_filepath = sys.argv[2]\n"
+    "onnxruntime.InferenceSession(sys.argv[1], options)",
+]
+IMPORT_ONNX = [sys.executable, "-c", "import onnx"]
+VERSIONS = "from importlib.metadata import version; print(*map(version, ('onnx', 'ml_dtypes')))"
+# Runs in a process of its own, as a child's peak memory starts at that of its parent.
+WRITE_STRESS = """import sys, onnx, benchmarks.stress
+onnx.save(getattr(benchmarks.stress, sys.argv[1])(int(sys.argv[2])), sys.argv[3])"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+    def __str__(self):
+        return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
+
+
+def run_once(command):
+    """Runs in an empty folder, where the command may write `out.onnx`."""
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+    if status:
+        raise subprocess.CalledProcessError(status, command)
+    return Cost(seconds, usage.ru_maxrss * 1024 / 1e6)
+
+
+def measure(commands, runs):
+    samples = [{name: run_once(command) for name, command in commands.items()} for _ in range(runs)]
+    return {name: min(sample[name] for sample in samples) for name in commands}
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells):
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def race(models, runs, exact):
+    if len({subprocess.check_output([python, "-c", VERSIONS]) for python in (sys.executable, PEERS)}) > 1:
+        sys.exit("the peers have other versions of onnx or ml_dtypes")
+    header("model", "import onnx", "folder", *PYTHON_PEERS, "ONNX Runtime", "net time against the fastest")
+    ratios = []
+    for model in models:
+        tools = {"folder": FOLDER + ["--exact"] * (model.stem in exact), **PYTHON_PEERS, "runtime": RUNTIME}
+        commands = {name: [*command, model, "out.onnx"] for name, command in tools.items()}
+        costs = measure({"import": IMPORT_ONNX, **commands}, runs)
+        floor, fastest = costs["import"].seconds, min(costs[name].seconds for name in PYTHON_PEERS)
+        ratios.append(max(costs["folder"].seconds - floor, 0.01) / (fastest - floor))
+        row(model.stem, f"{floor:.2f} s", *(costs[name] for name in tools), f"{ratios[-1]:.2f}")
+    print(f"\ngeometric mean of the net time against the fastest Python peer: {geometric_mean(ratios):.2f}")
+
+
+def start_up(runs):
+    """What folder costs on a graph of two nodes."""
+    with tempfile.TemporaryDirectory() as folder:
+        return stress_cost("merges_along_a_chain", 2, Path(folder), runs)
+
+
+def stress_cost(shape, size, folder, runs):
+    subprocess.run([sys.executable, "-c", WRITE_STRESS, shape, str(size), folder / "in.onnx"], check=True)
+    return measure({"folder": [*FOLDER, folder / "in.onnx", "out.onnx"]}, runs)["folder"]
+
+
+def scale(models, runs):
+    print(f"start-up: {start_up(max(runs, 3))}\n")
+    header("model", "folder", "cp")
+    for model in models:
+        copy = ["cp", "--reflink=never", *model.parent.glob(f"{model.name}*"), "."]
+        row(model.stem, *measure({"folder": [*FOLDER, model, "out.onnx"], "cp": copy}, runs).values())
+
+
+def stress(runs):
+    listing = "import benchmarks.stress as s; [print(make.__name__, size) for make, size in s.SHAPES.items()]"
+    print(f"start-up: {(floor := start_up(max(runs, 3)))}\n")
+    header("shape", "size", "a tenth of it", "full size", "time ratio, start-up aside")
+    for shape, size in map(
+        str.split, subprocess.check_output([sys.executable, "-c", listing], text=True).splitlines()
+    ):
+        with tempfile.TemporaryDirectory() as folder:
+            small, large = (stress_cost(shape, int(size) // part, Path(folder), runs) for part in (10, 1))
+        ratio = (large.seconds - floor.seconds) / max(small.seconds - floor.seconds, 0.01)
+        row(shape.replace("_", " "), size, small, large, f"{ratio:.1f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("what", choices=["race", "scale", "stress"])
+    parser.add_argument("models", nargs="*", type=lambda text: Path(text).resolve())
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument(
+        "--exact", action="append", default=[], help="give folder --exact on the model of this name"
+    )
+    args = parser.parse_intermixed_args()
+    if args.what == "race":
+        race(args.models, args.runs, args.exact)
+    elif args.what == "scale":
+        scale(args.models, args.runs)
+    else:
+        stress(args.runs)
+
+
+if __name__ == "__main__":
+    main()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
+from typing import cast
 
 import numpy as np
 import onnx_ir as ir
@@ -27,6 +28,11 @@ def results(graph: ir.Graph) -> list[ir.Value]:
     return [source for port in ports if port is not None for source in operands(port)]
 
 
+def op_name(node: ir.Node) -> str:
+    domain = node.domain
+    return f"{domain}::{node.op_type}" if domain else node.op_type
+
+
 def operands(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None]
 
@@ -49,7 +55,7 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
 def walk(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
     """The nodes at every depth, each after those of its subgraphs."""
     for node in nodes:
-        for graph in subgraphs(node):
+        for graph in subgraphs(node) if node.attributes.data else ():
             yield from walk(graph)
         yield node
 
@@ -70,7 +76,7 @@ def literal(node: ir.Node) -> ir.TensorProtocol | None:
         return None
     (attribute,) = node.attributes.data.values()
     if attribute.type is ir.AttributeType.TENSOR:
-        return attribute.as_tensor()
+        return cast("ir.TensorProtocol", attribute.value)  # `as_tensor` checks the protocol, slowly
     dtype = _LITERAL_TYPES.get(attribute.name.removeprefix("value_").removesuffix("s"))
     return None if dtype is None else files.tensor_of(np.array(attribute.value, dtype))
 

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from folder import files, graphs, interface
+from folder import cutting, files, functions, graphs, interface
+from folder.assertions import STRIPPED_KEY
 from folder.engine.annotation import annotate
 from folder.engine.closing import close_graph
 from folder.engine.driver import Driver
@@ -16,13 +17,15 @@ from folder.engine.editor import Editor
 from folder.engine.journal import Journal
 from folder.engine.opening import open_graph
 from folder.engine.rule import Rule
+from folder.errors import ModelError
 from folder.facts.analysis import Analysis
-from folder.facts.fact import Fact
+from folder.facts.fact import Fact, of_tensor
 from folder.facts.schemas import Operators
-from folder.facts.views import op_name
+from folder.optional_inputs import specialise_optionals
 from folder.options import Options
 from folder.report import Held, Report
 from folder.rules import RULES
+from folder.rules.asserts import strip_assert
 from folder.sizes import format_size
 from folder.suggestions import no_such
 
@@ -31,9 +34,19 @@ _OLDEST_OPSET = 7
 _NOTABLE_GROWTH = 1_000_000  # bytes, and a tenth of the weights
 
 
+def with_extensions(options: Options) -> tuple[Options, Sequence[Rule]]:
+    """The options with their files of rules read, and all the rules. The user's come first."""
+    if not options.extra_rules:
+        return options, RULES
+    from folder import extensions
+
+    options = extensions.resolved(options)
+    return options, [*(rule for rule in extensions.extra_rules(options) if rule not in RULES), *RULES]
+
+
 def selected_rules(rules: Sequence[Rule], options: Options) -> list[Rule]:
     names = list(dict.fromkeys([*(rule.name for rule in rules), *(rule.family for rule in rules)]))
-    skipped = {name.strip().replace("-", "_") for name in options.skip}
+    skipped = {name if name in names else name.replace("-", "_") for name in options.skip}
     for name in sorted(skipped.difference(names)):
         raise no_such("rule or family", name, names)
     return [r for r in rules if skipped.isdisjoint((r.name, r.family)) and not (r.inexact and options.exact)]
@@ -41,8 +54,9 @@ def selected_rules(rules: Sequence[Rule], options: Options) -> list[Rule]:
 
 class Pipeline:
     def __init__(self, model: ir.Model, options: Options, journal: Journal | None = None) -> None:
-        self.model, self.options, self.journal = model, options, journal or Journal()
-        self.rules = selected_rules(RULES, options)
+        self.model, self.journal = model, journal or Journal()
+        self.options, rules = with_extensions(options)
+        self.rules = selected_rules(rules, options)
         self.held: list[Held] = []
         self.notes: list[str] = []
 
@@ -50,6 +64,8 @@ class Pipeline:
         started, model = time.perf_counter(), self.model
         before, weights = _count_ops(model), _weight_bytes(model)
         if reason := self._reason_to_leave_alone():
+            if self.options.outputs or self.options.input_shapes or self.options.dims:
+                raise ModelError(f"the model's inputs and outputs cannot be changed: {reason}")
             self.journal.warn(f"the model is left as it is: {reason}")
         else:
             self._optimize()
@@ -79,27 +95,77 @@ class Pipeline:
         if options.freeze_inputs or model.ir_version < _FIRST_IR_WITH_CONSTANT_INITIALIZERS:
             interface.freeze_inputs(graph)
             model.ir_version = max(model.ir_version, _FIRST_IR_WITH_CONSTANT_INITIALIZERS)
+        specialise_optionals(graph, options.present, options.absent)
         pins = interface.pin_shapes(graph, options, self.journal.warn)
-        assumptions = interface.read_assumptions(model, options.assume, pins)
+        self._optimize_functions()
         operators = Operators(model, graph, options.assert_domains)
+        keep = set(cutting.named_values(graph, options.keep))
+        if options.outputs:
+            self._cut(operators, keep)
+        assumptions = interface.read_assumptions(model, options.assume, pins)
         if operators.is_newer_than_onnx:
             self.journal.warn(
                 f"opset {operators.opset} is newer than the installed onnx, so its ops pass through"
             )
-        editor = open_graph(graph, operators, options.keep)
-        constants: dict[ir.Value, Fact] = {}
+        editor = open_graph(graph, operators, keep)
+        # Of a kept constant only the type and shape are known, so nothing folds through it.
+        constants: dict[ir.Value, Fact] = {
+            value: of_tensor(value.const_value).like()
+            for value in editor.kept
+            if value.const_value is not None
+        }
 
         def analyse() -> Analysis:
             analysis = Analysis(graph, operators, options, editor.pinned, constants)
             inputs = [analysis.declarations.read(value, with_shape=True) for value in graph.inputs]
             interface.assume(analysis, assumptions, pins)
             analysis.run(inputs)
+            self.journal.analysed(analysis)
             return analysis
 
         analysis = Driver(self.rules, editor, self.journal).run(analyse)
         self._account(analysis, editor)
+        self.journal.finished(analysis)
         annotate(analysis)
         close_graph(editor)
+        functions.remove_unused_functions(model)
+        self._list_stripped()
+
+    def _optimize_functions(self) -> None:
+        """Calls are inlined. The body of one that stays is optimized for whatever any caller may pass."""
+        inline = (lambda _: None) if self.options.keep_functions else functions.inline_functions
+        inline(self.model)
+        for function in functions.called_functions(self.model).values():
+            self._optimize_body(function.graph)
+        inline(self.model)  # the op that held a call back may have gone
+
+    def _optimize_body(self, body: ir.Graph) -> None:
+        operators = Operators(self.model, body, self.options.assert_domains)
+        if operators.opset < _OLDEST_OPSET:
+            return
+        editor = open_graph(body, operators)
+
+        def analyse() -> Analysis:
+            analysis = Analysis(body, operators, self.options)
+            analysis.root.is_certain = False
+            analysis.run([Fact() for _ in body.inputs])
+            return analysis
+
+        Driver(self.rules, editor, self.journal).run(analyse)
+        close_graph(editor, is_function=True)
+
+    def _list_stripped(self) -> None:
+        stripped = [each.node for each in self.journal.rewrites if each.rule == strip_assert.name]
+        self.notes += [f"stripped {node}, which is not proved" for node in stripped]
+        if stripped:
+            self.model.metadata_props[STRIPPED_KEY] = str(len(stripped))
+
+    def _cut(self, operators: Operators, keep: set[str]) -> None:
+        graph = self.model.graph
+        gone = cutting.cut(graph, cutting.named_values(graph, self.options.outputs), keep)
+        if guards := [graphs.describe(node) for node in gone if operators.has_effects(node)]:
+            self.model.metadata_props.setdefault(STRIPPED_KEY, str(len(guards)))
+            self.notes += [f"removed {guard}, which may assert but feeds no output" for guard in guards]
 
     def _account(self, analysis: Analysis, editor: Editor) -> None:
         for node in editor.positions:
@@ -123,7 +189,7 @@ def _all_nodes(model: ir.Model) -> Iterator[ir.Node]:
 
 
 def _count_ops(model: ir.Model) -> dict[str, int]:
-    counts = Counter(map(op_name, _all_nodes(model)))
+    counts = Counter(map(graphs.op_name, _all_nodes(model)))
     del counts["Constant"]
     return dict(counts.most_common())
 

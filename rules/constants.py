@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from folder.facts.evaluation import stored_size
-from folder.rewriting import Builder, HeldBack, Node, Replacement, Value, op, rule
+from folder.rewriting import Builder, HeldBack, Node, Replacement, op, rule
 from folder.sizes import ceil_size, format_size
 
 
 @rule(op())
 def fold_constant(build: Builder, node: Node) -> Replacement:
     """A value that is known, from constants or from shapes, is stored instead of computed."""
-    outputs = node.outputs
-    if not any(value.is_constant for value in outputs):
-        _explain_size(node, outputs)
+    read = [value for value in node.outputs if value.is_constant and value.read_count]
+    if not read:
+        _explain_size(node)
+    if not read or node.signature is None or node.op == "Identity" or _serves_a_quantized_op(node):
         return None
-    if node.signature is None or node.op == "Identity" or _serves_a_quantized_op(node):
-        return None
-    read = [value for value in outputs if value.is_constant and value.read_count]
-    return {value: build.stored(value.fact) for value in read} or None
+    return {value: build.stored(value.fact) for value in read}
 
 
 def _serves_a_quantized_op(node: Node) -> bool:
@@ -27,9 +25,14 @@ def _serves_a_quantized_op(node: Node) -> bool:
     return False
 
 
-def _explain_size(node: Node, outputs: list[Value]) -> None:
+def _explain_size(node: Node) -> None:
     """A result too large even to compute is no constant, but the user should hear why."""
-    if node.operands and all(value.is_constant for value in node.operands) and node.op != "DequantizeLinear":
-        made, read = (sum(stored_size(v.fact) or 0 for v in side) for side in (outputs, node.operands))
+    if (
+        node.inputs
+        and node[0].is_constant
+        and all(value.is_constant for value in node.operands)
+        and node.op != "DequantizeLinear"
+    ):
+        made, read = (sum(stored_size(v.fact) or 0 for v in side) for side in (node.outputs, node.operands))
         if made - read > node.options.max_growth and node.is_pure:
             raise HeldBack(f"would add {format_size(made)}", f"--max-growth {ceil_size(made)}")

@@ -16,7 +16,7 @@ from folder.rules.targets import expand_targets, reshape_targets
 
 # What it costs to read the shape of a tensor other than an input, in each of the plans that are tried.
 # The first prefers inputs only in a tie; the second finds more to share.
-_INNER_SURCHARGES = (0.01, 1.5)
+_TIE_BREAK, _STRONG_PREFERENCE = 0.01, 1.5
 
 
 @dataclass
@@ -78,8 +78,8 @@ class _Survey:
         self.code = {node.raw.outputs[0] for node in self.nodes if _is_shape_code(node)}
         self.needed = _needed(region, self.nodes, self.code) if self.code else {}
 
-    def plan(self, inner_surcharge: float) -> tuple[list[_Edit], int]:
-        """The edits, and the number of nodes that they take."""
+    def plan(self, inner_surcharge: float) -> tuple[list[_Edit], Planner]:
+        """The edits, and the planner that holds the steps that they take."""
         scope, edits = self.region.scope, []
         planner = Planner(scope.analysis.operators.opset, inner_surcharge)
         outer = (
@@ -104,7 +104,7 @@ class _Survey:
             for raw in node.raw.outputs:
                 if raw not in self.code and raw.name and not graphs.is_port(node.raw):
                     _offer(planner, scope.value(raw), is_input=False, is_needed=node.raw in self.needed)
-        return edits, len(planner.taken)
+        return edits, planner
 
 
 def _offer(planner: Planner, value: Value, *, is_input: bool, is_needed: bool) -> None:
@@ -131,8 +131,10 @@ def rebuild_shape_code(build: Builder, region: Region) -> Replacement:
     survey = _Survey(region)
     if not survey.code:
         return None
-    edits, cost = min(map(survey.plan, _INNER_SURCHARGES), key=lambda planned: planned[1])
-    if cost >= len(survey.nodes) - len(survey.needed):
+    edits, planner = survey.plan(_TIE_BREAK)
+    if any(step.surcharge for step in planner.taken.values()):
+        edits, planner = min((edits, planner), survey.plan(_STRONG_PREFERENCE), key=lambda p: len(p[1].taken))
+    if len(planner.taken) >= len(survey.nodes) - len(survey.needed):
         return None
     made: dict[Want, Value] = {}
     replacements = {}

@@ -51,6 +51,7 @@ class Driver:
             self._round(analysis)
             if len(self._journal.rewrites) == done:
                 return analysis
+            analysis.forget()
         raise self._runaway()
 
     def _round(self, analysis: Analysis) -> None:
@@ -91,8 +92,11 @@ class Driver:
         if editor.is_dead(raw):
             editor.remove([raw])
             return
-        is_assertion = editor.operators.is_assertion(raw)
-        if graphs.is_port(raw) or raw in editor.pinned or not (is_assertion or is_matchable(node)):
+        if raw in editor.pinned or graphs.is_port(raw):
+            return
+        node = node.scope.refreshed(node)
+        is_assertion = node.signature is None and editor.operators.is_assertion(raw)
+        if not (is_assertion or is_matchable(node)):
             return
         feeding = {
             p.op_type for value in raw.inputs if value is not None and (p := value.producer()) is not None

@@ -171,17 +171,16 @@ def maximum(*dims: Dim) -> Dim:
 
 def is_one_only_with(a: Dim, b: Dim) -> bool:
     """Whether `a == 1` implies `b == 1`."""
-    if differ(a, 1):
+    if a == b or low(a) > 1 or high(a) < 1:
         return True
     if (atom := as_atom(a)) is None:
-        return False
-    if atom.kind == "broadcast":
-        return any(arg == b or is_one_only_with(arg, b) for arg in atom.args)
-    if atom.kind in ("min", "max"):
-        return all(arg == b or is_one_only_with(arg, b) for arg in atom.args)
+        return differ(a, 1)
+    if atom.kind in ("broadcast", "min", "max"):
+        combine = any if atom.kind == "broadcast" else all
+        return combine(is_one_only_with(arg, b) for arg in atom.args)
     if atom.kind == "float32" and atom.args[0] == b:
         return True
-    return substitute(b, {atom: 1}) == 1
+    return atom.key in key_of(b) and not as_atom(b, "broadcast") and substitute(b, {atom: 1}) == 1
 
 
 def broadcast(*dims: Dim) -> Dim:

@@ -16,7 +16,7 @@ from folder.facts.fact import UNKNOWN, Fact, Kind
 from folder.facts.inference import infer
 from folder.facts.knowledge import Knowledge, Symbols
 from folder.facts.outcomes import Fault, Obstacle
-from folder.facts.schemas import Operators
+from folder.facts.schemas import CONTROL_FLOW_OPS, Operators
 from folder.facts.types import RANGES
 from folder.facts.views import Node, Value
 from folder.options import Options
@@ -55,6 +55,11 @@ class Analysis:
         self.root.analyse(inputs)
         self.is_teaching, self.has_run = False, True
 
+    def forget(self) -> None:
+        """Frees the facts at once. They refer to each other, and the collector may be paused."""
+        for scope in self.scopes.values():
+            scope.forget()
+
     def is_pure(self, graph: ir.Graph) -> bool:
         scope = self.scopes.get(graph)
         nodes = (Node(raw, scope) for raw in graph if not graphs.is_port(raw)) if scope else ()
@@ -92,6 +97,9 @@ class Scope:
         self.asserted: dict[Dim | ir.Value, None] = {}  # the conditions of the open assertions so far
         self._values: dict[ir.Value, Value] = {}
         analysis.scopes[graph] = self
+
+    def forget(self) -> None:
+        self._values.clear()
 
     def enter(self, graph: ir.Graph, *, is_sure_to_run: bool = False, repeats: bool = False) -> Scope:
         scope = Scope(self.analysis, graph, self, self.knowledge.child(), self.is_certain and is_sure_to_run)
@@ -134,6 +142,19 @@ class Scope:
             if fact.item is None and fact.dtype is None:
                 fact = self._declared(output, fact)
             self.define(output, fact.like() if raw in self.analysis.pinned and fact.dtype else fact)
+
+    def refreshed(self, node: Node) -> Node:
+        """The node, inferred again if rewrites have made constants of all its inputs."""
+        inputs = node.inputs
+        if (
+            not (inputs and inputs[0] and inputs[0].is_constant and node.is_pure)
+            or node.op in CONTROL_FLOW_OPS
+        ):
+            return node
+        if all(value.is_constant for value in node.operands) and not any(v.is_constant for v in node.outputs):
+            self.infer(node.raw)
+            return Node(node.raw, self)
+        return node
 
     def _declared(self, raw: ir.Value, inferred: Fact) -> Fact:
         analysis = self.analysis

@@ -80,8 +80,12 @@ class Poly:
         return from_terms(terms, self.offset + other.offset, self.low + other.low, self.high + other.high)
 
     def __mul__(self, other: Dim) -> Dim:
-        if other == 1:
-            return self
+        if isinstance(other, int):
+            if other in (0, 1):
+                return self if other else 0
+            scaled = tuple([(monomial, c * other) for monomial, c in self.terms])
+            least, most = span_product(span(self), (other, other))
+            return Poly(scaled, _body(scaled), self.offset * other, least, most)
         terms: dict[Monomial, int] = {}
         for left, a in all_terms(self):
             for right, b in all_terms(other):
@@ -124,6 +128,8 @@ def span(dim: Dim) -> tuple[Bound, Bound]:
 
 
 def span_product(a: tuple[Bound, Bound], b: tuple[Bound, Bound]) -> tuple[Bound, Bound]:
+    if a[0] > 0 and b[0] > 0:
+        return a[0] * b[0], a[1] * b[1]
     corners = [x * y if x and y else 0 for x in a for y in b]
     return min(corners), max(corners)
 
@@ -174,7 +180,7 @@ def from_atom(atom: Atom) -> Dim:
 
 
 def from_terms(terms: Mapping[Monomial, int], offset: int = 0, least: Bound = -INF, most: Bound = INF) -> Dim:
-    named = sorted(("*".join([a.key for a in m]), m, c) for m, c in terms.items() if c)
+    named = sorted((_name(m), m, c) for m, c in terms.items() if c)
     if not named:
         return offset
     bottom: Bound = offset
@@ -187,8 +193,16 @@ def from_terms(terms: Mapping[Monomial, int], offset: int = 0, least: Bound = -I
     bottom, top = max(bottom, least), min(top, most)
     if bottom == top:
         return int(bottom)
-    body = "+".join([name if c == 1 else f"{c}*{name}" for name, _, c in named])
-    return Poly(tuple([(m, c) for _, m, c in named]), body, offset, bottom, top)
+    ordered = tuple([(m, c) for _, m, c in named])
+    return Poly(ordered, _body(ordered), offset, bottom, top)
+
+
+def _name(monomial: Monomial) -> str:
+    return monomial[0].key if len(monomial) == 1 else "*".join([atom.key for atom in monomial])
+
+
+def _body(terms: Terms) -> str:
+    return "+".join([_name(m) if c == 1 else f"{c}*{_name(m)}" for m, c in terms])
 
 
 def _merge(left: Monomial, right: Monomial) -> Monomial:

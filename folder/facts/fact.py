@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, cast
@@ -80,9 +81,13 @@ class Fact:
         if self.item is not None:
             items = self.items and tuple(item.map_dims(image) for item in self.items)
             return _container(self.kind, image(self.count), self.item.map_dims(image), items)
+        shape = self.shape and tuple(map(image, self.shape))
+        is_bare = self.elements is None and self.bounds is None and self.ramp is None
+        if is_bare and all(map(operator.is_, shape or (), self.shape or ())):
+            return self
         return tensor(
             self.dtype,
-            self.shape and map(image, self.shape),
+            shape,
             constant=self.constant,
             fill=self.filler,
             elements=self.elements and map(image, self.elements),
@@ -111,6 +116,8 @@ def tensor(
     """A tensor's fact, with all that follows from its parts: known elements make a constant, and so on."""
     dims = None if shape is None else tuple(shape)
     sizes = as_ints(dims)
+    if sizes is None and constant is fill is elements is bounds is ramp is None:
+        return Fact(Kind.TENSOR, dtype, dims, is_symbolic=dims is not None)
     listed = None if elements is None else tuple(elements)
     if fill is None and dtype in RANGES and bounds and isinstance(bounds[0], int) and bounds[0] == bounds[1]:
         fill = _array(dtype, (), bounds[:1])

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx.defs import OpSchema
 
 from folder.assertions import is_assertion
-from folder.graphs import subgraphs, walk
+from folder.graphs import op_name, subgraphs, walk
 
 RANDOM_OPS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
@@ -57,20 +57,27 @@ class Operators:
         self.opset = self.opsets.get("", 0)
         self.functions = model.functions
         self._assert_domains = assert_domains
+        self._identities: dict[ir.OperatorIdentifier, tuple[str, Signature | None]] = {}
         self._effects_of_calls: dict[ir.OperatorIdentifier, bool] = {}
 
     @property
     def is_newer_than_onnx(self) -> bool:
         return self.opset > _NEWEST_OPSETS[""]
 
+    def identify(self, node: ir.Node) -> tuple[str, Signature | None]:
+        """The op's name, with its domain unless that is the default, and its signature."""
+        key = node.op_identifier()
+        if (identity := self._identities.get(key)) is None:
+            opset = self.opsets.get(node.domain, 0)
+            signature = None if key in self.functions else find_signature(node.domain, node.op_type, opset)
+            identity = self._identities[key] = op_name(node), signature
+        if self.functions and any(attribute.is_ref() for attribute in node.attributes.values()):
+            return identity[0], None
+        return identity
+
     def signature(self, node: ir.Node) -> Signature | None:
         """None also for a call, and for a node that takes an attribute from its function's caller."""
-        if self.functions:
-            has_reference = any(attribute.is_ref() for attribute in node.attributes.values())
-            if has_reference or node.op_identifier() in self.functions:
-                return None
-        domain = node.domain
-        return find_signature(domain, node.op_type, self.opsets.get(domain, 0))
+        return self.identify(node)[1]
 
     def is_control_flow(self, node: ir.Node) -> bool:
         return node.op_type in CONTROL_FLOW_OPS and not node.domain and self.signature(node) is not None

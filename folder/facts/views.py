@@ -16,7 +16,7 @@ from folder.facts.constant import Array
 from folder.facts.dims import INF, Bound, Dim, Dims, product
 from folder.facts.fact import Fact, as_ints, whole_elements
 from folder.facts.outcomes import Undecided, known, require
-from folder.facts.schemas import RANDOM_OPS, Signature
+from folder.facts.schemas import CONTROL_FLOW_OPS, RANDOM_OPS
 
 if TYPE_CHECKING:
     from folder.facts.analysis import Scope
@@ -119,11 +119,12 @@ class Value:
 class Node:
     """Operands are asked for by their schema names, whether this opset makes them inputs or attributes."""
 
-    __slots__ = ("_inputs", "op", "raw", "scope")
+    __slots__ = ("_inputs", "_result", "op", "raw", "scope", "signature")
 
     def __init__(self, raw: ir.Node, scope: Scope) -> None:
         self.raw, self.scope = raw, scope
-        self.op = op_name(raw)
+        self.op, self.signature = scope.analysis.operators.identify(raw)
+        self._result: Value | None = None
         self._inputs: list[Value | None] | None = None
 
     def __eq__(self, other: object) -> bool:
@@ -158,7 +159,9 @@ class Node:
 
     @property
     def result(self) -> Value:
-        return self.scope.value(self.raw.outputs[0])
+        if self._result is None:
+            self._result = self.scope.value(self.raw.outputs[0])
+        return self._result
 
     @property
     def opset(self) -> builtins.int:
@@ -167,10 +170,6 @@ class Node:
     @property
     def options(self) -> Options:
         return self.scope.analysis.options
-
-    @property
-    def signature(self) -> Signature | None:
-        return self.scope.analysis.operators.signature(self.raw)
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -232,8 +231,9 @@ class Node:
         if self.op == "Dropout":
             mode = self.input("training_mode")
             return mode is None or (mode.fact.elements == (0,) and mode.is_constant)
-        bodies = graphs.subgraphs(self.raw)
-        return not bodies or all(self.scope.analysis.is_pure(body) for body in bodies)
+        return self.op not in CONTROL_FLOW_OPS or all(
+            map(self.scope.analysis.is_pure, graphs.subgraphs(self.raw))
+        )
 
     @property
     def is_quantized(self) -> bool:
@@ -299,11 +299,6 @@ class Region:
     def owns(self, value: Value) -> bool:
         """Whether the value is an input of this graph or is computed in it."""
         return value.raw.graph is self.raw
-
-
-def op_name(node: ir.Node) -> str:
-    domain = node.domain
-    return f"{domain}::{node.op_type}" if domain else node.op_type
 
 
 def _plain(attribute: ir.Attr) -> Any:

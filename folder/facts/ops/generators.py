@@ -41,7 +41,7 @@ def fill_value(node: Node) -> Array:
     attribute = node.raw.attributes.get("value")
     if attribute is None:
         return np.zeros((), np.float32)
-    value = attribute.as_tensor()
+    value = attribute.value
     if value.dtype in _NOT_FILLABLE:
         raise Fault(
             f"its value is of type {value.dtype.name.lower()}, but must be a real number or a boolean"

@@ -30,6 +30,7 @@ from folder.rules import (
     reshapes,
     sequences,
     shapes,
+    siblings,
     slices,
 )
 
@@ -52,6 +53,7 @@ FAMILIES = (
     padding,
     products,
     channels,
+    siblings,
     shapes,
     asserts,
     optionals,

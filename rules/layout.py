@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from folder.facts.algebra import exact_quotient
-from folder.facts.ops.elementwise import BROADCASTING_OPS, UNARY_OPS
 from folder.facts.ops.reshaping import VIEW_OPS, permutation
 from folder.rewriting import Builder, Dim, Dims, Node, Region, Replacement, Value, known, op, require, rule
 from folder.rules.operands import private_producer
 from folder.rules.targets import view
 
 _MOVE_OPS = ("Transpose", *VIEW_OPS)
-_POINTWISE_OPS = (*UNARY_OPS, *BROADCASTING_OPS, "Cast", "Clip")
 _LONGEST_CHAIN = 6
 _HIGHEST_RANK = 6  # many runtimes transpose no more axes
 
@@ -113,28 +111,6 @@ def merge_moves(build: Builder, node: Node, result: Value) -> Value | None:
             return merged
         chain.pop()
     return None
-
-
-def _pointwise_source(node: Node) -> Value | None:
-    """The one operand that is no scalar."""
-    large = [value for value in node.operands if value.fact.shape != ()]
-    return large[0] if len(large) == 1 and not node.is_quantized else None
-
-
-@rule(op(*VIEW_OPS)(op(*_POINTWISE_OPS)))
-def merge_reshapes_around_elementwise(build: Builder, node: Node, result: Value) -> Value | None:
-    """Two reshapes are one, or none, if all that lies between them is elementwise with scalars."""
-    steps: list[Node] = []
-    x = node[0]
-    while len(steps) < _LONGEST_CHAIN and (step := private_producer(x, *_POINTWISE_OPS)):
-        steps.append(step)
-        x = known(_pointwise_source(step))
-    first = known(private_producer(x, *VIEW_OPS))
-    require(steps and not first.is_quantized)
-    moved = known(view(build, first[0], result.shape))
-    for step in reversed(steps):
-        moved, x = build.copy(step, *(moved if each is x else each for each in step.inputs))[0], step.result
-    return moved
 
 
 @rule()

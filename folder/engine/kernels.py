@@ -16,11 +16,13 @@ _FAMILIES = {
     "Cast Concat Gather Identity Shape Size Slice Split Transpose": _MOVABLE,
     "Flatten Reshape Squeeze Unsqueeze": _MOVABLE,
     "Expand Tile": _PLAIN - {STRING},
-    "Abs Add Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Neg Sub Where": _NUMBERS,
-    "MatMul Pad ReduceMax ReduceMin ReduceSum": _NUMBERS,
-    "ReduceProd": _HALF_OR_SINGLE | {INT32, INT64},
+    "Abs Add Clip Div Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Neg Sub": _NUMBERS,
+    "MatMul Pad ReduceMax ReduceMin ReduceProd ReduceSum": _NUMBERS,
+    "Equal": _NUMBERS | {BOOL},
+    "Where": _NUMBERS | {STRING, DataType.UINT8},
     "Range": {FLOAT, DOUBLE, INT32, INT64},
-    "Clip Exp Gemm LayerNormalization Log Reciprocal Relu Sigmoid Softmax Sqrt Sum Tanh": _REAL,
+    "Exp Gemm LayerNormalization Log Reciprocal Relu Sigmoid Softmax Sqrt Sum Tanh": _REAL,
+    "Gelu HardSigmoid HardSwish LeakyRelu Mish RMSNormalization": _HALF_OR_SINGLE,
     "And Not Or Xor": {BOOL},
     "ConstantOfShape": {INT64},
 }
@@ -32,8 +34,6 @@ _SINCE = {
     ("Clip", DOUBLE): 12,
     ("Max", DOUBLE): 8,
     ("Min", DOUBLE): 8,
-    ("Greater", DOUBLE): 9,
-    ("Less", DOUBLE): 9,
 }
 
 

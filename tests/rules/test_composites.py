@@ -21,7 +21,8 @@ def test_layer_normalization():
 
 
 def test_rms_normalization():
-    body = "s = Pow(x, $2.0) v = ReduceMean(s, $[-1]) e = Add(v, $1e-6) r = Sqrt(e) i = Reciprocal(r) a = Mul(x, i) y = Mul(g, a)"
+    body = "s = Pow(x, $2.0) v = ReduceMean(s, $[-1]) e = Add(v, $1e-6) r = Sqrt(e) "
+    body += "i = Reciprocal(r) a = Mul(x, i) y = Mul(g, a)"
     fires("compose_rms_normalization", on_rows(body, 23), "RMSNormalization")
     declines("compose_rms_normalization", on_rows(body, 22))
 

@@ -75,7 +75,8 @@ def test_weights_that_would_overflow_float16_stay():
 
 
 def test_scale_of_attention_heads():
-    body = "a = MatMul(x, w) c = Add(b, a) d = Reshape(c, $[0,3,2,2]) e = Transpose<perm=[0,2,1,3]>(d) y = Mul(e, s)"
+    body = "a = MatMul(x, w) c = Add(b, a) d = Reshape(c, $[0,3,2,2]) "
+    body += "e = Transpose<perm=[0,2,1,3]>(d) y = Mul(e, s)"
 
     def heads(scale):
         return model("float[n,3,4] x", body, w=(4, 4), b=(4,), s=scale)

@@ -22,8 +22,9 @@ def test_transposes_merge():
     [
         (
             "2,3,4,5",
-            "a = Reshape(x, $[6,4,5]) b = Transpose<perm=[0,2,1]>(a) y = Reshape(b, $[2,3,5,4])",
-            "Transpose",
+            "a = Reshape(x, $[6,4,5]) b = Transpose<perm=[0,2,1]>(a) "
+            "c = Reshape(b, $[2,3,5,2,2]) y = Transpose<perm=[1,0,2,3,4]>(c)",
+            "Reshape Transpose",
         ),
         (
             "n,3,4,5",
@@ -64,12 +65,6 @@ def test_random_chains_of_moves_keep_their_result(seed):
         else:
             steps.append(f"v{index + 1} = Transpose<perm={rng.permutation(len(shape)).tolist()}>(v{index})")
     assert len(optimized(model(f"float{first} v0", " ".join(steps) + " y = Neg(v5)")).ops) <= 6
-
-
-def test_reshapes_around_elementwise():
-    body = "a = Reshape(x, $[-1,2,3]) b = Mul(a, {}) c = Relu(b) y = Reshape(c, $[-1,6])"
-    fires("merge_reshapes_around_elementwise", model("float[n,6] x", body.format("$2.0")), "Mul Relu")
-    declines("merge_reshapes_around_elementwise", model("float[n,6] x", body.format("$[1.0,2.0,3.0]")))
 
 
 def test_transpose_of_ones():

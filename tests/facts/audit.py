@@ -1,5 +1,7 @@
 """Holds every fact of a model against the values of real runs."""
 
+from typing import NamedTuple
+
 import numpy as np
 import onnx
 
@@ -11,9 +13,24 @@ from folder.facts.dims import as_atom, high, low
 from folder.facts.fact import Kind
 from folder.facts.schemas import Operators
 from folder.options import Options
-from tests.harness import nodes, session
+from tests.harness import session
 
 _LARGEST_COMPARED = 1 << 16
+
+
+class FalseFact(AssertionError):
+    pass
+
+
+class Audit(NamedTuple):
+    runs: int
+    claims: int  # that held
+    open_claims: int  # about symbols whose value no run shows
+
+
+def _expect(holds, name, what):
+    if not holds:
+        raise FalseFact(f"{name}: {what}")
 
 
 def infer(proto):
@@ -27,22 +44,13 @@ def infer(proto):
     return {value.name: analysis.root.value(value).fact for value in values}
 
 
-def _exposed(proto, names):
-    exposed = onnx.ModelProto()
-    exposed.CopyFrom(proto)
+def exposed(proto, names):
+    """The model with these values as outputs."""
+    model = onnx.ModelProto()
+    model.CopyFrom(proto)
     taken = {value.name for value in proto.graph.output}
-    exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in taken)
-    return exposed
-
-
-def breaks_contract(proto, values):
-    """Whether a computed 0 in a Reshape target copied a size that is not 0."""
-    for node in nodes(proto.graph):
-        copies = node.op_type == "Reshape" and not any(a.name == "allowzero" and a.i for a in node.attribute)
-        if copies and node.input[1] in values and node.output[0] in values:
-            target, shape = values[node.input[1]], values[node.output[0]].shape
-            if any(entry == 0 != size for entry, size in zip(target, shape, strict=True)):
-                yield node
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in taken)
+    return model
 
 
 def _claims(name, fact, value):
@@ -60,61 +68,76 @@ def _claims(name, fact, value):
 
 def _tensor_claims(name, fact, array):
     if fact.dtype is not None and array.dtype.kind in "biuf" and fact.dtype.numpy().isbuiltin == 1:
-        assert array.dtype == fact.dtype.numpy(), f"{name}: {array.dtype} is not {fact.dtype}"
+        _expect(array.dtype == fact.dtype.numpy(), name, f"{array.dtype} is not {fact.dtype}")
     if fact.shape is not None:
-        assert array.ndim == len(fact.shape), f"{name}: {array.shape} is not {fact.shape}"
+        _expect(array.ndim == len(fact.shape), name, f"{array.shape} is not {fact.shape}")
         yield from ((name, dim, "==", size) for dim, size in zip(fact.shape, array.shape, strict=True))
     if fact.elements is not None:
-        yield from ((name, dim, "==", int(x)) for dim, x in zip(fact.elements, array.flat, strict=True))
+        _expect(array.size == len(fact.elements), name, f"{array} is not {fact.elements}")
+        yield from ((name, dim, "==", x.item()) for dim, x in zip(fact.elements, array.flat, strict=True))
     if fact.filler is not None and array.dtype == fact.filler.dtype:
-        np.testing.assert_allclose(array, np.broadcast_to(fact.filler, array.shape), rtol=1e-3, err_msg=name)
+        _expect(_is_near(array, fact.filler), name, f"is not filled with {fact.filler}")
     if fact.bounds and array.size:
         yield name, fact.bounds[0], "<=", int(array.min())
         yield name, fact.bounds[1], ">=", int(array.max())
     if fact.ramp and 0 < array.size <= _LARGEST_COMPARED:
         yield name, fact.ramp.start, "==", int(array.flat[0])
         for axis, step in enumerate(fact.ramp.steps):
-            yield from ((name, step, "==", int(gap)) for gap in np.unique(np.diff(array, axis=axis)))
+            gaps = np.unique(np.diff(array.astype(np.int64), axis=axis))
+            yield from ((name, step, "==", int(gap)) for gap in gaps)
+
+
+def _is_near(array, number):
+    if array.dtype.kind != "f":
+        return (array == number).all()
+    return np.allclose(array, number, rtol=np.finfo(array.dtype).eps * 16, atol=0, equal_nan=True)
 
 
 def _check(claims):
     """A symbol takes its value from the first claim that fixes it, and must then satisfy all others."""
-    known, checked = {}, 0
-    while claims:
+    known = {}
+    while True:
         waiting = []
         for name, dim, relation, number in claims:
-            assert relation != "==" or low(dim) <= number <= high(dim), f"{name}: {number} is no {dim}"
+            _expect(relation != "==" or low(dim) <= number <= high(dim), name, f"{number} is no {dim}")
             rest = substitute(dim, known)
             if isinstance(rest, int):
                 holds = {"==": rest == number, "<=": rest <= number, ">=": rest >= number}[relation]
-                assert holds, f"{name}: {dim} is {rest}, but should be {relation} {number}"
-                checked += 1
+                _expect(holds, name, f"{dim} is {rest}, but should be {relation} {number}")
             elif relation == "==" and (symbol := as_atom(rest - rest.offset, "symbol")):
-                known[symbol] = number - rest.offset
-                checked += 1
+                known[symbol] = int(number) - rest.offset
             else:
                 waiting.append((name, dim, relation, number))
         if len(waiting) == len(claims):
-            break
+            return len(waiting)
         claims = waiting
-    return checked
 
 
-def audit(proto, feeds):
-    """Raises AssertionError on a false fact. Returns how many runs there were, and how many claims held."""
+def hold(facts, values):
+    """Raises FalseFact unless the values of one run, by name, fit their facts."""
+    claims = [claim for name in facts if name in values for claim in _claims(name, facts[name], values[name])]
+    left = _check(claims)
+    return Audit(1, len(claims) - left, left)
+
+
+def audit(proto, feeds, keeps_contract=lambda feed: True):
+    """Runs with every value exposed. Feeds that fail, or that break the contract, are left out."""
     facts = infer(proto)
-    inputs = {value.name for value in proto.graph.input}
-    names = [name for name in facts if name not in inputs]
-    runner, runs, checked = session(_exposed(proto, names)), 0, 0
+    given = {value.name for value in (*proto.graph.input, *proto.graph.initializer)}
+    names = [name for node in proto.graph.node for name in node.output if name in facts and name not in given]
+    runner, audits = session(exposed(proto, names)), [Audit(0, 0, 0)]
     for feed in feeds:
         try:
-            values = feed | dict(zip(names, runner.run(names, feed), strict=True))
+            found = (
+                runner.run(names, {name: value for name, value in feed.items() if value is not None})
+                if names
+                else []
+            )
         except Exception:  # ONNX Runtime's errors have no common base
             continue
-        stated = (facts.get(node.input[1]) for node in breaks_contract(proto, values))
-        if all(fact is None or (fact.elements and 0 in fact.elements) for fact in stated):
-            runs += 1
-            checked += _check(
-                [c for name in facts if name in values for c in _claims(name, facts[name], values[name])]
-            )
-    return runs, checked
+        try:
+            audits.append(hold(facts, feed | dict(zip(names, found, strict=True))))
+        except FalseFact:
+            if keeps_contract(feed):
+                raise
+    return Audit(*map(sum, zip(*audits, strict=True)))

@@ -1,23 +1,44 @@
 """Holds an optimizer against the original model in ONNX Runtime."""
 
+from collections import Counter
+
 import numpy as np
 import onnx
 
 from folder import files
-from folder.checking import lower_assertions, session
+from folder.checking import lower_assertions
 from folder.checking.differences import measure
 from folder.checking.guards import ASSERTION, COPIED_DIM, guard_reshapes
-from folder.checking.interface import tolerated_shares
 from folder.checking.runtime import Failure
+from folder.checking.worker import open_session
 from folder.errors import FolderError
+from folder.options import Options
+from folder.pipeline import Pipeline
+from tests.facts.audit import FalseFact, audit
+
+EXACT = "exact"  # the doc string of a model that is to be optimized with `exact=True`
+TALLY = Counter()  # of this process: the rules that fired, and what was compared
+_SHARES = {onnx.TensorProto.FLOAT16: 2e-2, onnx.TensorProto.FLOAT: 1e-4}
+
+
+def optimize_strictly(model):
+    pipeline = Pipeline(
+        loaded := files.from_proto(model), Options(strict=True, exact=model.doc_string == EXACT)
+    )
+    TALLY.update(pipeline.run().rules_fired.keys())
+    return files.to_proto(loaded)
 
 
 def compare(model, feeds, optimize):
-    """The optimizer's fault on this model as "kind: details", or None."""
+    """The optimizer's fault on this model as "kind: details", or None.
+
+    Outputs must agree bit for bit. Where they are only close, they must agree so with `exact=True`.
+    """
     wanted = outcomes(model, feeds)
     cases = [(feed, each) for feed, each in zip(feeds, wanted, strict=True) if runs(each) or trips(each)]
     if not cases:
         return None
+    TALLY.update({"models that run": 1, "runs compared": len(cases)})
     try:
         result = optimize(_copy(model))
     except FolderError as error:
@@ -28,15 +49,20 @@ def compare(model, feeds, optimize):
     return (
         _interface_fault(model, result)
         or _checker_fault(model, result)
-        or _output_fault(model, result, cases)
+        or _output_fault(model, result, cases, optimize)
         or _fixpoint_fault(result, optimize)
+        or _fact_fault(model, [feed for feed, each in cases if runs(each)])
     )
+
+
+def _lowered(model):
+    return lower_assertions(model) if b"Assert" in model.SerializeToString() else model
 
 
 def outcomes(model, feeds):
     """For each feed, the outputs by name or a Failure."""
     try:
-        runnable = session(model)
+        runnable = open_session(_lowered(model).SerializeToString(), threads=1)
     except Exception as error:
         return [Failure(str(error))] * len(feeds)
     return [_run(runnable, feed) for feed in feeds]
@@ -52,7 +78,7 @@ def trips(outcome):
 
 def checker_complaint(model):
     try:
-        onnx.checker.check_model(lower_assertions(model), full_check=True)
+        onnx.checker.check_model(_lowered(model), full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, FolderError) as error:
         return " ".join(str(error).split())
     return None
@@ -94,22 +120,45 @@ def _checker_fault(model, result):
     return f"checker fails: {complaint}" if complaint and not checker_complaint(model) else None
 
 
-def _output_fault(model, result, cases):
-    found = outcomes(result, [feed for feed, _ in cases])
-    shares = tolerated_shares(files.from_proto(model), files.from_proto(result))
-    for (feed, wanted), outcome in zip(cases, found, strict=True):
-        if (fault := _disagreement(wanted, outcome, shares)) and _keeps_contract(model, feed):
-            return f"{fault}; on {_describe(feed)}"
-    return None
+def _output_fault(model, result, cases, optimize):
+    unequal = []
+    for (feed, wanted), found in zip(cases, outcomes(result, [feed for feed, _ in cases]), strict=True):
+        if (fault := _disagreement(wanted, found)) and _keeps_contract(model, feed):
+            if not (runs(wanted) and runs(found) and _may_round(model) and _is_close(model, wanted, found)):
+                return f"{fault}; on {_describe(feed)}"
+            unequal.append((feed, wanted))
+    if not unequal or model.doc_string == EXACT:
+        return None
+    TALLY["models that round"] += 1
+    exact = _copy(model)
+    exact.doc_string = EXACT
+    return _output_fault(exact, optimize(_copy(exact)), unequal, optimize)
 
 
-def _disagreement(wanted, found, shares):
+def _disagreement(wanted, found):
     if trips(wanted):
         return "assertion lost: the result runs" if runs(found) else None
     if not runs(found):
         return f"result fails: {found}"
-    differences = [measure(name, wanted[name], found[name], share) for name, share in shares.items()]
+    differences = (measure(name, wanted[name], found[name], None) for name in wanted)
     return next((f"outputs differ: {each}" for each in differences if not each.is_tolerated), None)
+
+
+def _may_round(model):
+    """ONNX Runtime skips the rounding to float16 between some ops, so any rewrite may change that."""
+    return model.doc_string != EXACT or _has_float16(model)
+
+
+def _has_float16(model):
+    text = onnx.printer.to_text(model)
+    return "float16" in text or f"to: int = {onnx.TensorProto.FLOAT16}>" in text
+
+
+def _is_close(model, wanted, found):
+    """Within a share of the output's scale, or of 1, since terms of about that size may have cancelled."""
+    share = _SHARES[onnx.TensorProto.FLOAT16 if _has_float16(model) else onnx.TensorProto.FLOAT]
+    differences = (measure(name, wanted[name], found[name], share) for name in wanted)
+    return all(each.difference <= max(each.tolerance, share) for each in differences)
 
 
 def _keeps_contract(model, feed):
@@ -117,6 +166,14 @@ def _keeps_contract(model, feed):
     guard_reshapes(guarded)
     [outcome] = outcomes(files.to_proto(guarded), [feed])
     return runs(outcome) or COPIED_DIM not in outcome.message
+
+
+def _fact_fault(model, feeds):
+    try:
+        TALLY["claims audited"] += audit(model, feeds, lambda feed: _keeps_contract(model, feed)).claims
+    except FalseFact as error:
+        return f"false fact: {error}"
+    return None
 
 
 def _describe(feed):

@@ -4,18 +4,15 @@ import argparse
 import importlib
 import multiprocessing
 import traceback
+from collections import Counter
 
 import onnx
 
-import folder
-from tests.fuzz.differential import compare, outcomes
+from folder.rules import RULES
+from tests.fuzz.differential import TALLY, compare, optimize_strictly, outcomes
 from tests.fuzz.shrinking import shrink
 
 SECONDS_PER_SEED = 60
-
-
-def optimize_strictly(model):
-    return folder.optimize(model, strict=True)
 
 
 def load_generator(name):
@@ -23,12 +20,14 @@ def load_generator(name):
     return importlib.import_module(f"tests.fuzz.{name}").program
 
 
-def faults(program, seeds, optimize):
+def faults(program, seeds, optimize, tally=None):
     """Yield each failing seed with its fault. A crash counts unless the original alone causes it."""
     with Child() as child:
         for seed in seeds:
             try:
-                fault = child.call(_compare, program, seed, optimize)
+                fault, counts = child.call(_compare, program, seed, optimize)
+                if tally is not None:
+                    tally.update(counts)
             except ChildProcessError as error:
                 fault = f"crash: {error}" if _original_survives(child, program, seed) else None
             if fault:
@@ -89,7 +88,8 @@ def _serve(pipe):
 
 
 def _compare(program, seed, optimize):
-    return compare(*program(seed), optimize)
+    TALLY.clear()
+    return compare(*program(seed), optimize), TALLY
 
 
 def _run_original(program, seed):
@@ -119,12 +119,18 @@ def main(arguments=None, optimize=optimize_strictly):
     parser.add_argument("generator", help="a module of tests/fuzz, such as programs")
     parser.add_argument("--seeds", type=_seed_range, default="0:200", help="A:B without B, or one seed")
     parser.add_argument("--shrink", action="store_true", help="print a small model for each fault")
+    parser.add_argument(
+        "--tally", action="store_true", help="print what was compared, and the rules that fired"
+    )
     options = parser.parse_args(arguments)
     program, count = load_generator(options.generator), 0
-    for seed, fault in faults(program, options.seeds, optimize):
+    tally = Counter(dict.fromkeys((rule.name for rule in RULES), 0))
+    for seed, fault in faults(program, options.seeds, optimize, tally):
         count += 1
         print(f"seed {seed}: {fault}", flush=True)
         if options.shrink:
             print(shrunk_text(program, seed, optimize), flush=True)
+    if options.tally:
+        print(", ".join(f"{name} {number}" for name, number in tally.most_common()))
     print(f"{count} of {len(options.seeds)} seeds fail")
     return int(count > 0)

@@ -77,7 +77,7 @@ def _then(first: Affine, second: Affine) -> Affine:
     """Both steps as one, whose constants are no larger than theirs."""
     parts = [part for part in (*first[1:], *second[1:]) if isinstance(part, np.ndarray)]
     shapes = [part.shape for part in parts]
-    require(math.prod(np.broadcast_shapes(*shapes)) <= max(map(math.prod, shapes)))
+    require(math.prod(np.broadcast_shapes(*shapes)) <= max(map(math.prod, shapes), default=1))
     scale, shift = first.scale, first.shift
     if second.scale is not None:
         scale = second.scale if scale is None else np.asarray(scale * second.scale)

@@ -108,6 +108,7 @@ def drop_unread_if_outputs(build: Builder, node: Node, condition: Value) -> Repl
     if read:
         new = remake_if(build, node, condition, branches(node), read, lambda _, old: [old[i] for i in read])
         return dict.fromkeys(outputs) | {outputs[i]: value for i, value in zip(read, new, strict=True)}
-    require(len(outputs) > 1 or any(b.outputs[0].producer for b in branches(node)))
+    _, a, b = _results(node)[0]
+    require(len(outputs) > 1 or a.raw is not b.raw or a.raw.const_value is None)
     remake_if(build, node, condition, branches(node), [None], lambda inner, _: [inner.constant(True)])
     return dict.fromkeys(outputs)

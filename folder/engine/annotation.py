@@ -98,12 +98,13 @@ def _annotate_scope(scope: Scope, names: _DimNames, owner: ir.Node | None) -> No
     if owner is None:
         return
     # ONNX Runtime reads the rank of a loop's counter, and the shape of an empty scan output, from these.
+    # It also fails on a Scan whose body leaves a rank open, so there a declaration outlasts ignorance.
     is_loop = owner.op_type == "Loop"
-    for value in graph.inputs[2 * is_loop :]:
-        write(value)
-    for index, value in enumerate(graph.outputs):
+    stacked = set(graph.outputs[len(graph.inputs) - 1 :] if is_loop else ())
+    for value in (*graph.inputs[2 * is_loop :], *graph.outputs):
         fact = scope.value(value).fact
-        if not (is_loop and index >= len(graph.inputs) - 1 and value.type and _is_plausible(value, fact)):
+        is_needed = owner.op_type == "Scan" and (fact.shape is None or not is_sound)
+        if not (value.type and (is_needed or (value in stacked and _is_plausible(value, fact)))):
             value.type = value.type or type_of(fact)
             write(value)
 

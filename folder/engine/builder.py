@@ -62,6 +62,10 @@ class Builder:
         return self._editor.operators.opset
 
     @property
+    def scope(self) -> Scope:
+        return self._scope
+
+    @property
     def understood(self) -> set[ir.Node]:
         """The nodes whose meaning the rule knows."""
         return self.superseded.union(node.raw for node in self._matched)

@@ -12,9 +12,9 @@ from folder import files, graphs
 from folder.cloning import copy_declaration
 from folder.engine import links
 from folder.engine.editor import Editor
-from folder.engine.opening import editable_graphs
+from folder.engine.opening import IDENTITY_TAKES_SEQUENCES, editable_graphs
+from folder.facts.outcomes import known
 
-_IDENTITY_TAKES_SEQUENCES = 14  # from this opset on
 _LARGEST_COPY = 1024  # bytes of a constant that a second output may repeat, rather than take an Identity
 
 
@@ -90,8 +90,8 @@ def _copying_nodes(source: ir.Value, output: ir.Value, editor: Editor) -> list[i
     tensor = source.const_value
     if tensor is not None and _is_pooled(source) and files.stored_bytes(tensor) <= _LARGEST_COPY:
         return [_constant_node(files.tensor_of(files.read_array(tensor)), output)]
-    if isinstance(output.type, ir.SequenceType) and editor.operators.opset < _IDENTITY_TAKES_SEQUENCES:
-        nothing = files.tensor_of(np.zeros(0, output.type.dtype.numpy()))
+    if isinstance(output.type, ir.SequenceType) and editor.operators.opset < IDENTITY_TAKES_SEQUENCES:
+        nothing = files.tensor_of(np.zeros(0, known(output.type.dtype).numpy()))
         filler = editor.intern(ir.Value(name="filler", const_value=nothing))
         longer = ir.Value(name=f"{output.name}_longer")
         return [

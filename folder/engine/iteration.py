@@ -85,7 +85,8 @@ class Iteration:
             return [*goes_on, *after, *(made[each] for each in stacks)]
 
         inputs = [known(each.before.fact.item) if each in unwrapped else each.before for each in carried]
-        declared = [None if each in unwrapped else each.declared for each in (*carried, *stacks)]
+        declared = [None if each in unwrapped else each.declared for each in carried]
+        declared += [each.declared for each in stacks]
         body = build.region(
             fill, self.arranged(self.own_inputs, inputs), [*self.body.raw.outputs[: self.is_loop], *declared]
         )

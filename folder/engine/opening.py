@@ -12,6 +12,8 @@ from folder.engine import links
 from folder.engine.editor import Editor
 from folder.facts.schemas import Operators
 
+IDENTITY_TAKES_SEQUENCES = 14  # from this opset on
+
 
 def editable_graphs(graph: ir.Graph, operators: Operators) -> Iterator[ir.Graph]:
     """The graph and its subgraphs, but for those of unknown ops, which may mean anything."""
@@ -28,6 +30,8 @@ def open_graph(graph: ir.Graph, operators: Operators, keep: Collection[str] = ()
     editor.pinned = frozenset(node for body in bodies if keep for node in body if graphs.makes(node, keep))
     for body in bodies:
         add_ports(body, list(body.outputs), declared=True)
+        if operators.opset < IDENTITY_TAKES_SEQUENCES:
+            _skip_sequence_copies(body)
     for body in bodies:
         _pool_constants(body, editor, keep)
     for body in reversed(bodies):
@@ -48,6 +52,19 @@ def add_ports(graph: ir.Graph, results: list[ir.Value], *, declared: bool) -> No
         outputs.append(ports[result])
     graph.outputs.clear()
     graph.outputs.extend(outputs)
+
+
+def _skip_sequence_copies(graph: ir.Graph) -> None:
+    """Where Identity takes no sequence, an output passes one on by appending a tensor and erasing it."""
+    for port in filter(graphs.is_port, graph):
+        (value,) = graphs.operands(port)
+        for op_type, arity in (("SequenceErase", 1), ("SequenceInsert", 2)):
+            node = value.producer()
+            if node is None or (node.domain, node.op_type, len(node.inputs)) != ("", op_type, arity):
+                break
+            value = graphs.operands(node)[0]
+        else:
+            links.set_input(port, 0, value)
 
 
 def _pool_constants(graph: ir.Graph, editor: Editor, keep: Collection[str]) -> None:

@@ -22,6 +22,7 @@ class Proposal:
 
     def __init__(self, editor: Editor, build: Builder, root: Node | None, answer: Replacement) -> None:
         self._editor, self._build = editor, build
+        self.scope, self.feeds = build.scope, build.feeds
         pairs = _pairs(root, answer)
         require(all(new is not None or not old.read_count for old, new in pairs.items()))
         self.values = {old: new for old, new in pairs.items() if new is not None and new.raw is not old.raw}
@@ -38,14 +39,22 @@ class Proposal:
         require(editor.pinned.isdisjoint(producers))
         build.discard(keeping=[new for old, new in self.values.items() if old.read_count])
 
+    @property
+    def added(self) -> list[ir.Node]:
+        return [node for node, _ in self._build.placed]
+
+    def doomed(self) -> tuple[set[ir.Node], list[ir.Value]]:
+        """The nodes and the constants that would go."""
+        replacements = {old.raw: new.raw for old, new in self.values.items()}
+        return self._editor.doomed(replacements, self.feeds, self.removed)
+
     def weigh(self, analysis: Analysis, inner: Sequence[Node]) -> None:
         """Refuses a rewrite that would do work twice, add nodes, or grow the file too much."""
         build, allowance = self._build, analysis.options.max_growth
-        added = [node for node, _ in build.placed]
+        added = self.added
         if build.least_saving is None and not (added and inner) and build.added_bytes <= allowance:
             return
-        replacements = {old.raw: new.raw for old, new in self.values.items()}
-        doomed, freed = self._editor.doomed(replacements, build.feeds, self.removed)
+        doomed, freed = self.doomed()
         if build.least_saving is not None:
             require(_count(list(doomed)) - _count(added) >= build.least_saving)
         elif added:
@@ -72,9 +81,10 @@ class Proposal:
             editor.redirect(old.raw, new.raw)
         for raw, twin in twins.items():
             editor.redirect(raw, twin)
-        sources = (old.producer() for old in (*unfed, *(value.raw for value in self.values)))
-        dead = (node for node in sources if node is not None and editor.is_dead(node))
-        editor.remove([*self.removed, *dead], self._build.understood)
+        bereft = (*unfed, *(old.raw for old in self.values))
+        sources = [node for value in bereft if (node := value.producer()) is not None]
+        editor.touched += sources  # one that stays may now drop an output
+        editor.remove([*self.removed, *filter(editor.is_dead, sources)], self._build.understood)
         for domain, version in self._build.imports.items():
             editor.import_opset(domain, version)
 

@@ -26,7 +26,7 @@ def infer(node: Node) -> list[Fact]:
         found = ops.calls.call(node)
     else:
         found = _by_hand(node) if node.raw.domain else []
-    found = (node.options.extra_rules and infer_custom(node)) or found
+    found = infer_custom(node) or found
     is_declared = any(output.shape is not None for output in node.raw.outputs)
     if not found and is_declared and not node.options.trust_value_info:
         analysis.obstacles[node.raw] = _UNTRUSTED

@@ -242,6 +242,16 @@ class Node:
         return any(source is not None and source.op_type == "DequantizeLinear" for source in sources)
 
     @property
+    def is_shape_code(self) -> bool:
+        """Whether the node only computes a few numbers from sizes, each of which is known as a formula."""
+        if len(self.raw.outputs) != 1 or (fact := self.result.fact).elements is None or fact.constant:
+            return False
+        if self.op in CONTROL_FLOW_OPS or not self.is_pure:
+            return False
+        reads_numbers = (value.fact.elements is not None or value.is_constant for value in self.operands)
+        return self.op in ("Shape", "Size") or all(reads_numbers)
+
+    @property
     def has_effects(self) -> bool:
         """Whether the node must run though nothing reads it, as an assertion must."""
         return self.scope.analysis.operators.has_effects(self.raw)

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import onnx_ir as ir
 
 from folder.facts import fact as facts
-from folder.facts.algebra import at_least, choose, maximum, minimum, substitute, wrapped
-from folder.facts.dims import INF, Dim, Dims, as_atom, high, low
-from folder.facts.fact import Fact
+from folder.facts.algebra import at_least, choose, maximum, minimum, substitute
+from folder.facts.dims import INF, Bound, Dim, Dims, as_atom, high, low
+from folder.facts.fact import Fact, as_ints
 from folder.facts.ops.control_flow import truth_of
+from folder.facts.ops.elementwise import fits
 from folder.facts.outcomes import known, require
 from folder.facts.registry import infers
 from folder.facts.stepping import is_worth_stepping, step_through
-from folder.facts.types import BOOL, INT64, INTEGERS, RANGES
-from folder.facts.views import Node
+from folder.facts.types import BOOL, INT64, INTEGERS
+from folder.facts.views import Node, Region, Value
 from folder.facts.widening import DEEPEST_WIDENING, Pass, Widening
 
-_MOST_COUNTED_TRIPS = 2**31
+_MOST_COUNTED_TRIPS = 2**23  # so few that a counter overflows neither int32 nor float32
 
 
 @infers("Loop")
@@ -45,8 +46,8 @@ class _Loop:
         self._initial = [known(value).fact for value in node.inputs[2:]]
         self._widening = Widening(node)
         self._counter: Dim = 0
+        self._last_trip: Bound = INF if self._most is None else max(high(self._most) - 1, 0)
         self._condition_shape = _scalar_shape(body.inputs[1])
-        self._steps: dict[int, int] = {}  # of the carried values that count, by position
         self.may_end = True
 
     def infer(self) -> list[Fact]:
@@ -54,12 +55,15 @@ class _Loop:
         if last.results[0].shape != self._condition_shape:  # it is carried too, from the second trip on
             self._condition_shape = None
             carried, last = self._settle()
-        if self._node.scope.loop_depth < DEEPEST_WIDENING and (steps := dict(self._find_steps(last))):
-            self._steps = steps
-            last = self._run(carried)
+        steps, stop = dict(self._find_steps(last)), None
+        # Without `cond` the spec ignores the body's condition, and ONNX Runtime heeds it.
+        may_stop = self._node.has("cond") and truth_of(last.results[0]) != 1
+        if self._node.scope.loop_depth < DEEPEST_WIDENING and (steps or may_stop):
+            stop = self._first_refusal(carried, steps) if may_stop else None
+            last = self._run(carried, steps, self._last_trip if stop is None else stop)
         goes_on = truth_of(last.results[0])
         self.may_end = goes_on != 1 or self._node.has("M")
-        last.scope.trips = trips = self._trips(goes_on)
+        last.scope.trips = trips = self._trips(goes_on, stop)
         finals = last.following if low(trips) > 0 else carried
         scanned = list(zip(last.results, self._body.outputs, strict=True))[1 + len(carried) :]
         stacks = (_stacked(self._node, self._widening, *pair, trips) for pair in scanned)
@@ -74,66 +78,67 @@ class _Loop:
         ]
 
     def _settle(self) -> tuple[list[Fact], Pass]:
-        return self._widening.settle(self._initial, self._body.inputs[2:], self._run)
+        inputs = self._body.inputs[2:]
+        return self._widening.settle(self._initial, inputs, lambda each: self._run(each, {}, self._last_trip))
 
-    def _run(self, carried: list[Fact]) -> Pass:
-        scope, most = self._node.scope.enter(self._body, repeats=True), self._most
-        if most is not None:
-            scope.knowledge.bound(most, 1)
+    def _run(self, carried: list[Fact], steps: Mapping[int, int], last_trip: Bound) -> Pass:
+        """What holds in the iterations up to `last_trip`."""
+        scope = self._node.scope.enter(self._body, repeats=True)
+        if self._most is not None:
+            scope.knowledge.bound(self._most, 1)
         if self._starts is not None:
             scope.knowledge.assume(self._starts)
-        self._counter = self._node.fresh(0, INF if most is None else max(high(most) - 1, 0))
-        inputs = [self._counting(index) if index in self._steps else f for index, f in enumerate(carried)]
+        self._counter = self._node.fresh(0, last_trip)
+        inputs = list(carried)
+        for index, step in steps.items():
+            first = self._initial[index]
+            if fits(value := known(first.elements)[0] + self._counter * step, first.dtype):
+                inputs[index] = facts.tensor(first.dtype, first.shape, elements=[value])
         results = scope.analyse([*self.header(self._counter), *inputs])
         return Pass(scope, results, results[1 : 1 + len(carried)])
 
     def _find_steps(self, last: Pass) -> Iterator[tuple[int, int]]:
-        """The carried integers that each trip raises by one number."""
-        inputs = (last.scope.value(raw).fact for raw in self._body.inputs[2:])
-        for index, each in enumerate(zip(self._initial, inputs, last.following, strict=True)):
-            if all(f.dtype in INTEGERS and f.shape == each[0].shape and _has_one_element(f) for f in each):
-                _, before, after = (known(fact.elements)[0] for fact in each)
-                overflow = as_atom(after, "wrap")
-                if overflow and overflow.args[1:] == RANGES[each[0].dtype]:
-                    after = overflow.args[0]
-                if isinstance(step := after - before, int) and step:
-                    yield index, step
+        """The carried integers that each trip changes by one number, by position."""
+        body = Region(last.scope)
+        for index, (first, before, after) in enumerate(
+            zip(self._initial, body.inputs[2:], body.outputs[1:], strict=False)
+        ):
+            is_single = first.dtype in INTEGERS and len(first.elements or ()) == 1
+            if is_single and after.fact.shape == first.shape and (step := _step(before, after)):
+                yield index, step
 
-    def _counting(self, index: int) -> Fact:
-        first = self._initial[index]
-        value = wrapped(known(first.elements)[0] + self._counter * self._steps[index], *RANGES[first.dtype])
-        return facts.tensor(first.dtype, first.shape, elements=[value])
-
-    def _trips(self, goes_on: Dim | None) -> Dim:
-        node, most, starts = self._node, self._most, self._starts
-        if starts == 0 or (most is not None and high(most) <= 0):
-            return 0
-        limits = [] if most is None else [maximum(most, 0)]
-        is_known = starts is not None and (most is not None or not node.has("M"))
-        if goes_on != 1 and not (most is not None and high(most) == 1):
-            # Without `cond` the spec ignores the body's condition, and ONNX Runtime heeds it.
-            stop = self._first_refusal(goes_on) if goes_on is not None and node.has("cond") else None
-            is_known &= stop is not None
-            limits += [] if stop is None else [stop + 1]
-        if is_known and limits:
-            return choose(known(starts), minimum(*limits), 0)
-        runs_once = starts == 1 and (not node.has("M") or (most is not None and low(most) > 0))
-        return node.fresh(int(runs_once))
-
-    def _first_refusal(self, goes_on: Dim) -> int | None:
-        """The iteration whose condition is the first to be false, if all before it are proved true."""
-        if (counter := as_atom(self._counter)) is None:
+    def _first_refusal(self, carried: list[Fact], steps: Mapping[int, int]) -> int | None:
+        """The first iteration whose condition is false, if all those before it are proved true."""
+        horizon = int(min(self._last_trip, _MOST_COUNTED_TRIPS))
+        goes_on = truth_of(self._run(carried, steps, horizon).results[0])
+        if goes_on is None or (counter := as_atom(self._counter)) is None:
             return None
 
         def may_stop_by(last: int) -> bool:
             return substitute(goes_on, {counter: self._node.fresh(0, last)}) != 1
 
-        first = bisect.bisect_left(range(_MOST_COUNTED_TRIPS), True, key=may_stop_by)
+        first = bisect.bisect_left(range(horizon), True, key=may_stop_by)
         return first if substitute(goes_on, {counter: first}) == 0 else None
 
+    def _trips(self, goes_on: Dim | None, stop: int | None) -> Dim:
+        node, most, starts = self._node, self._most, self._starts
+        if starts == 0 or (most is not None and high(most) <= 0):
+            return 0
+        limits = [*([] if most is None else [maximum(most, 0)]), *([] if stop is None else [stop + 1])]
+        is_told = starts is not None and (most is not None or not node.has("M"))
+        if is_told and limits and (goes_on == 1 or stop is not None or self._last_trip == 0):
+            return choose(known(starts), minimum(*limits), 0)
+        runs_once = starts == 1 and (not node.has("M") or (most is not None and low(most) > 0))
+        return node.fresh(int(runs_once))
 
-def _has_one_element(fact: Fact) -> bool:
-    return fact.elements is not None and len(fact.elements) == 1
+
+def _step(before: Value, after: Value) -> int | None:
+    node = after.producer
+    if node is None or node.op not in ("Add", "Sub") or len(node.operands) != 2:
+        return None
+    a, b = node.operands if node.op == "Sub" or node[0] is before else node.operands[::-1]
+    step = as_ints(b.fact.elements) if a is before else None
+    return None if not step else step[0] if node.op == "Add" else -step[0]
 
 
 def _scalar_shape(raw: ir.Value) -> Dims | None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from folder.facts.dims import low, product
+from folder.facts.dims import low
 from folder.facts.fact import as_ints
 from folder.facts.ops.elementwise import COMPARISONS, UNARY_OPS
-from folder.facts.ops.reshaping import VIEW_OPS, permutation
+from folder.facts.ops.reshaping import VIEW_OPS
 from folder.facts.ops.slicing import cuts, sliced_axes, split_sizes
 from folder.facts.proofs import is_nonnegative
 from folder.facts.types import RANGES
-from folder.rewriting import Builder, Dim, Dims, Node, Replacement, Value, known, op, require, rule
+from folder.rewriting import Builder, Dim, Node, Replacement, Value, known, op, require, rule
 from folder.rules.targets import expand_targets, reshape_targets, sources, view
 
 _VIEW = op(*VIEW_OPS)
@@ -50,25 +50,6 @@ def merge_reshapes_around_pointwise(build: Builder, node: Node, last: Node, resu
     for step in reversed(chain):
         (x,) = build.copy(step, x)
     return view(build, x, result.shape, like=node)
-
-
-def _merged_axes(old: Dims, new: Dims) -> list[range]:
-    """The axes of `old` that make up each axis of `new`. Requires that axes are only merged."""
-    groups, start = [], 0
-    for size in new:
-        stop = known(next((i for i in range(start, len(old) + 1) if product(old[start:i]) == size), None))
-        groups.append(range(start, stop))
-        start = stop
-    require(start == len(old))
-    return groups
-
-
-@rule(_VIEW(op.Transpose(_VIEW("x")).bind("transpose")))
-def transpose_without_reshapes(build: Builder, x: Value, transpose: Node, result: Value) -> Value | None:
-    """To merge axes, transpose, and split them again is one Transpose."""
-    groups = _merged_axes(x.shape, transpose[0].shape)
-    perm = [axis for index in permutation(transpose) for axis in groups[index]]
-    return build.Transpose(x, perm=perm) if tuple(x.shape[axis] for axis in perm) == result.shape else None
 
 
 @rule(op.Reshape("x", "target"))

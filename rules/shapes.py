@@ -36,16 +36,6 @@ def _want(value: Value) -> Want | None:
     return Want(fact.elements, known(fact.static_shape), value.dtype)
 
 
-def _is_shape_code(node: Node) -> bool:
-    if len(node.raw.outputs) != 1 or node.result.fact.elements is None or node.result.is_constant:
-        return False
-    if node.raw in node.scope.analysis.pinned or not node.is_pure or graphs.subgraphs(node.raw):
-        return False
-    return node.op in ("Shape", "Size") or all(
-        v.fact.elements is not None or v.is_constant for v in node.operands
-    )
-
-
 def _needed(region: Region, nodes: list[Node], code: set[ir.Value]) -> dict[ir.Node, list[ir.Value]]:
     """The nodes that an output or an effect needs other than for a size, each with what it reads."""
     values, needed = set(graphs.results(region.raw)), {}
@@ -75,7 +65,10 @@ class _Survey:
 
     def __init__(self, region: Region) -> None:
         self.region, self.nodes = region, region.nodes
-        self.code = {node.raw.outputs[0] for node in self.nodes if _is_shape_code(node)}
+        pinned = region.scope.analysis.pinned
+        self.code = {
+            node.raw.outputs[0] for node in self.nodes if node.is_shape_code and node.raw not in pinned
+        }
         self.needed = _needed(region, self.nodes, self.code) if self.code else {}
 
     def plan(self, inner_surcharge: float) -> tuple[list[_Edit], Planner]:

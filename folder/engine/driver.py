@@ -40,6 +40,7 @@ class Driver:
         self._seen = Seen(editor)
         self._queue: list[tuple[Position, ir.Node]] = []
         self._queued: set[ir.Node] = set()
+        self._postponed: list[ir.Node] | None = None
         self._budget = _SPARE_REWRITES
 
     def run(self, analyse: Callable[[], Analysis]) -> Analysis:
@@ -57,6 +58,9 @@ class Driver:
     def _round(self, analysis: Analysis) -> None:
         self._seen = Seen(self._editor)
         self._editor.touched = list(self._editor.positions)
+        self._postponed = []
+        self._drain(analysis)
+        self._editor.touched, self._postponed = self._postponed, None
         self._drain(analysis)
         for rule in (rule for rule in self._rules if not rule.patterns):
             for scope in list(self._live_scopes(analysis.root)):
@@ -101,7 +105,12 @@ class Driver:
         feeding = {
             p.op_type for value in raw.inputs if value is not None and (p := value.producer()) is not None
         }
-        for rule, pattern, feeders in self._candidates_for("Assert" if is_assertion else node.op):
+        op = "Assert" if is_assertion else node.op
+        if self._postponed is not None and node.signature is not None and node.is_shape_code:
+            # Most of it dies once its readers are rewritten, so at first only rules for any op look at it.
+            self._postponed.append(raw)
+            op = ""
+        for rule, pattern, feeders in self._candidates_for(op):
             if not feeders or not any(map(feeding.isdisjoint, feeders)):
                 for match in rule.matches(pattern, node):
                     if self._attempt(rule, node.scope, node, match):

@@ -46,12 +46,6 @@ ROWS = [
         "Sin",
     ),
     Row(
-        "transpose_without_reshapes",
-        "float[2,3,4,5] x",
-        "t = Reshape(x, [6,4,5]) u = Transpose<perm = [0, 2, 1]>(t) y = Reshape(u, {[2,3,5,4]|[3,2,5,4]})",
-        "Transpose",
-    ),
-    Row(
         "spell_reshape_target",
         "float[n,m,6] x",
         "s = Shape(x) k = Gather(s, {[0,1]|[1,0]}) t = Concat<axis = 0>(k, [2,3]) y = Reshape(x, t)",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 
 from folder.facts import algebra
@@ -87,17 +86,27 @@ def reshape(node: Node) -> Fact:
             for size in others:
                 node.teach_at_least(size, 1)
         target[axis] = _remaining(node, x.shape, others, is_divisor)
-    elif x.shape is not None:
+    elif x.shape is not None and len(set(map(product, _unshared(x.shape, target)))) > 1:
         node.teach_equal(product(x.shape), product(target))
     return _viewed(x, target)
+
+
+def _unshared(a: Sequence[Dim], b: Sequence[Dim]) -> tuple[list[Dim], list[Dim]]:
+    """The factors of two products, without those that cancel."""
+    only_a, only_b = list(a), []
+    for size in b:
+        if size in only_a:
+            only_a.remove(size)
+        else:
+            only_b.append(size)
+    return only_a, only_b
 
 
 def _remaining(node: Node, shape: Dims | None, others: list[Dim], others_are_nonzero: bool) -> Dim:
     """The size that a -1 stands for. Beside a 0 the spec leaves it open, unless the 0s plainly cancel."""
     if shape is None:
         return node.fresh()
-    shared = Counter(shape) & Counter(others)
-    above, below = (list((Counter(side) - shared).elements()) for side in (shape, others))
+    above, below = _unshared(shape, others)
     if not others_are_nonzero and not all(low(size) > 0 for size in others):
         is_plain = all(low(size) > 0 for size in (*above, *below))
         if not (is_plain and -1 in (node[1].fact.elements or ())):

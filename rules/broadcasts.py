@@ -82,9 +82,10 @@ def fill_directly(build: Builder, shape: Value, result: Value) -> Value | None:
     return build.ConstantOfShape(shape, value=known(result.fill).reshape(1))
 
 
-@rule(op.Expand(op.Expand("x")), shared=True)
-def merge_expands(build: Builder, node: Node, x: Value, result: Value) -> Value | None:
-    """Of two Expands in a row the first is idle, where the second reaches the same shape alone."""
+@rule(op.Expand(op("Expand", "Unsqueeze", "Reshape")("x").bind("first")), shared=True)
+def merge_expands(build: Builder, node: Node, first: Node, x: Value, result: Value) -> Value | None:
+    """An Expand, or leading 1s, before an Expand are idle where that reaches the same shape alone."""
+    require(_only_broadcasts(first))
     if (static := as_ints(result.shape)) is not None:
         return build.Expand(x, static)
     return build.Expand(x, node[1]) if broadcast_shapes([x.shape, node[1].elements]) == result.shape else None

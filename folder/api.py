@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, TypeVar
 
 import onnx
@@ -36,6 +37,9 @@ def optimize_file(
     src: FilePath, dst: FilePath, *, external_data: bool | None = None, **options: Any
 ) -> Report:
     """Optimizes the model at `src` into `dst`, which may be `src`. A failure leaves `dst` as it was."""
+    for path in (src, dst):
+        if not isinstance(path, str | os.PathLike):
+            raise UsageError(f"expected a path, not {type(path).__name__}; optimize takes a model")
     return Job(options).on_file(src, dst, external_data)
 
 

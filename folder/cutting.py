@@ -12,20 +12,20 @@ from folder.errors import UsageError
 from folder.suggestions import no_such
 
 
-def own_values(graph: ir.Graph) -> Iterator[ir.Value]:
+def _own_values(graph: ir.Graph) -> Iterator[ir.Value]:
     yield from (*graph.inputs, *graph.initializers.values())
     yield from (value for node in graph for value in node.outputs if value.name)
 
 
-def value_names(graph: ir.Graph) -> dict[str, None]:
+def all_values(graph: ir.Graph) -> Iterator[ir.Value]:
     """Those of subgraphs too."""
     bodies = [graph, *(body for node in graphs.walk(graph) for body in graphs.subgraphs(node))]
-    return dict.fromkeys(value.name or "" for body in bodies for value in own_values(body))
+    return (value for body in bodies for value in _own_values(body))
 
 
 def named_values(graph: ir.Graph, texts: Sequence[str]) -> list[str]:
     """A text is one name if a value has it, commas and all, and otherwise a list of names."""
-    names = value_names(graph) if texts else {}
+    names = dict.fromkeys(value.name or "" for value in all_values(graph)) if texts else {}
     found = [name for text in texts for name in ([text] if text in names else _parts(text))]
     for name in (name for name in found if name not in names):
         if (node := next((n for n in graphs.walk(graph) if n.name == name and n.outputs), None)) is not None:
@@ -40,7 +40,7 @@ def _parts(text: str) -> list[str]:
 
 def cut(graph: ir.Graph, outputs: Sequence[str], keep: Collection[str]) -> list[ir.Node]:
     """Makes the named values the outputs. Returns the nodes that go: no output or kept value needs them."""
-    values = {value.name: value for value in own_values(graph)}
+    values = {value.name: value for value in _own_values(graph)}
     for name in (name for name in outputs if name not in values):
         raise UsageError(f"{name!r} is computed inside an If, Loop or Scan, so it cannot be an output")
     results = [values[name] for name in outputs]

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import onnx
 import onnx_ir as ir
 
-from folder import files
+from folder import files, interface
 from folder.engine.journal import Journal, Watcher
 from folder.errors import CheckError, UsageError
 from folder.options import Options, listed, read_option, read_switch
@@ -36,22 +36,31 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _working_model(source: Source) -> ir.Model:
+def working_model(source: Source) -> ir.Model:
     if isinstance(source, ir.Model):
         return files.working_copy(source)
-    return files.from_proto(source) if isinstance(source, onnx.ModelProto) else files.load(source)
+    if isinstance(source, onnx.ModelProto):
+        return files.from_proto(source)
+    if not isinstance(source, str | os.PathLike):
+        raise UsageError(f"expected a model or its path, not {type(source).__name__}")
+    return files.load(source)
 
 
 class Job:
-    """All that can be refused without the model is refused here, before any work."""
+    """All that can be refused without the model is refused here, before any work.
 
-    def __init__(self, keywords: Mapping[str, Any], watchers: Sequence[Watcher] = ()) -> None:
+    `test_shapes` are input shapes that hold only for the check.
+    """
+
+    def __init__(
+        self, keywords: Mapping[str, Any], watchers: Sequence[Watcher] = (), test_shapes: object = None
+    ) -> None:
         keywords = dict(keywords)
         self._inputs, reports = keywords.pop("check_input", None), keywords.pop("report", None)
         is_asked = read_option("check", keywords.pop("check", None) or False, read_switch)
         self._checks = is_asked or self._inputs is not None
         self._options, _ = with_extensions(Options.of(keywords))  # once, however often a model is replayed
-        self._watchers = list(watchers)
+        self._watchers, self._tested = list(watchers), Options.of({"input_shapes": test_shapes})
         if self._checks:
             from folder.checking.runtime import require_onnxruntime
 
@@ -63,21 +72,19 @@ class Job:
             self._reporter = Reporter(listed(reports))
             self._watchers.append(self._reporter)
 
-    def on_model(self, source: onnx.ModelProto | ir.Model) -> ir.Model:
+    def on_model(self, source: Source) -> ir.Model:
         with collector_paused():
             model, report = self._optimized(source)
         if self._reporter:
             self._reporter.write(report, model.graph.name or "model")
         return model
 
-    def on_file(self, src: FilePath, dst: FilePath, external_data: bool | None) -> Report:
-        for path in (src, dst):
-            if not isinstance(path, str | os.PathLike):
-                raise UsageError(f"expected a path, not {type(path).__name__}; optimize() takes a model")
+    def on_file(self, src: Source, dst: FilePath, external_data: bool | None) -> Report:
+        paths = [path for path in (src, dst) if isinstance(path, str | os.PathLike)]
         if external_data is not None:
             external_data = read_option("external_data", external_data, read_switch)
         if self._reporter:
-            self._reporter.must_spare(src, dst)
+            self._reporter.must_spare(*paths)
         started = time.perf_counter()
         with collector_paused():
             model, report = self._optimized(src)
@@ -86,7 +93,7 @@ class Job:
         notes, seconds = (*report.notes, *saved.notes), time.perf_counter() - started
         report = dataclasses.replace(report, bytes_after=saved.size, notes=notes, seconds=seconds)
         if self._reporter:
-            self._reporter.write(report, os.path.basename(src))
+            self._reporter.write(report, os.path.basename(paths[0]))
         return report
 
     def _announce(self, stage: str) -> None:
@@ -94,7 +101,7 @@ class Job:
             watcher.stage(stage)
 
     def _optimized(self, source: Source) -> tuple[ir.Model, Report]:
-        model, journal = _working_model(source), Journal(watchers=self._watchers)
+        model, journal = working_model(source), Journal(watchers=self._watchers)
         report = Pipeline(model, self._options, journal).run()
         return model, self._checked(source, model, journal, report) if self._checks else report
 
@@ -104,7 +111,7 @@ class Job:
         options = self._options
         terms: dict[str, Any] = {"exact": options.exact, "assert_domains": options.assert_domains}
         self._announce("checking")
-        if result := checking.check(source, model, inputs=self._inputs, **terms):
+        if result := checking.check(source, self._as_tested(model), inputs=self._inputs, **terms):
             return dataclasses.replace(report, check=result)
         message = f"{result.status}: {result.reason}"
         if result.status == "mismatch":
@@ -118,10 +125,17 @@ class Job:
     def _replay(self, source: Source) -> Callable[..., ir.Model]:
         def replay(count: int | None, exact: bool = False) -> ir.Model:
             gc.collect()  # the earlier replays
-            model = _working_model(source)
+            model = working_model(source)
             Pipeline(
                 model, dataclasses.replace(self._options, exact=exact), Journal(count, silent=True)
             ).run()
-            return model
+            return self._as_tested(model)
 
         return replay
+
+    def _as_tested(self, model: ir.Model) -> ir.Model:
+        """The check takes its sizes from the optimized model's inputs."""
+        if self._tested.input_shapes:
+            model = files.working_copy(model)
+            interface.pin_shapes(model.graph, self._tested, warn=lambda _: None)
+        return model

@@ -59,7 +59,8 @@ def read_size(word: str | int, shape: object) -> Size:
 
 def parse_dims(text: str) -> list[tuple[str, int]]:
     """One or more `NAME=SIZE`."""
-    dims, position = [], 0
+    dims: list[tuple[str, int]] = []
+    position = 0
     while position < len(text) or not dims:
         if (found := _DIM.match(text, position)) is None:
             raise UsageError(f"cannot read the dim {text!r}: write it as batch=1, with a whole number")

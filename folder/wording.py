@@ -19,8 +19,8 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def advice(flag: str) -> str:
-    return f"pass {flag}" if flag.startswith("--") else f"try {flag}"
+def advice(flag: str, quote: str = "") -> str:
+    return f"pass {quote}{flag}{quote}" if flag.startswith("--") else f"try {flag}"
 
 
 def flag_name(flag: str) -> str:
@@ -31,6 +31,15 @@ def flag_amount(flag: str | None) -> int:
     """The number in a flag such as `--max-growth 40MB` or `--unroll 8`, or else 0."""
     found = re.fullmatch(r"--\S+ ([0-9]{1,18}[A-Z]?B?)", flag or "")
     return parse_size(found[1]) if found else 0
+
+
+def merged_flags(flags: Iterable[str]) -> list[str]:
+    """One command line: of the flags that differ only in their amount, the largest."""
+    merged: dict[str, str] = {}
+    for flag in flags:
+        key = flag_name(flag) if flag_amount(flag) else flag
+        merged[key] = max(merged.get(key, flag), flag, key=flag_amount)
+    return [flag if flag.startswith("--") else f"(and try {flag})" for flag in merged.values()]
 
 
 class HeldGroup(NamedTuple):

@@ -24,11 +24,12 @@ def optimize(
     external_data: bool | None = None,
     quiet: bool = False,
     verbose: bool = False,
+    test_shapes: object = None,
     **options: Any,
 ) -> int:
     try:
         with _watching(quiet, verbose) as watchers:
-            report = Job(options, watchers).on_file(src, dst, external_data)
+            report = Job(options, watchers, test_shapes).on_file(src, dst, external_data)
     except CheckError as error:
         if error.result is not None and error.result.differences and not quiet:
             print(error.result.summary())

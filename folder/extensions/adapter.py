@@ -8,7 +8,6 @@ from typing import Any
 import onnx_ir as ir
 
 from folder import files, graphs
-from folder.engine.opening import literal
 from folder.errors import UsageError
 from folder.extensions.mirror import Mirror, neighbourhood
 from folder.facts import fact as facts
@@ -69,10 +68,10 @@ def _replay(delta: Any, mirror: Mirror, build: Builder, seen: Seen) -> Replaceme
 
     for new in delta.new_nodes:
         if new.op_type == "Constant" and not new.domain:
-            outputs = [_constant(build, known(literal(new)))]
+            outputs = [_constant(build, known(graphs.literal(new)))]
         else:
             require(not graphs.subgraphs(new))
-            inputs = [image and real(image) for image in new.inputs]
+            inputs = [None if image is None else real(image) for image in new.inputs]
             version = mirror.model.opset_imports.get(new.domain, 1)
             outputs = build.verbatim(new, inputs, version)
         made.update(zip(new.outputs, outputs, strict=True))

@@ -61,7 +61,7 @@ class Mirror:
         self.model = ir.Model(graph, ir_version=_IR_VERSION)
 
     def _reflect_node(self, node: Node) -> ir.Node:
-        inputs = [value and self._reflect(value) for value in node.inputs]
+        inputs = [None if value is None else self._reflect(value) for value in node.inputs]
         outputs = [self._reflect(value) for value in node.outputs]
         raw = node.raw
         return ir.Node(

@@ -1,0 +1,1 @@
+"""Stand-ins for other optimizers: `from folder.compat import onnxsim`, or `onnxslim`."""

@@ -1,0 +1,68 @@
+"""`--report`: the account of a run as JSON, or as one self-contained page."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from folder.engine.journal import Watcher
+from folder.engine.proposal import Proposal
+from folder.engine.rule import Rule
+from folder.errors import FolderError, UsageError
+from folder.explaining.causes import Trace
+from folder.facts.analysis import Analysis
+from folder.facts.views import Node
+from folder.files.replace import Replacement
+from folder.report import Report
+from folder.reports.page import page
+from folder.reports.record import record
+from folder.reports.sketches import Example, example
+
+
+class Reporter(Watcher):
+    """Gathers what a `Report` lacks: an example of each rule, and the causes of what is left."""
+
+    def __init__(self, paths: Iterable[object]) -> None:
+        self._paths = list(map(_writable, paths))
+        self._examples: dict[str, Example] = {}
+        self._trace: Trace | None = None
+
+    def must_spare(self, *models: str | os.PathLike[str]) -> None:
+        for path in self._paths:
+            if any(path.resolve() == Path(model).resolve() for model in models):
+                raise UsageError(f"the report {str(path)!r} would overwrite the model")
+
+    def rewrite(self, rule: Rule, node: Node | None, inner: Sequence[Node], proposal: Proposal) -> None:
+        if rule.name not in self._examples:
+            self._examples[rule.name] = example(rule, node, inner, proposal)
+
+    def finished(self, analysis: Analysis) -> None:
+        self._trace = Trace(analysis)
+
+    def write(self, report: Report, title: str) -> None:
+        data = record(report, title, self._trace)
+        for path in self._paths:
+            is_json = path.suffix.lower() == ".json"
+            text = json.dumps(data, indent=2, allow_nan=False) if is_json else page(data, self._examples)
+            try:
+                with Replacement(path, sync=False) as replacement:
+                    replacement.single([f"{text}\n".encode()])
+            except OSError as error:
+                raise FolderError(f"cannot write the report {str(path)!r}: {error.strerror}") from error
+        self._examples, self._trace = {}, None
+
+
+def _writable(given: object) -> Path:
+    if not isinstance(given, str | os.PathLike) or Path(given).suffix.lower() not in (
+        ".json",
+        ".html",
+        ".htm",
+    ):
+        raise UsageError(f"a report is a path that ends in .json or .html, not {given!r}")
+    if not (path := Path(given)).parent.is_dir():
+        raise UsageError(f"cannot write the report {str(path)!r}: its directory does not exist")
+    if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
+        raise UsageError(f"cannot write the report {str(path)!r}: it is no writable file")
+    return path

@@ -1,0 +1,56 @@
+"""The report as plain data. docs/reports.md gives the schema."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING, Any
+
+import folder
+from folder.explaining.causes import Trace
+from folder.report import Report
+from folder.wording import merged_flags
+
+if TYPE_CHECKING:
+    from folder.checking import CheckResult
+
+SCHEMA_VERSION = 1
+
+
+def record(report: Report, title: str, trace: Trace | None) -> dict[str, Any]:
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "folder_version": folder.__version__,
+        "model": title,
+        "seconds": round(report.seconds, 4),
+        "before": {"nodes": report.nodes_before, "bytes": report.bytes_before, "ops": report.ops_before},
+        "after": {"nodes": report.nodes_after, "bytes": report.bytes_after, "ops": report.ops_after},
+        "rules_fired": report.rules_fired,
+        "held_back": list(map(dataclasses.asdict, report.held_back)),
+        "left": _left(trace),
+        "warnings": list(report.warnings),
+        "notes": list(report.notes),
+        "check": None if report.check is None else _check(report.check),
+    }
+
+
+def _left(trace: Trace | None) -> dict[str, Any]:
+    flags, nodes = trace.releasable() if trace else ([], 0)
+    ranking = trace.ranking() if trace else []
+    return {
+        "nodes": trace.held if trace else 0,
+        "causes": [{"reason": cause.reason, "flag": cause.flag, "nodes": count} for cause, count in ranking],
+        "flags": merged_flags(flags),
+        "nodes_folded_by_flags": nodes,
+    }
+
+
+def _check(result: CheckResult) -> dict[str, Any]:
+    def number(amount: float) -> float | None:
+        return float(amount) if math.isfinite(amount) else None
+
+    outputs = [
+        {"name": each.output, "difference": number(each.difference), "tolerance": number(each.tolerance)}
+        for each in result.differences
+    ]
+    return {"inputs": len(result.sizes), "outputs": outputs}

@@ -25,7 +25,7 @@ def infer(node: Node) -> list[Fact]:
     if node.raw.op_identifier() in analysis.operators.functions:
         found = ops.calls.call(node)
     else:
-        found = _by_hand(node) if node.raw.domain else []
+        found = _by_hand(node) if node.raw.domain or node.op in ops.contrib.IN_DEFAULT_DOMAIN else []
     found = infer_custom(node) or found
     is_declared = any(output.shape is not None for output in node.raw.outputs)
     if not found and is_declared and not node.options.trust_value_info:

@@ -28,7 +28,8 @@ def model(inputs, body, opset=18, **weights):
         arrays[name := f"literal{len(arrays)}"] = array if "[" in match[1] else array.reshape(())
         return name
 
-    made = parse(f"g ({inputs}) => () {{ {_LITERAL.sub(constant, body)} }}", opset)
+    domains = ["com.microsoft"] * ("com.microsoft" in body)
+    made = parse(f"g ({inputs}) => () {{ {_LITERAL.sub(constant, body)} }}", opset, domains=domains)
     graph = made.graph
     graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(a), name) for name, a in arrays.items())
     for value in onnx.shape_inference.infer_shapes(made, strict_mode=True).graph.value_info:

@@ -1,14 +1,34 @@
 """The rules on idle ops, reshapes, broadcasts and gathers."""
 
+import re
+from typing import NamedTuple
+
 import pytest
 
 from tests.harness import declines, fires
-from tests.rules.table import Row
+from tests.rules.snippets import model
 
-ROWS_OF_X = "s = Shape(x) n = Gather(s, #0) rows = Range(#0, n, #1)"
-COLUMNS_OF_X = "m = Gather(s, #1) columns = Range(#0, m, #1)"
-GRID = f"""{ROWS_OF_X} {COLUMNS_OF_X} r = Unsqueeze(rows, [1]) re = Expand(r, s) ce = Expand(columns, s)
-    i = Unsqueeze(re, [-1]) j = Unsqueeze(ce, [-1])"""
+
+class Row(NamedTuple):
+    """`nodes` compute `y`, and each `{hit|miss}` gives the two variants."""
+
+    rule: str
+    inputs: str
+    nodes: str
+    leaves: str
+    opset: int = 18
+
+    def variant(self, which):
+        texts = (
+            re.sub(r"\{([^{}|]*)\|([^{}|]*)\}", rf"\{which}", text) for text in (self.inputs, self.nodes)
+        )
+        return model(*texts, self.opset)
+
+
+ROWS_OF_X = "s = Shape(x) n = Gather(s, $0) rows = Range($0, n, $1)"
+COLUMNS_OF_X = "m = Gather(s, $1) columns = Range($0, m, $1)"
+GRID = f"""{ROWS_OF_X} {COLUMNS_OF_X} r = Unsqueeze(rows, $[1]) re = Expand(r, s) ce = Expand(columns, s)
+    i = Unsqueeze(re, $[-1]) j = Unsqueeze(ce, $[-1])"""
 
 ROWS = [
     Row(
@@ -20,16 +40,16 @@ ROWS = [
     Row(
         "drop_idle_slice",
         "float[n,4] x",
-        "t = Slice(x, {[0], [9], [1], [1]|[9], [-9], [1], [-1]}) y = Sin(t)",
+        "t = Slice(x, {$[0], $[9], $[1], $[1]|$[9], $[-9], $[1], $[-1]}) y = Sin(t)",
         "Sin",
     ),
-    Row("drop_idle_pad", "float[4] x", "t = Pad(x, {[0,0]|[1,-1]}) y = Sin(t)", "Sin"),
+    Row("drop_idle_pad", "float[4] x", "t = Pad(x, {$[0,0]|$[1,-1]}) y = Sin(t)", "Sin"),
     Row("drop_idle_cast", "{float|double}[n] x", "t = Cast<to = 1>(x) y = Sin(t)", "Sin"),
     Row("drop_lone_operand_op", "float[n] x", "t = Concat<axis = 0>(x{|, x}) y = Sin(t)", "Sin"),
     Row(
         "merge_reshapes",
         "float[n,m,4] x",
-        "t = Unsqueeze(x, [{3|0}]) y = Reshape(t, {[0,0,2,2]|[0,0,0,2,2]})",
+        "t = Unsqueeze(x, $[{3|0}]) y = Reshape(t, {$[0,0,2,2]|$[0,0,0,2,2]})",
         "Reshape",
     ),
     Row(
@@ -42,27 +62,27 @@ ROWS = [
     Row(
         "merge_reshapes_around_pointwise",
         "float[n,m] x",
-        "t = Unsqueeze(x, [1]) u = {Sin|Softmax<axis = 1>}(t) y = Squeeze(u, [1])",
+        "t = Unsqueeze(x, $[1]) u = {Sin|Softmax<axis = 1>}(t) y = Squeeze(u, $[1])",
         "Sin",
     ),
     Row(
         "spell_reshape_target",
         "float[n,m,6] x",
-        "s = Shape(x) k = Gather(s, {[0,1]|[1,0]}) t = Concat<axis = 0>(k, [2,3]) y = Reshape(x, t)",
+        "s = Shape(x) k = Gather(s, {$[0,1]|$[1,0]}) t = Concat<axis = 0>(k, $[2,3]) y = Reshape(x, t)",
         "Reshape",
     ),
     # A -1 cannot stand beside a size that may be 0.
     Row(
         "spell_reshape_target",
         "float[{5|n},m,6] x",
-        "a = Shape<end = 1>(x) b = Shape<start = 1, end = 2>(x) c = Mul(b, [3])"
-        " t = Concat<axis = 0>(a, c, [2]) y = Reshape<allowzero = 1>(x, t)",
+        "a = Shape<end = 1>(x) b = Shape<start = 1, end = 2>(x) c = Mul(b, $[3])"
+        " t = Concat<axis = 0>(a, c, $[2]) y = Reshape<allowzero = 1>(x, t)",
         "Reshape",
     ),
     Row("spell_expand_target", "float[{n|1},1] x, float[n,4] z", "s = Shape(z) y = Expand(x, s)", "Expand"),
-    Row("expand_to_view", "float[n,3] x", "y = Expand(x, [{1|2},1,3])", "Unsqueeze"),
-    Row("tile_to_expand", "float[{1|2},n] x", "y = Tile(x, [3,1])", "Expand"),
-    Row("spell_slice_bounds", "float[n] x, float[{n|m}] z", "s = Shape(z) y = Slice(x, [1], s)", "Slice"),
+    Row("expand_to_view", "float[n,3] x", "y = Expand(x, $[{1|2},1,3])", "Unsqueeze"),
+    Row("tile_to_expand", "float[{1|2},n] x", "y = Tile(x, $[3,1])", "Expand"),
+    Row("spell_slice_bounds", "float[n] x, float[{n|m}] z", "s = Shape(z) y = Slice(x, $[1], s)", "Slice"),
     Row(
         "spell_even_split",
         "float[n] z",
@@ -74,19 +94,19 @@ ROWS = [
     Row(
         "drop_expand_before_broadcast",
         "float[n,{4|1}] x, float[1] z",
-        "t = Expand(z, [4]) y = Div(x, t)",
+        "t = Expand(z, $[4]) y = Div(x, t)",
         "Div",
     ),
     Row(
         "drop_expand_before_broadcast",
         "float[{2,|}n] x, float[n] z",
-        "t = Unsqueeze(z, [0]) y = Div(x, t)",
+        "t = Unsqueeze(z, $[0]) y = Div(x, t)",
         "Div",
     ),
     Row(
         "drop_unsqueeze_before_matmul",
         "float[{2,|}n,3] x, float[3,4] w",
-        "t = Unsqueeze(w, [0]) y = MatMul(x, t)",
+        "t = Unsqueeze(w, $[0]) y = MatMul(x, t)",
         "MatMul",
     ),
     Row(
@@ -108,7 +128,7 @@ ROWS = [
         "a = Shape<start = 1>(z) t = Expand(x, a) b = Shape(z) d = Shape(w) y = Expand(t, {b|d})",
         "Shape Expand",
     ),
-    Row("expand_last", "float[n,1] x", "t = Expand(x, [4]) y = {Neg|Softmax}(t)", "Neg Expand"),
+    Row("expand_last", "float[n,1] x", "t = Expand(x, $[4]) y = {Neg|Softmax}(t)", "Neg Expand"),
     Row(
         "shrink_uniform_operand",
         "float[{n|1}] x, float[n] z",
@@ -118,13 +138,13 @@ ROWS = [
     Row(
         "drop_uniform_operand",
         "bool[k,1] z, float[n] x",
-        f"{ROWS_OF_X} all = GreaterOrEqual(rows, #{{0|1}}) y = And(z, all)",
+        f"{ROWS_OF_X} all = GreaterOrEqual(rows, ${{0|1}}) y = And(z, all)",
         "Shape Expand",
     ),
     Row(
         "decide_where",
         "float[n] x, float[n] z",
-        f"{ROWS_OF_X} c = {{GreaterOrEqual|Greater}}(rows, #0) t = Where(c, x, z) y = Sin(t)",
+        f"{ROWS_OF_X} c = {{GreaterOrEqual|Greater}}(rows, $0) t = Where(c, x, z) y = Sin(t)",
         "Sin",
     ),
     Row(
@@ -136,7 +156,7 @@ ROWS = [
     Row(
         "gather_flat_box",
         "float[3,m] x, float[3,k] z",
-        f"{ROWS_OF_X} {COLUMNS_OF_X} r = Unsqueeze(rows, [1]) w = Shape<start = 1>({{z|x}})"
+        f"{ROWS_OF_X} {COLUMNS_OF_X} r = Unsqueeze(rows, $[1]) w = Shape<start = 1>({{z|x}})"
         " o = Mul(r, w) i = Add(o, columns) flat = Flatten<axis = 2>(z) y = Gather(flat, i)",
         "Shape Slice Unsqueeze",
     ),
@@ -149,13 +169,13 @@ ROWS = [
     Row(
         "gather_nd_by_one_axis",
         "float[3,3,2] x, int64[2] i",
-        "c = Unsqueeze(i, [{1|0}]) y = GatherND(x, c)",
+        "c = Unsqueeze(i, $[{1|0}]) y = GatherND(x, c)",
         "Gather",
     ),
     Row(
         "scatter_box",
         "float[n,4] z, float[n,2] x",
-        f"{GRID} k = {{Add|Mul}}(j, #2) g = Concat<axis = -1>(i, k) y = ScatterND(z, g, x)",
+        f"{GRID} k = {{Add|Mul}}(j, $2) g = Concat<axis = -1>(i, k) y = ScatterND(z, g, x)",
         "Slice Concat",
     ),
 ]
@@ -163,9 +183,9 @@ ROWS = [
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.rule)
 def test_fires(row):
-    fires(row.rule, row.hit, row.leaves)
+    fires(row.rule, row.variant(1), row.leaves)
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.rule)
 def test_nearly_fires(row):
-    declines(row.rule, row.miss)
+    declines(row.rule, row.variant(2))

@@ -14,6 +14,10 @@ from folder.facts.registry import infers
 from folder.facts.types import FLOAT, INT32
 from folder.facts.views import Node
 
+IN_DEFAULT_DOMAIN = (
+    "SimplifiedLayerNormalization",
+)  # ONNX Runtime put it there, though it is no standard op
+
 
 def _microsoft(*names: str) -> list[str]:
     return [f"com.microsoft::{name}" for name in names]
@@ -23,6 +27,7 @@ def _microsoft(*names: str) -> list[str]:
     *_microsoft("Gelu", "FastGelu", "QuickGelu", "BiasGelu", "BiasSoftmax", "GroupNorm", "RotaryEmbedding")
 )
 @infers(*_microsoft("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"))
+@infers(*IN_DEFAULT_DOMAIN)
 def keeps_shape(node: Node) -> Fact:
     return node[0].fact.like()
 

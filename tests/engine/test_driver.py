@@ -1,0 +1,115 @@
+"""What the engine promises to every rule."""
+
+import onnx
+import pytest
+
+import folder
+from folder.rewriting import Builder, Ints, Value, const, op, require, rule
+from tests.harness import optimized, parse
+
+SIN = "g (float[n] x) => (float[n] y) { t = Sin(x) y = Cos(t) }"
+
+
+@rule(op.Sin("x"))
+def sin_to_tan(build: Builder, x: Value) -> Value:
+    return build.Tan(x)
+
+
+@rule(op.Tan("x"))
+def tan_to_sin(build: Builder, x: Value) -> Value:
+    return build.Sin(x)
+
+
+def test_rules_that_undo_each_other_are_named():
+    with pytest.raises(folder.FolderError, match="undoing each other: sin_to_tan, tan_to_sin"):
+        folder.optimize(parse(SIN), extra_rules=[sin_to_tan, tan_to_sin])
+
+
+@rule(op.Sin("x"))
+def build_then_decline(build: Builder, x: Value) -> None:
+    build.Add(build.Tan(x), 3.0)
+    require(False)
+
+
+@rule(op.Sin("x"))
+def build_then_crash(build: Builder, x: Value) -> None:
+    build.Tan(x)
+    raise KeyError("oops")
+
+
+def test_a_rule_that_declines_leaves_no_trace():
+    assert folder.optimize(parse(SIN), extra_rules=[build_then_decline]) == folder.optimize(parse(SIN))
+
+
+def test_a_rule_that_raises_is_skipped_with_a_warning_unless_strict(tmp_path):
+    onnx.save(parse(SIN), source := tmp_path / "in.onnx")
+    report = folder.optimize_file(source, tmp_path / "out.onnx", extra_rules=[build_then_crash])
+    assert "build_then_crash" in report.warnings[0]
+    assert onnx.load(tmp_path / "out.onnx") == folder.optimize(parse(SIN))
+    with pytest.raises(KeyError):
+        folder.optimize(parse(SIN), extra_rules=[build_then_crash], strict=True)
+
+
+@rule(op.Cos(op.Sin("x")))
+def fuse_sin_cos(build: Builder, x: Value) -> Value:
+    return build.Tan(x)
+
+
+def test_a_rewrite_that_would_do_work_twice_is_refused():
+    assert optimized(SIN, extra_rules=[fuse_sin_cos], run=False).ops == ["Tan"]
+    shared = SIN.replace("float[n] y)", "float[n] y, float[n] t)")
+    assert optimized(shared, extra_rules=[fuse_sin_cos]).ops == ["Sin", "Cos"]
+
+
+@rule(op.ReduceMax(op.Mul("x", const("factor")), axes="axes"))
+def scale_after_max(build: Builder, x: Value, factor: Value, axes: Ints) -> Value:
+    require(factor.scalar > 0)
+    return build.Mul(build.ReduceMax(x, axes=axes), factor)
+
+
+@pytest.mark.parametrize(("opset", "node"), [(11, "ReduceMax<axes = [1]>(t)"), (18, "ReduceMax(t, axes)")])
+def test_one_rule_serves_every_opset_and_either_order(opset, node):
+    text = f"""g (float[n,3] x) => (float[n,1] y) <float k = {{2}}, int64[1] axes = {{1}}> {{
+        t = Mul(k, x) y = {node}
+    }}"""
+    assert optimized(text, opset=opset, extra_rules=[scale_after_max]).ops == ["ReduceMax", "Mul"]
+
+
+@rule(op.Sin("x"))
+def sin_to_gelu(build: Builder, x: Value) -> Value:
+    return build.Gelu(x)
+
+
+@pytest.mark.parametrize(
+    ("opset", "dtype", "first"), [(20, "float", "Gelu"), (19, "float", "Sin"), (20, "double", "Sin")]
+)
+def test_the_builder_refuses_what_the_opset_or_the_runtime_lacks(opset, dtype, first):
+    model = parse(SIN.replace("float", dtype), opset)
+    assert optimized(model, extra_rules=[sin_to_gelu], run=False).ops[0] == first
+
+
+def test_outputs_keep_their_names_and_order_whatever_feeds_them():
+    result = optimized("""g (float[2] x) => (float[2] echo, float[2] a, float[2] b, int64[1] s, int64[1] t) {
+        echo = Identity(x) a = Relu(x) b = Relu(x) s = Shape(x) t = Shape(a)
+    }""")
+    assert [value.name for value in result.model.graph.output] == ["echo", "a", "b", "s", "t"]
+    assert result.counts == {"Relu": 1, "Identity": 2}
+
+
+def test_an_unread_unknown_op_goes_and_is_listed_unless_it_has_no_outputs():
+    model = parse(
+        "g (float[2] x) => (float[2] y) { y = Relu(x) [idle] t = vendor.Op(x) }", domains=["vendor"]
+    )
+    model.graph.node.append(onnx.helper.make_node("Log", ["y"], [], domain="vendor"))
+    result = optimized(model, run=False)
+    assert result.ops == ["Relu", "Log"]
+    assert "'idle'" in result.report.notes[0]
+
+
+def test_a_declared_shape_is_read_only_on_request():
+    text = "g (float[2] x) => (int64[1] y) <float[7] t> { t = vendor.Op(x) y = Shape(t) }"
+    cautious = optimized(parse(text, domains=["vendor"]), run=False)
+    assert cautious.ops == ["Op", "Shape"]
+    assert cautious.report.held_back[0].flag == "--trust-value-info"
+    trusting = optimized(parse(text, domains=["vendor"]), run=False, trust_value_info=True)
+    assert trusting.constants["y"].tolist() == [7]

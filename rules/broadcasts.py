@@ -23,8 +23,16 @@ def _shape_stays(node: Node, index: int, shape: Dims) -> bool:
     return broadcast_shapes(shapes) == node.result.shape
 
 
+def _shapes_show(node: Node) -> bool:
+    """Whether, under `--exact`, the bits of the result depend on how the operands broadcast.
+
+    In ONNX Runtime a scalar exponent takes a path of its own, and Where loses the sign of some zeros.
+    """
+    return node.options.exact and node.op in ("Pow", "Where") and node.result.dtype in FLOATS
+
+
 def _with_input(build: Builder, node: Node, index: int, value: Value) -> Value:
-    require(node.op != "Pow" or not node.options.exact)  # a scalar exponent takes a path of its own
+    require(not _shapes_show(node))
     return build.copy(node, *node.inputs[:index], value)[0]
 
 
@@ -130,7 +138,6 @@ def decide_where(
     if condition.fill is None:
         return None
     taken, other = (a, b) if known(condition.fill) else (b, a)
-    # ONNX Runtime turns a -0.0 that it takes from the first choice into 0.0.
-    require(not (node.options.exact and taken is a and a.dtype in FLOATS))
+    require(not _shapes_show(node))
     is_cheap = other.is_constant or broadcast_shapes([taken.shape, condition.shape]) == result.shape
     return _broadcast_like(build, taken, result, [condition, other]) if is_cheap else None

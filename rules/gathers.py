@@ -107,6 +107,7 @@ def gather_nd_by_one_axis(
 ) -> Value | None:
     """A GatherND whose indices have one coordinate is a Gather."""
     is_plain = not node.int("batch_dims", 0) and column.shape == (*indices.shape, 1)
+    require(all(low(size) > 0 for size in x.shape[1:]))  # of empty rows, only Gather checks the indices
     return build.Gather(x, indices) if is_plain and x.dtype is not STRING else None
 
 

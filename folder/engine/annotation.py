@@ -104,8 +104,9 @@ def _annotate_scope(scope: Scope, names: _DimNames, owner: ir.Node | None) -> No
     for value in (*graph.inputs[2 * is_loop :], *graph.outputs):
         fact = scope.value(value).fact
         is_needed = owner.op_type == "Scan" and (fact.shape is None or not is_sound)
-        if not (value.type and (is_needed or (value in stacked and _is_plausible(value, fact)))):
-            value.type = value.type or type_of(fact)
+        stays = (value.type and is_needed) or (value in stacked and _is_plausible(value, fact))
+        value.type = value.type or type_of(fact)
+        if not stays:
             write(value)
 
 

@@ -16,6 +16,7 @@ from folder.engine.opening import IDENTITY_TAKES_SEQUENCES, editable_graphs
 from folder.facts.outcomes import known
 
 _LARGEST_COPY = 1024  # bytes of a constant that a second output may repeat, rather than take an Identity
+_CONSTANT_TAKES_ANY_TYPE = 9
 
 
 def close_graph(editor: Editor, *, is_function: bool = False) -> None:
@@ -88,7 +89,8 @@ def _holds_sequence(value: ir.Value) -> bool:
 
 def _copying_nodes(source: ir.Value, output: ir.Value, editor: Editor) -> list[ir.Node]:
     tensor = source.const_value
-    if tensor is not None and _is_pooled(source) and files.stored_bytes(tensor) <= _LARGEST_COPY:
+    may_copy = _is_pooled(source) and editor.operators.opset >= _CONSTANT_TAKES_ANY_TYPE
+    if tensor is not None and may_copy and files.stored_bytes(tensor) <= _LARGEST_COPY:
         return [_constant_node(files.tensor_of(files.read_array(tensor)), output)]
     if isinstance(output.type, ir.SequenceType) and editor.operators.opset < IDENTITY_TAKES_SEQUENCES:
         nothing = files.tensor_of(np.zeros(0, known(output.type.dtype).numpy()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import onnx
 import onnx_ir as ir
@@ -14,6 +15,7 @@ from folder.facts.fact import MAX_ELEMENTS, UNKNOWN, Fact, Kind
 from folder.facts.views import Node
 
 _FAILURES = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
+_TRIAL_SIZE = 2**7 * 3**2 * 5 * 7  # a multiple of most counts of heads, groups and blocks
 
 
 def infer_with_onnx(node: Node) -> list[Fact]:
@@ -35,11 +37,34 @@ def infer_with_onnx(node: Node) -> list[Fact]:
             if (small := _small_constant(value.fact)) is not None:
                 data[name] = small
     imports = [onnx.helper.make_opsetid(*entry) for entry in node.scope.analysis.operators.opsets.items()]
-    try:
-        found = onnx.shape_inference.infer_node_outputs(signature.schema, proto, types, data, None, imports)
-    except _FAILURES:
-        return []
+
+    def run() -> dict[str, onnx.TypeProto]:
+        try:
+            return onnx.shape_inference.infer_node_outputs(
+                signature.schema, proto, types, data, None, imports
+            )
+        except _FAILURES:
+            return {}
+
+    found = run()
+    if dims and any(dim.HasField("dim_value") for each in found.values() for dim in _dims(each)):
+        for dim in (dim for each in types.values() for dim in _dims(each) if dim.dim_param):
+            dim.dim_value = _TRIAL_SIZE
+        _forget_unconfirmed(found, run())
     return [_read_type(found[name], dims, node) if name in found else UNKNOWN for name in proto.output]
+
+
+def _dims(proto: onnx.TypeProto) -> Sequence[onnx.TensorShapeProto.Dimension]:
+    return proto.tensor_type.shape.dim
+
+
+def _forget_unconfirmed(found: dict[str, onnx.TypeProto], trial: dict[str, onnx.TypeProto]) -> None:
+    """Some inferences read a symbol as 0. A number stands only if it comes out with real sizes too."""
+    for name, proto in found.items():
+        others = _dims(trial[name]) if name in trial else ()
+        for axis, dim in enumerate(_dims(proto)):
+            if dim.HasField("dim_value") and (axis >= len(others) or others[axis] != dim):
+                dim.Clear()
 
 
 def _small_constant(fact: Fact) -> onnx.TensorProto | None:

@@ -28,8 +28,9 @@ def _window(g, x):
 
 
 def _conv_sizes(x, kernel, strides=None, auto_pad="", pads=None, dilations=None):
+    ones = [1] * len(kernel)
     for axis, size in enumerate(x.shape[2:]):
-        stride, reach = (strides or [1] * 2)[axis], (kernel[axis] - 1) * (dilations or [1] * 2)[axis] + 1
+        stride, reach = (strides or ones)[axis], (kernel[axis] - 1) * (dilations or ones)[axis] + 1
         slack = size - 1 if "SAME" in auto_pad else size + sum((pads or [])[axis :: len(kernel)]) - reach
         need(first(slack) >= 0)
         yield mapped(lambda slack, stride: max(slack // stride + 1, 0), slack, stride)

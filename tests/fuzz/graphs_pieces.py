@@ -55,7 +55,8 @@ def split(g, x, axis, sizes):
 
 
 def concat(g, parts, axis):
-    need(len({tuple(map(first, replaced(x.shape, axis))) for x in parts}) == 1)
+    # Where other dims differ in some run, ONNX Runtime may leave part of the result unwritten.
+    need(len({replaced(x.shape, axis) for x in parts}) == 1)
     shape = replaced(parts[0].shape, axis, sum(x.shape[axis] for x in parts))
     return g.Concat(*parts, axis=g.axis(axis, len(shape)), gives=shape)
 

@@ -59,6 +59,7 @@ BROADCASTING_OPS = frozenset(COMPARISONS) | frozenset(
     Xor""".split()  # noqa: SIM905
 )
 _BOOLEAN_RESULT = frozenset({*COMPARISONS, "IsInf", "IsNaN"})
+_TYPES_BY_CODE = {dtype.value: dtype for dtype in DataType if dtype is not DataType.UNDEFINED}
 _SAFE_MAGNITUDE = {INT64: 2**62, DOUBLE: 2**53}
 
 
@@ -223,7 +224,7 @@ def cast(node: Node) -> Fact:
 
 
 def cast_target(node: Node) -> DataType:
-    return DataType(node.int("to")) if node.op == "Cast" else node[1].dtype
+    return known(_TYPES_BY_CODE.get(node.int("to"))) if node.op == "Cast" else node[1].dtype
 
 
 def _conversion(x: Fact, to: DataType) -> Callable[[Dim], Dim] | None:

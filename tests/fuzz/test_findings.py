@@ -1,0 +1,48 @@
+"""The smallest model of each fault that the graph fuzzer, the audit or ONNX's node tests have found."""
+
+import numpy as np
+import pytest
+
+from tests.harness import optimized
+
+
+def test_a_branch_gives_a_constant_in_an_opset_whose_constant_op_takes_only_floats():
+    text = """g (bool c, bool[1] x) => (bool[1] y) {
+        y = If(c) <then_branch = a () => (bool[1] p) { p = Unsqueeze <axes = [0]> (c) },
+                   else_branch = b () => (bool[1] q) { q = Not(x) }>
+    }"""
+    assert "fold_constant" in optimized(text, opset=8).fired
+
+
+@pytest.mark.parametrize("truth", [0, 1])
+@pytest.mark.parametrize("choices", ["x, w", "w, x"])
+def test_where_keeps_the_signs_of_zeros_that_its_shapes_give(truth, choices):
+    text = f"""g (float[2,n] x) => (float[2,n] y) <float[2,1] w = {{-0.0, -0.0}}> {{
+        s = Shape <start = 1> (x)
+        c = ConstantOfShape <value = bool[1] {{{truth}}}> (s)
+        y = Where(c, {choices})
+    }}"""
+    optimized(text, exact=True, feeds=[{"x": np.full((2, 3), -0.0, np.float32)}])
+
+
+def test_an_index_that_is_out_of_range_for_empty_rows_fails_no_more_than_before():
+    text = """g (float[2,n] x, int64[1] i) => (float[1,n] y) <int64[1] last = {-1}> {
+        column = Unsqueeze(i, last)
+        y = GatherND(x, column)
+    }"""
+    optimized(text, feeds=[{"x": np.zeros((2, 0), np.float32), "i": np.array([5])}])
+
+
+def test_a_symbol_that_onnx_s_inference_reads_as_0_makes_no_empty_tensor():
+    text = """g (float[1,2,n] q, float[1,2,n] k, float[1,2,n] v) => (float[1,2,?] y) {
+        y = Attention <q_num_heads = 1, kv_num_heads = 1> (q, k, v)
+    }"""
+    assert optimized(text, opset=23).ops == ["Attention"]
+
+
+def test_a_scan_output_without_a_declared_type_is_final_after_one_run():
+    text = """g (int64 n, float x) => (float[?] y) {
+        stack = Loop(n, "") <body = b (int64 i, bool go) => (bool on, item) { on = Identity(go)  item = Sin(x) }>
+        y = Cos(stack)
+    }"""
+    optimized(text)

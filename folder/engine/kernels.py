@@ -13,7 +13,8 @@ _PLAIN = _NUMBERS | {BOOL, STRING, DataType.INT8, DataType.UINT8}
 _MOVABLE = _PLAIN | {DataType.INT16, DataType.UINT16, DataType.UINT32, DataType.UINT64, DataType.BFLOAT16}
 
 _FAMILIES = {
-    "Cast Concat Gather Identity Shape Size Slice Split Transpose": _MOVABLE,
+    "Cast Concat Gather Identity Shape Slice Split Transpose": _MOVABLE,
+    "Size": _MOVABLE - {DataType.BFLOAT16},
     "Flatten Reshape Squeeze Unsqueeze": _MOVABLE,
     "Expand Tile": _PLAIN - {STRING},
     "Abs Add Clip Div Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Neg Sub": _NUMBERS,
@@ -39,6 +40,6 @@ _SINCE = {
 
 def has_kernel(op_type: str, dtype: DataType | None, opset: int) -> bool:
     """`dtype` is that of the op's data. Ops that no family names are trusted for float32 and float16."""
-    if op_type.startswith(_TYPE_AGNOSTIC) or (dtype is None and _TYPES.get(op_type) == _MOVABLE):
+    if op_type.startswith(_TYPE_AGNOSTIC) or (dtype is None and _TYPES.get(op_type, frozenset()) >= _PLAIN):
         return True
     return dtype in _TYPES.get(op_type, _HALF_OR_SINGLE) and opset >= _SINCE.get((op_type, dtype), 0)

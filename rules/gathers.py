@@ -10,7 +10,8 @@ from folder.facts.contents import broadcast_ramp, ramp_of
 from folder.facts.dims import low
 from folder.facts.fact import Fact, Ramp, as_ints
 from folder.facts.ops.reshaping import strides
-from folder.facts.types import STRING
+from folder.facts.proofs import is_nonnegative
+from folder.facts.types import INT64, RANGES, STRING
 from folder.rewriting import Builder, Dim, Dims, Node, Value, known, op, require, rule
 from folder.rules.targets import sources, view
 
@@ -118,13 +119,14 @@ def scatter_box(build: Builder, node: Node, x: Value, indices: Value, updates: V
     walks, shape = _walks(_coordinates(indices), indices.shape[:-1]), x.shape
     if (axis := _partial_axis(walks, shape)) is None:
         return view(build, updates, shape)
-    first, length, size = known(as_ints((walks[axis].first, walks[axis].length, shape[axis])))
-    first += size if first < 0 else 0
-    require(0 <= first < first + length <= size)
+    (first, length, _), size = walks[axis], shape[axis]
+    first += size if isinstance(size, int) and low(first) < 0 else 0
+    end = first + length
+    require(isinstance(first, int) and first >= 0 and is_nonnegative(size - end))
     parts = [known(view(build, updates, (*shape[:axis], length, *shape[axis + 1 :])))]
     if first:
         parts.insert(0, build.Slice(x, starts=[0], ends=[first], axes=[axis]))
-    if first + length < size:
-        parts.append(build.Slice(x, starts=[first + length], ends=[size], axes=[axis]))
+    if end != size:
+        parts.append(build.Slice(x, starts=known(as_ints((end,))), ends=[RANGES[INT64][1]], axes=[axis]))
     build.must_save(0)
     return build.Concat(*parts, axis=axis)

@@ -174,6 +174,13 @@ ROWS = [
     ),
     Row(
         "scatter_box",
+        "float[n,m] x",
+        f"{GRID} q = Pad(x, $[0,1,0,{{0|1}}])"
+        " k = Add(j, $1) g = Concat<axis = -1>(i, k) y = ScatterND(q, g, x)",
+        "Pad Slice Concat",
+    ),
+    Row(
+        "scatter_box",
         "float[n,4] z, float[n,2] x",
         f"{GRID} k = {{Add|Mul}}(j, $2) g = Concat<axis = -1>(i, k) y = ScatterND(z, g, x)",
         "Slice Concat",

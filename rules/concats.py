@@ -9,7 +9,7 @@ from folder.rewriting import Builder, Node, Replacement, Undecided, Value, known
 from folder.rules.operands import private_producer, sole_reader
 from folder.rules.pieces import Piece, cut_out, piece_of
 
-_SHORTEST_ROW = 8  # elements that a Gather must copy at a time to keep up with Slice and Concat
+_SHORTEST_ROW = 64  # elements that a Gather must copy at a time to keep up with Slice and Concat
 _MOST_ROWS = 1024
 _MOST_SEARCHED = 256  # operands of a Concat that each of its readers may look through
 

@@ -42,7 +42,7 @@ def remove_unused_functions(model: ir.Model) -> None:
 
 
 def inline_functions(model: ir.Model) -> None:
-    """A call stays if its ops differ in the model's opsets, or its subgraphs would nest too deeply."""
+    """A call stays if the ops of its body are other ops in the model's opsets."""
     if model.functions:
         _Inliner(model).inline_in(model.graph, depth=0)
 
@@ -63,10 +63,14 @@ class _Inliner:
                     self.inline_in(body, depth + 1)
 
     def _may_inline(self, call: ir.Node, function: ir.Function, depth: int) -> bool:
-        return (
-            calls.fits(call, function)
-            and calls.means_the_same(function, self._model.opset_imports, self._model.functions)
-            and depth + _nesting(function) + _nesting([call]) <= MAX_NESTING
+        if depth + _nesting(function) + _nesting([call]) > MAX_NESTING:
+            raise ModelError(
+                f"inlining {function.name!r} would nest subgraphs past the limit of {MAX_NESTING} levels;"
+                " use --keep-functions"
+            )
+        model = self._model
+        return calls.fits(call, function) and calls.means_the_same(
+            function, model.opset_imports, model.functions
         )
 
     def _expand(self, graph: ir.Graph, call: ir.Node, function: ir.Function, prefix: str) -> list[ir.Node]:

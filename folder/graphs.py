@@ -64,10 +64,12 @@ def reads(node: ir.Node) -> list[ir.Value]:
     """The node's inputs, and the outer values that its subgraphs read."""
     if not (bodies := subgraphs(node)):
         return operands(node)
-    captured = (
-        value for body in bodies for inner in body for value in reads(inner) if value.graph is not body
-    )
-    return list(dict.fromkeys([*operands(node), *captured]))
+    return list(dict.fromkeys([*operands(node), *(value for body in bodies for value in captured(body))]))
+
+
+def captured(body: ir.Graph) -> Iterator[ir.Value]:
+    """The outer values that a subgraph reads."""
+    return (value for node in body for value in reads(node) if value.graph is not body)
 
 
 def literal(node: ir.Node) -> ir.TensorProtocol | None:

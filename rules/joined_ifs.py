@@ -57,7 +57,7 @@ def _groups(region: Region) -> Iterator[_Group]:
             key, opposite = _keys(node[0])
             is_negated = key not in latest and opposite in latest
             group = latest.get(opposite if is_negated else key)
-            if group is None or (group.is_fixed and not all(is_ready(value, group) for value in read)):
+            if group is None or (group.is_fixed and not all(is_ready(v, group) for v in _captured(node))):
                 latest.pop(opposite, None)
                 groups.append(group := _Group(node, place))
                 latest[key], is_negated = group, False
@@ -81,6 +81,11 @@ def _may_join(node: Node) -> bool:
         return False
 
 
+def _captured(node: Node) -> list[ir.Value]:
+    """What its branches read from outside. Its own condition need not be ready: the group's stands in."""
+    return [value for body in graphs.subgraphs(node.raw) for value in graphs.captured(body)]
+
+
 def _keys(condition: Value) -> tuple[Hashable, Hashable]:
     """What equal conditions share, and what opposite ones do."""
     truth = truth_of(condition.fact)
@@ -100,7 +105,7 @@ def _joined_branch(build: Builder, group: _Group, taken: bool) -> ir.Graph:
     def fill(inner: Builder, _: list[Value]) -> list[Value]:
         made: dict[Value, Value] = {}
         for node, branch in parts:
-            read = map(node.scope.value, graphs.reads(node.raw))
+            read = map(node.scope.value, graphs.captured(branch.raw))
             results = inner.inline(branch, outer={value: made[value] for value in read if value in made})
             made.update(zip(node.outputs, results, strict=True))
         return list(made.values())

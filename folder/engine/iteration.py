@@ -80,7 +80,7 @@ class Iteration:
             before = [given.get(each, each.initial) for each in self.carried]
             results = inner.inline(self.body, self.arranged(own, before))
             made = dict(zip([*self.carried, *self.stacks], results[self.is_loop :], strict=True))
-            goes_on = results[: self.is_loop] if trips is None else [own[1]]
+            goes_on = results[: self.is_loop] if trips is None else [inner.stored(own[1].fact)]
             after = convert(lambda value: element_of(inner, value), {each: made[each] for each in carried})
             return [*goes_on, *after, *(made[each] for each in stacks)]
 

@@ -1,6 +1,10 @@
+
+import pytest
+
+import folder
 from folder import files
 from folder.checking.graphs import all_nodes
-from tests.fuzz.differential import checker_complaint, outcomes, runs, trips
+from tests.fuzz.differential import EXACT, checker_complaint, compare, outcomes, runs, trips
 from tests.fuzz.programs import program
 
 SEEDS = range(80)
@@ -23,3 +27,14 @@ def test_programs_are_valid_run_and_cover_the_ops():
 def test_a_seed_decides_the_program():
     assert program(7)[0] == program(7)[0] != program(8)[0]
     assert repr(program(7)[1]) == repr(program(7)[1])
+
+
+@pytest.mark.parametrize(
+    ("seeds", "options"),
+    [(range(50), {}), (range(50, 70), {"unroll": 4}), (range(70, 90), {"keep_functions": True})],
+)
+def test_optimized_programs_compute_the_same(seeds, options):
+    def optimize(model):
+        return folder.optimize(model, strict=True, exact=model.doc_string == EXACT, **options)
+
+    assert {seed: fault for seed in seeds if (fault := compare(*program(seed), optimize))} == {}

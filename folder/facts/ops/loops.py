@@ -182,12 +182,12 @@ def _stacked(
     if fact.shape is None or not -len(fact.shape) - 1 <= axis <= len(fact.shape):
         return facts.tensor(fact.dtype, None)
     shape = [node.fresh() if (size := widening.steady(each)) is None else size for each in fact.shape]
-    if low(trips) <= 0:
+    if low(trips) <= 0 and node.op == "Loop":
         # After no iteration ONNX Runtime has only the body's declared shape, and makes its named dims 0.
         if declared.shape is None or len(declared.shape) != len(shape):
             return facts.tensor(fact.dtype, None)
         for index, (size, stated) in enumerate(zip(shape, declared.shape, strict=True)):
-            if isinstance(size, int) or isinstance(stated, int):
+            if isinstance(size, int):
                 shape[index] = size if isinstance(stated, int) and size == stated else node.fresh()
             else:
                 shape[index] = choose(at_least(trips, 1), size, node.fresh())

@@ -26,9 +26,10 @@ def _shape_stays(node: Node, index: int, shape: Dims) -> bool:
 def _shapes_show(node: Node) -> bool:
     """Whether, under `--exact`, the bits of the result depend on how the operands broadcast.
 
-    In ONNX Runtime a scalar exponent takes a path of its own, and Where loses the sign of some zeros.
+    In ONNX Runtime a scalar exponent takes a path of its own, and so the sign of a zero that the
+    others pick varies.
     """
-    return node.options.exact and node.op in ("Pow", "Where") and node.result.dtype in FLOATS
+    return node.options.exact and node.op in ("Pow", "Where", "Min", "Max") and node.result.dtype in FLOATS
 
 
 def _with_input(build: Builder, node: Node, index: int, value: Value) -> Value:

@@ -6,6 +6,8 @@ import numpy as np
 import onnx
 
 from folder import files
+from folder.checking import lower_assertions
+from folder.checking.worker import open_session
 from folder.engine.opening import open_graph
 from folder.facts.algebra import substitute
 from folder.facts.analysis import Analysis
@@ -13,7 +15,6 @@ from folder.facts.dims import as_atom, high, low
 from folder.facts.fact import Kind
 from folder.facts.schemas import Operators
 from folder.options import Options
-from tests.harness import session
 
 _LARGEST_COMPARED = 1 << 16
 
@@ -31,6 +32,11 @@ class Audit(NamedTuple):
 def _expect(holds, name, what):
     if not holds:
         raise FalseFact(f"{name}: {what}")
+
+
+def lowered(model):
+    """Spares the many models without assertions a copy."""
+    return lower_assertions(model) if b"Assert" in model.SerializeToString() else model
 
 
 def infer(proto):
@@ -99,6 +105,8 @@ def _check(claims):
     while True:
         waiting = []
         for name, dim, relation, number in claims:
+            if dim == number:
+                continue
             _expect(relation != "==" or low(dim) <= number <= high(dim), name, f"{number} is no {dim}")
             rest = substitute(dim, known)
             if isinstance(rest, int):
@@ -125,7 +133,8 @@ def audit(proto, feeds, keeps_contract=lambda feed: True):
     facts = infer(proto)
     given = {value.name for value in (*proto.graph.input, *proto.graph.initializer)}
     names = [name for node in proto.graph.node for name in node.output if name in facts and name not in given]
-    runner, audits = session(exposed(proto, names)), [Audit(0, 0, 0)]
+    runner = open_session(lowered(exposed(proto, names)).SerializeToString(), threads=1)
+    audits = [Audit(0, 0, 0)]
     for feed in feeds:
         try:
             found = (

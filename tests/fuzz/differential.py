@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 
 from folder import files
-from folder.checking import lower_assertions
 from folder.checking.differences import measure
 from folder.checking.guards import ASSERTION, COPIED_DIM, guard_reshapes
 from folder.checking.runtime import Failure
@@ -14,7 +13,7 @@ from folder.checking.worker import open_session
 from folder.errors import FolderError
 from folder.options import Options
 from folder.pipeline import Pipeline
-from tests.facts.audit import FalseFact, audit
+from tests.facts.audit import FalseFact, audit, lowered
 
 EXACT = "exact"  # the doc string of a model that is to be optimized with `exact=True`
 TALLY = Counter()  # of this process: the rules that fired, and what was compared
@@ -55,14 +54,10 @@ def compare(model, feeds, optimize):
     )
 
 
-def _lowered(model):
-    return lower_assertions(model) if b"Assert" in model.SerializeToString() else model
-
-
 def outcomes(model, feeds):
     """For each feed, the outputs by name or a Failure."""
     try:
-        runnable = open_session(_lowered(model).SerializeToString(), threads=1)
+        runnable = open_session(lowered(model).SerializeToString(), threads=1)
     except Exception as error:
         return [Failure(str(error))] * len(feeds)
     return [_run(runnable, feed) for feed in feeds]
@@ -78,7 +73,7 @@ def trips(outcome):
 
 def checker_complaint(model):
     try:
-        onnx.checker.check_model(_lowered(model), full_check=True)
+        onnx.checker.check_model(lowered(model), full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, FolderError) as error:
         return " ".join(str(error).split())
     return None

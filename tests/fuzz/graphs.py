@@ -78,7 +78,9 @@ def branches(g):
     """What holds in a branch, which may not run, must not be believed outside it."""
     test = condition(g) if g.chance(0.6) else g.input("bool", ())
     (inner, x), other = _filled_child(g), g.child()
-    bodies = [_body(inner, [], [x]), _body(other, [], [other.input(x.dtype, g.shape(x.rank, x.rank))])]
+    need(g.opset >= 11 or x.is_usable)  # until then both branches give one shape
+    y = other.input(x.dtype, g.shape(x.rank, x.rank) if g.opset >= 11 else x.shape)
+    bodies = [_body(inner, [], [x]), _body(other, [], [y])]
     g.rng.shuffle(bodies)
     y = Tensor(g.name("v"), x.dtype, (None,) * x.rank)
     g.nodes.append(

@@ -26,6 +26,7 @@ def view(g, x):
     axis = g.rng.randint(0, x.rank)
     if way < 2 and ones:
         axes = g.rng.sample(ones, g.rng.randint(1, len(ones)))
+        axes = axes if g.opset >= 11 else sorted(axes)  # as ONNX's inference then needs them
         kept = [size for axis, size in enumerate(shape) if axis not in axes]
         is_implied = len(axes) == len(ones) and is_static(*shape) and g.chance(0.3)
         return g.Squeeze(x, axes=None if is_implied else [g.axis(a, x.rank) for a in axes], gives=kept)

@@ -33,7 +33,8 @@ def entry(g, size):
     if size in g.spelled and g.chance(0.5):
         return g.spelled[size]
     g.spelled[size] = spelled = _entry(g, size)
-    return _detour(g, spelled) if g.chance(0.08) else spelled
+    is_small = abs(first(size)) < 2**24  # ONNX Runtime merges Casts, which shows on larger numbers
+    return _detour(g, spelled) if is_small and g.chance(0.08) else spelled
 
 
 def _entry(g, size):

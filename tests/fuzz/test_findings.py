@@ -42,7 +42,38 @@ def test_a_symbol_that_onnx_s_inference_reads_as_0_makes_no_empty_tensor():
 
 def test_a_scan_output_without_a_declared_type_is_final_after_one_run():
     text = """g (int64 n, float x) => (float[?] y) {
-        stack = Loop(n, "") <body = b (int64 i, bool go) => (bool on, item) { on = Identity(go)  item = Sin(x) }>
+        stack = Loop(n, "") <body = b (int64 i, bool go) => (bool on, item) {
+            on = Identity(go)  item = Sin(x) }>
         y = Cos(stack)
     }"""
+    optimized(text)
+
+
+@pytest.mark.parametrize("op", ["Min", "Max"])
+@pytest.mark.parametrize("zero", [0.0, -0.0])
+def test_min_and_max_keep_the_signs_of_zeros_that_their_shapes_give(op, zero):
+    text = f"""g (float[2,3] x, float[2,1] z) => (float[2,3] y) <int64[2] s = {{2,3}}> {{
+        wide = Expand(z, s)
+        y = {op}(x, wide)
+    }}"""
+    optimized(text, exact=True, feeds=[{"x": np.full((2, 3), zero, "f"), "z": np.full((2, 1), -zero, "f")}])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        'AveragePool <auto_pad = "SAME_LOWER", ceil_mode = 1, kernel_shape = [1], strides = [2]> (x)',
+        'ConvTranspose <auto_pad = "SAME_UPPER", output_padding = [1], strides = [2]> (x, w)',
+    ],
+)
+def test_no_size_is_written_that_onnx_s_inference_would_contradict(call):
+    optimized(f"g (float[n,1,4] x, float[1,1,3] w) => (float[?,?,?] y) {{ y = {call} }}", opset=12)
+
+
+@pytest.mark.parametrize("declared", ["2", "?"])
+def test_what_a_scan_s_body_declares_changes_no_second_run(declared):
+    text = f"""g (float[k] first, float[n,m] x, float[n,2] z) => (float[a] last, float[b,c] y, float[b,d] w) {{
+        last, y, w = Scan(first, x, z) <num_scan_inputs = 2, body = b (float[2] sum, float[2] u, float[2] v)
+            => (float[2] next, float[2] p, float[{declared}] q) {{ next = Add(sum, u)  p = Sin(next)  q = Cos(v) }}>
+    }}"""
     optimized(text)

@@ -12,6 +12,8 @@ from folder.facts.registry import infers
 from folder.facts.types import INT32
 from folder.facts.views import Node, Value
 
+_FIRST_WITH_BATCHED_GEMM = 29
+
 
 def matmul_shape(node: Node, a: Dims, b: Dims) -> Dims:
     require(a and b)
@@ -35,6 +37,8 @@ def quantized_matmul(node: Node) -> Fact:
 
 
 def gemm_shape(node: Node, a: Value, b: Value) -> Dims:
+    require(node.opset < _FIRST_WITH_BATCHED_GEMM or a.rank == 2)
+
     def matrix(value: Value, is_transposed: int) -> Dims:
         shape = (node.fresh(), node.fresh()) if value.fact.shape is None else value.shape
         require(len(shape) == 2)

@@ -89,10 +89,9 @@ def conv_transpose(node: Node) -> Fact:
         if not _pads_to_same(node):
             require(high(size := full - (window.before + window.after)) >= 0)
             shape.append(within(size, 0))
-        else:  # runtimes differ where the kernel is too short to reach the size that the spec gives
-            shape.append(
-                window.size * window.stride if low(window.reach) + extra >= window.stride else node.fresh()
-            )
+        else:  # runtimes and ONNX's inference differ on a kernel shorter than the stride, and on `extra`
+            is_agreed = low(window.reach) >= window.stride and not extra
+            shape.append(window.size * window.stride if is_agreed else node.fresh())
     return facts.tensor(node[0].fact.dtype, shape)
 
 
@@ -100,7 +99,8 @@ def _pooled_size(node: Node, window: Window) -> Dim:
     """Unknown wherever ONNX Runtime, the spec and ONNX's inference do not all agree."""
     size, reach, stride, before, after = window
     if _pads_to_same(node):
-        return ceildiv(size, stride) if set(node.ints("dilations", (1,))) == {1} else node.fresh()
+        is_agreed = set(node.ints("dilations", (1,))) == {1} and not node.int("ceil_mode", 0)
+        return ceildiv(size, stride) if is_agreed else node.fresh()
     slack = size + (before + after) - reach
     if isinstance(slack, int) and slack < 0:
         return node.fresh()

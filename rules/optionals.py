@@ -7,6 +7,7 @@ import onnx_ir as ir
 from folder.engine.annotation import type_of
 from folder.engine.iteration import Iteration, element_of
 from folder.facts.fact import Kind
+from folder.facts.ops.containers import presence
 from folder.rewriting import Builder, Node, Replacement, Value, known, op, require, rule
 from folder.rules.control_flow import branches, remake_if
 
@@ -23,9 +24,9 @@ def unwrap_plain_value(x: Value) -> Value | None:
     return x if x.fact.kind in (Kind.TENSOR, Kind.SEQUENCE) else None
 
 
-def _has_presence(value: Value, presence: int) -> bool:
+def _has_presence(value: Value, count: int) -> bool:
     fact = value.fact
-    return fact.kind is Kind.OPTIONAL and fact.count == presence and type_of(fact) is not None
+    return fact.kind is Kind.OPTIONAL and fact.count == count and type_of(fact) is not None
 
 
 @rule(op("If", "Loop"))
@@ -54,5 +55,6 @@ def unwrap_across_if(build: Builder, node: Node, condition: Value) -> Replacemen
 def unwrap_across_loop(build: Builder, node: Node) -> Replacement:
     """An optional that is present in every iteration is carried as its element."""
     loop = Iteration(node)
-    present = {each for each in loop.carried if _has_presence(each.before, 1)}
+    # The body knows that the loop has started, which may be all that makes the initial value present.
+    present = {c for c in loop.carried if _has_presence(c.before, 1) and presence(c.initial.fact) == 1}
     return loop.remake(build, unwrapped=present) if present else None

@@ -106,6 +106,12 @@ def test_an_optional_that_is_present_in_every_iteration_is_unwrapped():
     declines("unwrap_across_loop", carrying(EMPTY, "_f = Cast<to = 1>(_i) _a = Add(x, _f) _r = Optional(_a)"))
 
 
+def test_an_optional_that_is_present_only_if_the_loop_starts_stays_wrapped():
+    code = "_e = OptionalGetElement(_v) _a = Sin(_e) _r = Optional(_a)"
+    code = "h = OptionalHasElement(o) y = " + loop("three, h, o", code, "optional(float[n,3]) _v", WRAPPED)
+    declines("unwrap_across_loop", model(code, "optional(float[n,3]) y", MAYBE))
+
+
 def test_an_optional_that_is_absent_in_every_iteration_goes():
     assert optimized(carrying(EMPTY, f"_r = {EMPTY}")).ops == ["Neg"]
 

@@ -1,4 +1,4 @@
-"""ONNX's node tests through the whole optimizer. `python -m tests.node_case_runs` runs them all.
+"""ONNX's node tests through the whole optimizer. `python -m tests.node_case_runs [TRIAL...]` runs them all.
 
 Each trial gives a verdict in a word or two, and raises AssertionError where folder is wrong.
 """
@@ -17,7 +17,6 @@ from tests.fuzz.differential import compare, optimize_strictly, outcomes, runs
 from tests.harness import ops
 from tests.node_cases import as_array, is_deterministic, node_cases
 
-OLD_OPSETS = (7, 9, 10, 11, 12, 13, 17, 18, 21)
 _CONTAINER_OPS = {"SequenceConstruct", "SequenceEmpty", "Optional", "Identity"}
 _COARSE = {"float16": 2**-9, "bfloat16": 2**-6}
 
@@ -131,28 +130,23 @@ def constant_inputs(case):
 
 
 def _converted(case):
-    """The case at each older opset that has another version of one of its ops."""
-    seen = {_versions(case.model)}
-    for opset in OLD_OPSETS if is_deterministic(case) and not case.model.functions else ():
-        if any(entry.domain or entry.version <= opset for entry in case.model.opset_import):
-            continue
+    """A case of one op, at the older versions of that op where ONNX Runtime runs it."""
+    if len(types := ops(case.model)) != 1 or case.model.graph.node[0].domain or not is_deterministic(case):
+        return
+    own = case.model.opset_import[0].version
+    versions = {
+        onnx.defs.get_schema(types[0], n).since_version: n
+        for n in range(7, own + 1)
+        if onnx.defs.has(types[0], n)
+    }
+    for opset in (opset for opset in versions.values() if opset != own):
         try:
             model = version_converter.convert_version(case.model, opset)
         except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError):
-            model = _copy(
-                case.model
-            )  # the same nodes are often valid there, though they may mean another thing
+            model = _copy(case.model)  # the node is often valid there too, though it may mean another thing
             model.opset_import[0].version = opset
-        model.ir_version = min(model.ir_version, 10)
-        if (versions := _versions(model)) not in seen and runs(wanted := outcomes(model, [_inputs(case)])[0]):
-            seen.add(versions)
+        if runs(wanted := outcomes(model, [_inputs(case)])[0]):
             yield model, wanted
-
-
-def _versions(model):
-    opset = max((entry.version for entry in model.opset_import if not entry.domain), default=0)
-    known = (op for op in ops(model) if onnx.defs.has(op, opset))
-    return frozenset((op, onnx.defs.get_schema(op, opset).since_version) for op in known)
 
 
 def old_opsets(case):
@@ -238,10 +232,9 @@ def verdicts(trial, cases):
 
 
 def main(words):
-    cases = [case for case in node_cases() if not words or any(word in case.name for word in words)]
     is_sound = True
-    for trial in TRIALS:
-        counts, faults = verdicts(trial, cases)
+    for trial in (trial for trial in TRIALS if not words or trial.__name__ in words):
+        counts, faults = verdicts(trial, node_cases())
         print(
             f"{trial.__name__}: {dict(counts.most_common())}, {len(faults)} faults",
             *faults,

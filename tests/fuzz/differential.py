@@ -54,13 +54,18 @@ def compare(model, feeds, optimize):
     )
 
 
-def outcomes(model, feeds):
-    """For each feed, the outputs by name or a Failure."""
+def runner_of(model):
+    """A function from a feed to the outputs by name, or to a Failure."""
     try:
         runnable = open_session(lowered(model).SerializeToString(), threads=1)
     except Exception as error:
-        return [Failure(str(error))] * len(feeds)
-    return [_run(runnable, feed) for feed in feeds]
+        failure = Failure(str(error))
+        return lambda _: failure
+    return lambda feed: _run(runnable, feed)
+
+
+def outcomes(model, feeds):
+    return list(map(runner_of(model), feeds))
 
 
 def runs(outcome):
@@ -118,7 +123,7 @@ def _checker_fault(model, result):
 def _output_fault(model, result, cases, optimize):
     unequal = []
     for (feed, wanted), found in zip(cases, outcomes(result, [feed for feed, _ in cases]), strict=True):
-        if (fault := _disagreement(wanted, found)) and _keeps_contract(model, feed):
+        if (fault := _disagreement(wanted, found)) and keeps_contract(model, feed):
             if not (runs(wanted) and runs(found) and _may_round(model) and _is_close(model, wanted, found)):
                 return f"{fault}; on {_describe(feed)}"
             unequal.append((feed, wanted))
@@ -156,7 +161,7 @@ def _is_close(model, wanted, found):
     return all(each.difference <= max(each.tolerance, share) for each in differences)
 
 
-def _keeps_contract(model, feed):
+def keeps_contract(model, feed):
     guarded = files.from_proto(model)
     guard_reshapes(guarded)
     [outcome] = outcomes(files.to_proto(guarded), [feed])
@@ -165,7 +170,7 @@ def _keeps_contract(model, feed):
 
 def _fact_fault(model, feeds):
     try:
-        TALLY["claims audited"] += audit(model, feeds, lambda feed: _keeps_contract(model, feed)).claims
+        TALLY["claims audited"] += audit(model, feeds, lambda feed: keeps_contract(model, feed)).claims
     except FalseFact as error:
         return f"false fact: {error}"
     return None

@@ -72,8 +72,10 @@ def test_no_size_is_written_that_onnx_s_inference_would_contradict(call):
 
 @pytest.mark.parametrize("declared", ["2", "?"])
 def test_what_a_scan_s_body_declares_changes_no_second_run(declared):
-    text = f"""g (float[k] first, float[n,m] x, float[n,2] z) => (float[a] last, float[b,c] y, float[b,d] w) {{
+    text = f"""g (float[k] first, float[n,m] x, float[n,2] z) => (float[?] last, float[?,?] y, float[?,?] w)
+    {{
         last, y, w = Scan(first, x, z) <num_scan_inputs = 2, body = b (float[2] sum, float[2] u, float[2] v)
-            => (float[2] next, float[2] p, float[{declared}] q) {{ next = Add(sum, u)  p = Sin(next)  q = Cos(v) }}>
+            => (float[2] next, float[2] p, float[{declared}] q)
+            {{ next = Add(sum, u)  p = Sin(next)  q = Cos(v) }}>
     }}"""
     optimized(text)

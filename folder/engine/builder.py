@@ -334,7 +334,7 @@ def _sorted_operands(
 
 
 def _attribute(signature: Signature, name: str, operand: Any) -> ir.Attr:
-    kind = ir.AttributeType(signature.schema.attributes[name].type.value)
+    kind = ir.AttributeType(signature.schema.attributes[name].type.value)  # type: ignore[attr-defined]
     if isinstance(operand, Value):
         is_list = kind in (ir.AttributeType.INTS, ir.AttributeType.FLOATS)
         operand = operand.array.ravel().tolist() if is_list else operand.scalar

@@ -32,7 +32,7 @@ def _named_shape(text: str) -> tuple[str, tuple[Size, ...]]:
     cut = max(text.rfind(":"), text.rfind("="))
     if cut < 0 and not re.search(r"[,\[(]|(?<![^\Wx])\d", text):
         raise UsageError(f"{text!r} gives no shape: write it as NAME:1,3,224,224")
-    return text[: max(cut, 0)].strip(), parse_shape(text[cut + 1 :])
+    return text[: max(cut, 0)].strip().strip("'\""), parse_shape(text[cut + 1 :])
 
 
 def parse_shape(text: str) -> tuple[Size, ...]:

@@ -51,9 +51,11 @@ class Trace:
         self._of_symbol: dict[int, int] = {}
         self._of_shape: dict[ir.Value, int] = {}
         self._of_contents: dict[ir.Value, int] = {}
-        self._held: Counter[int] = Counter()  # how many nodes each set of causes holds back
+        self._of_node: dict[ir.Node, int] = {}  # those that depend on no data
         self._trace_inputs(analysis.root)
         self._trace_scope(analysis.root)
+        self._narrow()
+        self._held = Counter(self._of_node.values())
 
     def causes(self, value: Value) -> list[Cause]:
         return list(self._members(self._contents(value)))
@@ -154,7 +156,15 @@ class Trace:
             sizes = self._node_sizes(node, read)
         masks = [self._define(value, contents, sizes, node) for value in node.outputs] or [contents]
         if not data:
-            self._held[_union(masks)] += 1
+            self._of_node[node.raw] = _union(masks)
+
+    def _narrow(self) -> None:
+        """A node goes with its readers, which may need less than it does: one dim of a Shape, say."""
+        for node, mask in reversed(self._of_node.items()):
+            readers = [reader for value in node.outputs for reader, _ in graphs.uses(value)]
+            needed = _union(self._of_node.get(reader, mask) for reader in readers)
+            if needed and needed & mask == needed:
+                self._of_node[node] = needed
 
     def _has_new_size(self, fact: Fact) -> bool:
         dims = _extent(fact)

@@ -1,0 +1,94 @@
+import re
+
+import onnx
+import pytest
+
+from tests.harness import parse
+from tests.samples import image_model, renamed
+
+RAMP = "s = Size(x)  z = Constant <value_int = 0> ()  o = Constant <value_int = 1> ()  y = Range(z, s, o)"
+
+
+def explain(cli, model, arguments="", **settings):
+    onnx.save(parse(model, **settings) if isinstance(model, str) else model, "m.onnx")
+    code, out, err = cli(f"explain m.onnx {arguments}")
+    assert (code, err) == (0, "")
+    return out
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (f"g (float[n] x) => (int64[?] y) {{ {RAMP} }}", "depends on dim `n` of input `x`; pass `--dim n=N`"),
+        (f"g (float[2, ?] x) => (int64[?] y) {{ {RAMP} }}", "dim 1 of input `x`; pass `--input-shape x:2,N`"),
+        (renamed(image_model(), {"width": "w; h"}), "pass `--dim 'w; h=N'`"),
+        (
+            "g () => (float[?] y) <int64[1] s = {600000}> { y = ConstantOfShape(s) }",
+            "would add 2.4 MB; pass `--max-growth 3MB`",
+        ),
+        (
+            "g (float[2] x, float[2] w) => (float[2] y) <float[2] w = {1, 2}> { e = Abs(w)  y = Add(x, e) }",
+            "pass `--freeze-inputs`",
+        ),
+        (
+            "g (float[2] a) => (int64[?] y) <float[2] x> { x = com.acme.Op(a)  y = Shape(x) }",
+            "com.acme::Op, which has no shape inference; pass `--trust-value-info`",
+        ),
+        ("g (optional(float[2]) x) => (bool y) { y = OptionalHasElement(x) }", "pass `--present x`"),
+    ],
+    ids=["dim", "unnamed dim", "odd name", "size", "default", "unknown op", "optional"],
+)
+def test_the_advice_folds_as_many_nodes_as_it_says(cli, model, cause):
+    out = explain(cli, model, domains=["com.acme"])
+    assert cause in out
+    left, (promised, flags) = (
+        re.search(r"leaves (\d+)", out)[1],
+        re.search(r"To fold (\d+) .*pass: (.*)", out).groups(),
+    )
+    after = cli(f"explain m.onnx {flags.replace('N', '4')}").out
+    assert int(re.search(r"leaves (\d+)", after)[1]) <= int(left) - int(promised) < int(left)
+    assert "All of them work on data" in after
+
+
+def test_causes_are_ranked_and_data_has_no_remedy(cli):
+    text = (
+        f"g (float[4] a, float[n] b) => (int64[?] y, int64[1] t) {{ x = NonZero(a)  {RAMP}  t = Shape(b) }}"
+    )
+    out = explain(cli, text)
+    assert re.search(
+        r"2  depends on a size that data decides, at the NonZero .*'x'\n +1  depends on dim `n`", out
+    )
+    assert out.endswith("To fold 1 more node, pass: --dim n=N\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "phrases"),
+    [
+        ("size", ["`size`: int64[]", "elements: width", "--dim width=N"]),
+        ("size --dim width=7", ["elements: 7", "It folds to a constant."]),
+        ("shape", ["elements: [batch, 16, height, width]"]),
+        ("same", ["float[batch, 16]", "merges it with other code"]),
+        ("logits", ["It does not fold.", "the data of input `images`", "Its shape depends on dim `batch`"]),
+        ("kernel", ["float[16, 3, 3, 3]", "It is a constant."]),
+        ("activation", ["`features`: float[batch, 16, height, width]", "made by Relu node 'activation'"]),
+        ("positions --dim width=500000", ["would add 2.0 MB; pass `--max-growth 2MB`"]),
+        ("positions --dim width=4 --keep steps", ["--keep protects"]),
+        ("logits --outputs features", ["is removed"]),
+    ],
+)
+def test_one_value(cli, arguments, phrases):
+    model = image_model()
+    model.graph.node[1].name = "activation"
+    out = explain(cli, model, arguments)
+    assert [phrase for phrase in phrases if phrase not in out] == [], out
+
+
+def test_a_value_in_a_loop(cli):
+    text = """g (int64 n, float[2] x) => (float[2] y) { y = Loop(n, "", x) <body =
+        b (int64 i, bool c, float[2] v) => (bool d, float[2] w) { d = Identity(c)  w = Exp(v) }> }"""
+    assert "changes with each iteration" in explain(cli, text, "w")
+
+
+def test_a_random_value(cli):
+    text = "g () => (float[2] y) { r = RandomNormal <shape = [2]> ()  y = Exp(r) }"
+    assert "comes from RandomNormal, which is random" in explain(cli, text, "y")

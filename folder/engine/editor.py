@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import onnx_ir as ir
@@ -63,6 +63,9 @@ class Editor:
         self.touched.append(reader)
         return old
 
+    def import_opset(self, domain: str, version: int) -> None:
+        self.operators.opsets[domain] = self.graph.opset_imports.setdefault(domain, version)
+
     def redirect(self, old: ir.Value, new: ir.Value) -> None:
         """Every reader of `old` reads `new` instead."""
         for reader, index in tuple(graphs.uses(old)):
@@ -74,14 +77,14 @@ class Editor:
     def _may_go(self, node: ir.Node) -> bool:
         return not (graphs.is_port(node) or node in self.pinned or self.operators.has_effects(node))
 
-    def remove(self, nodes: Iterable[ir.Node]) -> None:
+    def remove(self, nodes: Iterable[ir.Node], understood: Container[ir.Node] = ()) -> None:
         """Removes nodes that nothing reads, and then all that only they read."""
         pending = list(nodes)
         while pending:
             node = pending.pop()
             if node.graph is None:
                 continue
-            if self.operators.is_unknown(node):
+            if self.operators.is_unknown(node) and node not in understood:
                 self.dropped_unknown.append(graphs.describe(node))
             read = graphs.reads(node)
             self.discard(node)
@@ -109,7 +112,7 @@ class Editor:
         change: Counter[ir.Value] = Counter()
         for old, new in replacements.items():
             change[new] += len(graphs.uses(old))
-        unfed = [old for reader, index in feeds if (old := reader.inputs[index]) is not None]
+        unfed = [fed for reader, index in feeds if (fed := reader.inputs[index]) is not None]
         change.update(feeds.values())
         change.subtract(unfed)
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tqdm import tqdm
 
 PATIENCE = 1.0  # seconds
+_COLUMNS, _ROWS = 72, 24  # a terminal in a container may state a size of 0, where tqdm would show nothing
 
 
 class Progress(Watcher):
@@ -47,5 +48,5 @@ class Progress(Watcher):
         if self._bar is None and time.monotonic() >= self._due:
             from tqdm import tqdm
 
-            self._bar = tqdm(leave=False, miniters=1, bar_format=" ")
+            self._bar = tqdm(leave=False, miniters=1, bar_format=" ", ncols=_COLUMNS, nrows=_ROWS)
         return self._bar

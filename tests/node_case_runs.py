@@ -133,6 +133,8 @@ def _converted(case):
     """A case of one op, at the older versions of that op where ONNX Runtime runs it."""
     if len(types := ops(case.model)) != 1 or case.model.graph.node[0].domain or not is_deterministic(case):
         return
+    if case.name.startswith("test_scatter") and "mean" in case.name:
+        return  # older versions lack this reduction, and ONNX Runtime takes it for "none"
     own = case.model.opset_import[0].version
     versions = {
         onnx.defs.get_schema(types[0], n).since_version: n
@@ -146,7 +148,12 @@ def _converted(case):
             model = _copy(case.model)  # the node is often valid there too, though it may mean another thing
             model.opset_import[0].version = opset
         if runs(wanted := outcomes(model, [_inputs(case)])[0]):
-            yield model, wanted
+            yield model, {name: _as_typed(wanted[name], like) for name, like in _outputs(case).items()}
+
+
+def _as_typed(found, like):
+    """ONNX Runtime hands float8 back as bytes."""
+    return found.view(like.dtype) if "float8" in str(getattr(like, "dtype", "")) else found
 
 
 def old_opsets(case):

@@ -52,6 +52,11 @@ def _ordinary(call: Call) -> bool:
     return all(array.size and np.isfinite(array).all() for array in call.arrays)
 
 
+def _varies(call: Call) -> bool:
+    """Where the variance is 0, ONNX Runtime gives NaN at older opsets."""
+    return bool(np.ptp(call.inputs[0], axis=tuple(call.attributes["axes"])).all())
+
+
 def _not_double(call: Call) -> bool:
     """For ops in which the reference, but no runtime, narrows doubles to float32."""
     return bool(call.inputs[0].dtype != np.float64)
@@ -241,7 +246,7 @@ _ACCUMULATING: dict[str, list[Check]] = {
         _loops(lambda call: call.inputs[0].shape[1]),
     ],
     "LSTM": _recurrence("Sigmoid", "Tanh", "Tanh"),
-    "MeanVarianceNormalization": [_ordinary],
+    "MeanVarianceNormalization": [_ordinary, _varies],
     "NegativeLogLikelihoodLoss": [_ordinary, _labels_exist, _loops(lambda call: call.inputs[1].size)],
     "RMSNormalization": [_ordinary, _not_double, _axis_exists],
     "RNN": _recurrence("Tanh"),

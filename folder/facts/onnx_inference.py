@@ -48,10 +48,9 @@ def infer_with_onnx(node: Node) -> list[Fact]:
 
     found = run()
     if any(value.fact.kind is Kind.TENSOR and value.fact.shape is None for value in node.operands):
-        for each in found.values():
-            if each.HasField("tensor_type") and not _dims(each):  # some read an unknown rank as 0, too
+        for each in found.values():  # some inferences read an unknown rank as 0
+            if each.HasField("tensor_type"):
                 each.tensor_type.ClearField("shape")
-        _forget_unconfirmed(found, {})
     elif dims and any(dim.HasField("dim_value") for each in found.values() for dim in _dims(each)):
         for dim in (dim for each in types.values() for dim in _dims(each) if dim.dim_param):
             dim.dim_value = _TRIAL_SIZE

@@ -31,7 +31,7 @@ def arithmetic(g):
     return x
 
 
-@motif(2)
+@motif(3)
 def repeats(g):
     x = g.pick(smooth=True)
     unary = ("Not",) if x.dtype == "bool" else ("Neg", "Neg", "Abs", "Relu", "Sign", "Floor", "Ceil", "Round")
@@ -41,7 +41,7 @@ def repeats(g):
     if way == 1:
         return g.either_way(g.one_of("Add", "Sub"), g.input(x.dtype, g.narrowed(x.shape)), g.Neg(x))
     if way == 2:
-        return g.op(g.one_of("Dropout", "Sum", "Mean", "Max", "Identity"), x)
+        return g.op(g.one_of("Dropout", "Dropout", "Sum", "Mean", "Max", "Identity"), x)
     return g.op(g.one_of(op, op, *unary), g.op(op, x))
 
 
@@ -164,7 +164,7 @@ def _square(g, x):
     return g.Mul(x, x) if g.chance(0.5) else g.Pow(x, g.nearly(2, 4), rough=True)
 
 
-@motif(2)
+@motif(5)
 def normalizations(g):
     x = (
         g.pick(REALS, least=1)
@@ -181,7 +181,7 @@ def normalizations(g):
     return y
 
 
-@motif(2)
+@motif(4)
 def gelus(g):
     x = g.pick(REALS)
     if g.chance(0.5):
@@ -196,7 +196,7 @@ def gelus(g):
     return g.either_way("Mul", g.Mul(a, b), c)
 
 
-@motif(4)
+@motif(6)
 def activations(g):
     x, way = g.pick(REALS, smooth=True), g.rng.randrange(7)
     if way < 2:

@@ -79,7 +79,7 @@ def _followed(g, y):
 
 @motif(6)
 def convolutions(g):
-    x, way = _image(g), g.rng.randrange(7)
+    x, way = _image(g), g.rng.randrange(6)
     if way == 0:
         y = conv(g, x, "ConvTranspose")
         return _batchnorm(g, y) if g.chance(0.5) else y
@@ -89,8 +89,6 @@ def convolutions(g):
         x = _per_channel(g, _per_channel(g, x, g.one_of("Mul", "Div")), "Add")
     elif way == 3:
         x = _padded(g, x)
-    elif way == 4 and x.rank == 3:
-        x = unsqueeze(g, _padded(g, x), [g.one_of(2, 3)])
     return _followed(g, conv(g, x))
 
 
@@ -107,6 +105,17 @@ def pools(g):
         "count_include_pad": g.one_of(None, 1) if op == "AveragePool" else None,
     }
     return g.op(op, x, kernel_shape=kernel, gives=(*x.shape[:2], *[None] * len(kernel)), rough=True, **named)
+
+
+@motif(3)
+def padded_windows(g):
+    x, way = g.input("float32", (g.size(), 2, g.nearly(4, g.size()))), g.rng.randrange(4)
+    if way < 2:
+        return conv(g, unsqueeze(g, _padded(g, x), [g.one_of(2, 3)]) if way else _padded(g, x))
+    named = {"kernel_shape": [g.one_of(2, 3)], "pads": g.nearly(None, [1, 0]), "gives": (*x.shape[:2], None)}
+    if way == 2:
+        return g.MaxPool(_padded(g, g.nearly(g.Relu(x), x)), **named)
+    return g.AveragePool(_padded(g, x), count_include_pad=g.one_of(None, 1), rough=True, **named)
 
 
 @motif(2)
@@ -143,7 +152,7 @@ def _matrix(g, dtype, shape, make):
     return make(dtype, shape)
 
 
-@motif(7)
+@motif(8)
 def products(g):
     dtype, inner, columns, way = (
         g.one_of(*REALS, "int32"),
@@ -163,16 +172,27 @@ def products(g):
         return _product(g, *(affine(g, x, (), "Mul") for x in (a, g.input(dtype, b.shape))))
     y = _product(g, a, b)
     if way == 3:
-        y = g.either_way("Add", y, _product(g, g.input(dtype, a.shape), g.weight(dtype, b.shape)))
-        return affine(g, y, (columns,), "Add")
-    if way == 4:
         return transpose(g, y)
     need(y.rank > 1)
     return (
         g.either_way("Add", y, g.input(dtype, g.nearly(g.narrowed(y.shape), (2, *y.shape))))
-        if way == 5
+        if way == 4
         else _followed(g, y)
     )
+
+
+@motif(3)
+def cells(g):
+    """Plain products of matrices, with what may go into a Gemm."""
+    dtype, shape, way = g.one_of(*REALS), (g.size(), 2), g.rng.randrange(3)
+    x, state = (g.input(dtype, (shape[0], 3)) for _ in range(2))
+    if way == 0:
+        y = g.Gemm(x, g.input(dtype, (2, 3)), transB=1, alpha=g.nearly(None, 2.0), gives=shape, rough=True)
+        return g.Transpose(y, gives=shape[::-1])
+    y = g.MatMul(x, g.weight(dtype, (3, 2)), gives=shape, rough=True)
+    if way == 1:
+        return _batchnorm(g, y)
+    return affine(g, g.Add(y, g.MatMul(state, g.weight(dtype, (3, 2)), gives=shape)), (2,), "Add")
 
 
 def _in_layout(g, x, perm):
@@ -188,7 +208,7 @@ def _in_layout(g, x, perm):
         return cut(g, x, {axis: (1, END, 1)})
     if way == 4:
         return pad(g, x, *([g.one_of(0, 1) for _ in perm] for _ in "ab"))
-    if way == 5:
+    if way == 4:
         return g.Softmax(x, axis=g.axis(axis, x.rank), rough=True)
     if way == 6:
         return concat(g, split(g, x, axis, [1, x.shape[axis] - 1])[::-1], axis)

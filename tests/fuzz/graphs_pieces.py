@@ -96,6 +96,14 @@ def cut_and_join(g):
     return concat(g, parts, g.nearly(axis, g.rng.randrange(x.rank)))
 
 
+@motif(2)
+def rolls_and_rows(g):
+    x = g.input(g.one_of(*TYPES), (g.nearly(3, 2, g.size()), g.nearly(64, 8, g.size()), 2))
+    if g.chance(0.5):
+        return concat(g, _pieces(g, x, 0)[::-1], 0)
+    return [_squeezed(g, part, 0) for part in split(g, x, 0, [1, 1, x.shape[0] - 2])]
+
+
 def _squeezed(g, x, axis):
     return g.Squeeze(x, axes=[axis], gives=replaced(x.shape, axis)) if first(x.shape[axis]) == 1 else x
 

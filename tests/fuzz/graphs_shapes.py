@@ -63,7 +63,7 @@ def pointwise(g, x):
     return g.either_way(g.one_of("Add", "Sub", "Mul", "Max", "Min"), x, number)
 
 
-@motif(12)
+@motif(9)
 def moves(g):
     x = g.pick()
     for step in g.rng.choices((view, transpose, pointwise), (6, 2, 1.5), k=g.rng.randint(1, 4)):
@@ -111,6 +111,13 @@ def broadcasting(g):
         else ("Add", "Mul", "Sub", "Min", "Max", "Sum", *COMPARISONS)
     )
     return g.either_way(g.one_of(*ops), x, other)
+
+
+@motif(1)
+def arithmetic_on_a_fill(g):
+    return pointwise(
+        g, filled(g, (g.one_of(*g.symbols), *g.shape(0, 2)), g.one_of(0, 1, 3), g.one_of(*NUMBERS))
+    )
 
 
 @motif(3)
@@ -186,8 +193,7 @@ def ranges(g):
 
 @motif(2)
 def lookups(g):
-    shape = g.shape(1, 2)
-    dtype = g.one_of(*NUMBERS)
+    shape, dtype = (g.one_of(*g.symbols), *g.shape(0, 1)), g.one_of(*NUMBERS)
     indices = filled(g, shape, g.one_of(0, 1, -1), "int64")
     rows = g.Gather(g.weight(dtype, (3, 2)), indices, gives=(*shape, 2))
     return g.either_way("Add", g.input(dtype, g.nearly(rows.shape, g.narrowed(rows.shape))), rows)
@@ -225,9 +231,13 @@ def _grid(g, sizes):
     return parts, broadcast(*(part.shape for part in parts))
 
 
-@motif(2)
+@motif(3)
 def gather_flat(g):
-    x = g.pick(least=2, most=2)
+    x = (
+        g.pick(least=2, most=2)
+        if g.chance(0.4)
+        else g.input("float32", (g.one_of(2, 3), g.one_of(3, g.size())))
+    )
     (rows, columns), shape = _grid(g, x.shape)
     indices = g.either_way("Add", g.Mul(rows, scalar(g, g.nearly(x.shape[1], 1, x.shape[0]))), columns)
     size = product(x.shape)
@@ -248,7 +258,7 @@ def index_by_grid(g):
     return g.ScatterND(x, indices, g.input(x.dtype, taken), reduction=g.nearly(None, "add"))
 
 
-@motif(1)
+@motif(2)
 def gather_by_data(g):
     x = g.pick(least=1)
     least = max(1, min(each_run(x.shape[0])))

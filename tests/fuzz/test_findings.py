@@ -79,3 +79,24 @@ def test_what_a_scan_s_body_declares_changes_no_second_run(declared):
             {{ next = Add(sum, u)  p = Sin(next)  q = Cos(v) }}>
     }}"""
     optimized(text)
+
+
+def test_a_size_times_a_huge_factor_may_overflow():
+    text = f"""g (float[n] x) => (bool y) <int64 factor = {{{2**61}}}, int64 zero = {{0}}> {{
+        n = Size(x)  hash = Mul(n, factor)  y = Less(hash, zero)
+    }}"""
+    optimized(text)
+
+
+def test_a_normalization_without_variance_is_left_to_the_runtime():
+    text = """g () => (float[1,1,1,2] y) <float[1,1,1,2] x = {3, 3}> { y = MeanVarianceNormalization(x) }"""
+    optimized(text, opset=12)
+
+
+def test_the_length_of_a_resize_s_sizes_stays_known():
+    text = """g (float[1,1,2] x, int64[k] width) => (float[?,?,?] y)
+    <int64[1] axes = {0}, int64[2] outer = {1,1}> {
+        scalar = Squeeze(width, axes)  last = Unsqueeze(scalar, axes)  sizes = Concat <axis = 0> (outer, last)
+        y = Resize(x, "", "", sizes)
+    }"""
+    optimized(text, feeds=[{"x": np.ones((1, 1, 2), np.float32), "width": np.array([4])}])

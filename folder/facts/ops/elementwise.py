@@ -61,6 +61,7 @@ BROADCASTING_OPS = frozenset(COMPARISONS) | frozenset(
 _BOOLEAN_RESULT = frozenset({*COMPARISONS, "IsInf", "IsNaN"})
 _TYPES_BY_CODE = {dtype.value: dtype for dtype in DataType if dtype is not DataType.UNDEFINED}
 _SAFE_MAGNITUDE = {INT64: 2**62, DOUBLE: 2**53}
+_ROOM = 2**32  # left for the sizes in a term, so that a large factor, as in a hash, may overflow
 
 
 def broadcast_shapes(shapes: Sequence[Dims], teacher: Node | None = None) -> Dims:
@@ -110,7 +111,8 @@ def fits(dim: Dim, dtype: DataType | None) -> bool:
     magnitude: float = 0
     for monomial, coefficient in all_terms(dim):
         factors = [max(abs(b) for b in (1, atom.low, atom.high) if abs(b) != np.inf) for atom in monomial]
-        magnitude += functools.reduce(operator.mul, factors, abs(coefficient))
+        is_open = any(np.inf in (-atom.low, atom.high) for atom in monomial)
+        magnitude += functools.reduce(operator.mul, factors, abs(coefficient)) * (_ROOM if is_open else 1)
     return magnitude <= _SAFE_MAGNITUDE[dtype]
 
 

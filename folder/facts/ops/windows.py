@@ -143,6 +143,9 @@ def resize(node: Node) -> Fact:
     x = node[0]
     shape = list(x.shape)
     axes = [x.axis(axis) for axis in node.ints("axes", tuple(range(x.rank)))]
+    given = [each for each in map(node.input, ("scales", "sizes")) if each and each.fact.shape != (0,)]
+    if len(given) == 1 and len(given[0].fact.shape or ()) == 1:
+        node.teach_equal(given[0].size, len(axes))  # ONNX's inference fails on a length that it does not know
     try:
         sizes = _resized(node, [shape[axis] for axis in axes])
     except Undecided:

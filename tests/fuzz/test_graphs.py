@@ -1,0 +1,42 @@
+import contextlib
+
+from folder.errors import FolderError
+from folder.rules import RULES
+from tests.fuzz import graphs, programs
+from tests.fuzz.differential import TALLY, checker_complaint, compare, optimize_strictly, outcomes, runs
+
+SEEDS = range(200)
+MOST_SEEDS = 5000
+
+
+def test_graphs_are_valid_and_run_at_most_sizes():
+    made = [graphs.program(seed) for seed in SEEDS[:100]]
+    results = [outcomes(*each) for each in made]
+    assert sum(not checker_complaint(model) for model, _ in made) > 0.95 * len(made)
+    assert sum(runs(each) for result in results for each in result) > 0.9 * sum(map(len, results))
+    assert graphs.program(7)[0] == made[7][0] != made[8][0]
+
+
+def test_the_optimizer_has_no_fault():
+    faults = {seed: compare(*graphs.program(seed), optimize_strictly) for seed in SEEDS}
+    assert {seed: fault for seed, fault in faults.items() if fault} == {}
+
+
+def silent_after(generator, names):
+    """The rules that fire in none of the generator's models. It stops once all have."""
+    silent = set(names).difference(TALLY)
+    for seed in range(MOST_SEEDS):
+        if not silent:
+            break
+        with contextlib.suppress(FolderError):  # a model that is sure to fail
+            optimize_strictly(generator.program(seed)[0])
+        silent.difference_update(TALLY)
+    return silent
+
+
+def test_every_rule_fires():
+    of_programs = {"asserts", "optionals", "sequences", "control_flow", "joined_ifs", "loops"}
+    names = [rule.name for rule in RULES if rule.family not in of_programs]
+    assert not silent_after(graphs, names)
+    # Only `strip_asserts=True` turns this one on, and it changes what a model does.
+    assert not silent_after(programs, {rule.name for rule in RULES} - {*names, "strip_assert"})

@@ -41,7 +41,7 @@ def _is_pointwise(node: Node) -> bool:
 @rule(_VIEW(op(*_POINTWISE_OPS).bind("last")))
 def merge_reshapes_around_pointwise(build: Builder, node: Node, last: Node, result: Value) -> Value | None:
     """Reshapes on both sides of pointwise ops are one, or none."""
-    chain, first = [], last
+    chain, first = list[Node](), last
     while len(chain) < _LONGEST_POINTWISE and _is_pointwise(first):
         chain.append(first)
         first = known(first[0].producer)

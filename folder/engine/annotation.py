@@ -7,10 +7,12 @@ import itertools
 import onnx_ir as ir
 
 from folder import graphs
+from folder.engine.residuals import OTHER_SPELLING, residuals_to_respell
 from folder.facts.analysis import Analysis, Scope
 from folder.facts.declared import dim_name
 from folder.facts.dims import Dim, Dims, Symbol, spell, symbols
 from folder.facts.fact import Fact, Kind
+from folder.facts.views import Region
 
 _LONGEST_NAME = 60
 
@@ -59,6 +61,12 @@ class _DimNames:
             self._names[dim] = text
         return self._names[dim]
 
+    def other_spelling(self, dims: Dims) -> ir.Shape:
+        """The same sizes under names that a runtime does not take for the usual ones."""
+        return ir.Shape(
+            [dim if isinstance(dim, int) else f"{self.name(dim)}{OTHER_SPELLING}" for dim in dims]
+        )
+
     def shape(self, dims: Dims | None) -> ir.Shape | None:
         if dims is not None and dims not in self._shapes:
             self._shapes[dims] = ir.Shape(map(self.name, dims), frozen=True)
@@ -67,7 +75,10 @@ class _DimNames:
 
 def annotate(analysis: Analysis) -> None:
     names = _DimNames(analysis.root)
+    residuals = list(residuals_to_respell(Region(analysis.root)))
     _annotate_scope(analysis.root, names, owner=None)
+    for value in residuals:
+        value.raw.shape = names.other_spelling(value.shape)
     for output in analysis.root.graph.outputs:
         _refine_output(output, analysis.root.value(output).fact, names)
 

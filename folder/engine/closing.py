@@ -15,13 +15,16 @@ from folder.engine.editor import Editor
 from folder.engine.opening import IDENTITY_TAKES_SEQUENCES, editable_graphs
 from folder.facts.outcomes import known
 
+_Path = tuple[ir.Graph, ...]
+
 _LARGEST_COPY = 1024  # bytes of a constant that a second output may repeat, rather than take an Identity
 _CONSTANT_TAKES_ANY_TYPE = 9
 
 
 def close_graph(editor: Editor, *, is_function: bool = False) -> None:
     graph = editor.graph
-    for body in list(editable_graphs(graph, editor.operators)):
+    bodies = list(editable_graphs(graph, editor.operators))
+    for body in bodies:
         _dissolve_ports(body, editor, takes_initializers=body is graph and not is_function)
     nodes = list(graphs.walk(graph))
     read = (value for node in nodes for value in node.inputs if value is not None)
@@ -29,6 +32,7 @@ def close_graph(editor: Editor, *, is_function: bool = False) -> None:
     for node in nodes:
         links.seal(node)
     _make_names_unique(editor, constants)
+    paths = _paths(graph, set(bodies), ())
     for value in constants:
         assert value.const_value is not None
         value.const_value.name = value.name
@@ -38,9 +42,25 @@ def close_graph(editor: Editor, *, is_function: bool = False) -> None:
                 ir.Shape(value.const_value.shape.numpy()),
             )
         if not is_function:
-            graph.initializers.add(value)
+            is_interface = value.is_graph_output() or value in editor.kept
+            (graph if is_interface else _innermost_home(value, paths)).initializers.add(value)
     if is_function and constants:  # a function has no initializers
         graph.insert_before(graph[0], [_constant_node(value.const_value, value) for value in constants])
+
+
+def _paths(graph: ir.Graph, homes: set[ir.Graph], above: _Path) -> dict[ir.Graph | None, _Path]:
+    """For each graph, those that may hold its constants, from the outermost in."""
+    path = (*above, graph) if graph in homes else above
+    found: dict[ir.Graph | None, _Path] = {graph: path}
+    for body in (body for node in graph for body in graphs.subgraphs(node)):
+        found |= _paths(body, homes, path)
+    return found
+
+
+def _innermost_home(constant: ir.Value, paths: dict[ir.Graph | None, _Path]) -> ir.Graph:
+    """A runtime passes outer values into a subgraph on every run, so a constant lives near its readers."""
+    levels = zip(*{paths[reader.graph] for reader, _ in graphs.uses(constant)}, strict=False)
+    return [level[0] for level in levels if len(set(level)) == 1][-1]
 
 
 def _is_pooled(value: ir.Value) -> bool:

@@ -116,7 +116,7 @@ def tensor(
     """A tensor's fact, with all that follows from its parts: known elements make a constant, and so on."""
     dims = None if shape is None else tuple(shape)
     sizes = as_ints(dims)
-    if sizes is None and constant is fill is elements is bounds is ramp is None:
+    if sizes is None and fill is None and not (constant or elements or bounds or ramp):
         return Fact(Kind.TENSOR, dtype, dims, is_symbolic=dims is not None)
     listed = None if elements is None else tuple(elements)
     if fill is None and dtype in RANGES and bounds and isinstance(bounds[0], int) and bounds[0] == bounds[1]:

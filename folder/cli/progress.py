@@ -30,8 +30,6 @@ class Progress(Watcher):
 
     def analysed(self, analysis: Analysis) -> None:
         self._rounds, self._visits = self._rounds + 1, 0
-        if self._bar is not None:
-            self._bar.reset()
 
     def visit(self, waiting: int) -> None:
         self._visits += 1

@@ -193,6 +193,8 @@ class Trace:
             return self._mask(f"comes from {node.op}, {kind}", is_data=True)
         if node.op in ("DequantizeLinear", "QuantizeLinear") and not inherited:
             return self._mask("is a quantized weight, and stays one", is_data=True)
+        if any(value.fact.item is not None for value in node.outputs):
+            return self._mask("comes from a sequence or an optional, which no file can store", is_data=True)
         if obstacle := self._analysis.obstacles.get(node.raw):
             return inherited | self._mask(obstacle.reason, obstacle.flag)
         if node.raw in self._analysis.pinned:
@@ -201,7 +203,7 @@ class Trace:
             return inherited
         if node.raw in self._analysis.faults:
             return self._mask(f"comes from {node}, which would fail")
-        return self._mask(f"comes from a {node.op} on constants that no rule in use may compute")
+        return self._mask(f"comes from {node.op} on constants, which no rule in use may compute")
 
     def _node_sizes(self, node: Node, read: list[Value]) -> int:
         """Why the node's outputs have sizes that none of its operands has."""

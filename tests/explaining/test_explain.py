@@ -89,6 +89,10 @@ def test_a_value_in_a_loop(cli):
     assert "changes with each iteration" in explain(cli, text, "w")
 
 
+def test_a_sequence_is_not_counted_as_foldable(cli):
+    assert "All of them work on data" in explain(cli, "g () => (seq(float) y) { y = SequenceEmpty() }")
+
+
 def test_a_random_value(cli):
     text = "g () => (float[2] y) { r = RandomNormal <shape = [2]> ()  y = Exp(r) }"
     assert "comes from RandomNormal, which is random" in explain(cli, text, "y")

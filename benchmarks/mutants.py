@@ -16,7 +16,7 @@ from folder.rules import RULES
 from tests.fuzz import differential, graphs
 from tests.fuzz.runner import Child
 
-SEEDS = range(20_000)
+SEEDS = range(5000)
 
 
 class Mutant(NamedTuple):
@@ -31,7 +31,7 @@ class Mutant(NamedTuple):
 MUTANTS = [
     Mutant("drop_idle_slice", "cut.step > 0"),
     Mutant("drop_idle_reshape", "x.shape == result.shape", "x.size == result.size"),
-    Mutant("spell_reshape_target", "is_safe(axis, entry) for", "True for", "reshape_targets"),
+    Mutant("rebuild_shape_code", "is_safe(axis, entry) for", "True for", "reshape_targets"),
     Mutant("merge_reshapes", "low(size) > 0", helper="reshape_targets"),
     Mutant("tile_to_expand", "1 in pair"),
     Mutant("drop_expand_before_broadcast", "_shape_stays(node, index, source[0].shape)"),

@@ -85,6 +85,7 @@ class Graph:
         self.nodes, self.tensors, self.results, self.depth = [], [], [], 0
         self.is_spelling = False  # shape code is no data for later motifs
         self.inputs, self.initializers, self.spelled = {}, [], {}
+        self._vagueness = rng.choice((0, 0, 0.1, 0.5))  # how often an input leaves a dim unnamed
         self._serials, self._dim_names = itertools.count(), {}
         runs = [rng.sample((2, 3, 4, 6), 3), (1, 1, 1), (rng.choice((2, 4)),) * 3]
         runs += [rng.choices((0, 1, 1, 2, 3, 4, 5, 7), k=3) for _ in range(RUNS - len(runs))]
@@ -188,7 +189,8 @@ class Graph:
         x = Tensor(self.name("x"), dtype, tuple(shape))
         need(x.is_usable)
         arrays = [(contents or random)([each_run(size)[run] for size in shape], run) for run in range(RUNS)]
-        dims = [None if self.chance(0.08) else self._dim_name(size) for size in shape]
+        dims = [None if self.chance(self._vagueness) else self._dim_name(size) for size in shape]
+        dims = None if self.chance(self._vagueness / 10) else dims
         self.inputs[x.name] = helper.make_tensor_value_info(x.name, code_of(dtype), dims), arrays
         self.tensors.append(x)
         return x

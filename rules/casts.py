@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from folder.facts.contents import bounds_of
 from folder.facts.dims import high, low
-from folder.facts.ops.elementwise import cast_target
+from folder.facts.ops.casts import cast_target
 from folder.facts.types import BFLOAT16, BOOL, DOUBLE, FLOAT, FLOAT16, FLOATS, INT32, INT64, INTEGERS, RANGES
 from folder.rewriting import Builder, Node, Value, op, require, rule
 

@@ -54,6 +54,16 @@ def inline_decided_if(build: Builder, node: Node, condition: Value) -> Replaceme
 
 
 @rule(op.If())
+def drop_impossible_branch(build: Builder, node: Node) -> Replacement:
+    """An If with a branch whose shapes clash is its other branch: runtimes refuse to load such a clash."""
+    possible, impossible = sorted(branches(node), key=lambda branch: branch.scope.knowledge.contradictory)
+    require(impossible.scope.knowledge.contradictory and not possible.scope.knowledge.contradictory)
+    require(not any(each.has_effects for each in impossible.nodes))
+    build.supersede(node)
+    return build.inline(possible)
+
+
+@rule(op.If())
 def merge_equal_branches(build: Builder, node: Node) -> Replacement:
     """An If whose branches do the same is either of them."""
     then, otherwise = branches(node)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from folder.facts.dims import high
-from folder.facts.ops.elementwise import cast_target
+from folder.facts.ops.casts import cast_target
 from folder.facts.ops.reshaping import VIEW_OPS
 from folder.facts.ops.slicing import cuts, pad_amounts
 from folder.rewriting import Node, Value, op, rule

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from folder.engine.annotation import type_of
 from folder.engine.editor import Editor
 from folder.engine.kernels import has_kernel
 from folder.engine.opening import add_ports
+from folder.engine.operands import accepts_types, formal_input, sorted_operands
 from folder.facts import fact as facts
 from folder.facts.analysis import Scope
 from folder.facts.constant import SMALL_BYTES
@@ -136,7 +136,7 @@ class Builder:
             return self.verbatim(ir.Node(domain, name, [], settings, num_outputs=outputs), inputs, 1)
         signature = known(find_signature("", op_type, self.opset))
         require(not signature.schema.deprecated)
-        operands, attributes = _sorted_operands(signature, list(inputs), named)
+        operands, attributes = sorted_operands(signature, list(inputs), named)
         values = self._as_values(signature, operands)
         self._require_support(signature, values)
         raws = _raws(values)
@@ -158,7 +158,7 @@ class Builder:
     def remake(self, node: Node, inputs: Sequence[Any], outputs: int | None, **changes: Any) -> list[Value]:
         """A node like `node`, with just these inputs."""
         signature = known(node.signature)
-        operands, attributes = _sorted_operands(signature, list(inputs), changes)
+        operands, attributes = sorted_operands(signature, list(inputs), changes)
         dropped = {signature.attribute_name(name) for name in changes}
         kept = (each for name, each in node.raw.attributes.items() if name not in dropped)
         attributes += [known(Cloner().attribute(each)) for each in kept]
@@ -259,7 +259,7 @@ class Builder:
 
     def _as_values(self, signature: Signature, operands: list[Any]) -> list[Value | None]:
         """A plain number takes the type of the values that share its type variable."""
-        formals = [_formal(signature, index) for index in range(len(operands))]
+        formals = [formal_input(signature, index) for index in range(len(operands))]
         types = {
             f.type_str: v.fact.dtype for f, v in zip(formals, operands, strict=True) if isinstance(v, Value)
         }
@@ -279,9 +279,7 @@ class Builder:
 
     def _require_support(self, signature: Signature, values: list[Value | None]) -> None:
         op_type = signature.schema.name
-        for index, value in enumerate(values):
-            if value is not None and value.fact.dtype is not None:
-                require(_type_name(value.fact.dtype) in _allowed_types(signature.schema, index))
+        require(accepts_types(signature, values))
         position = int(op_type == "Where")
         dtype = next((value.fact.dtype for value in values[position:] if value is not None), None)
         is_there_already = any(n.op == op_type and n[position].fact.dtype is dtype for n in self._matched)
@@ -297,47 +295,3 @@ def _new_input(like: Value | Fact) -> ir.Value:
 
 def _raws(values: list[Value | None]) -> list[ir.Value | None]:
     return [None if value is None else value.raw for value in values]
-
-
-def _formal(signature: Signature, index: int) -> OpSchema.FormalParameter:
-    formals = signature.schema.inputs
-    return formals[min(index, len(formals) - 1)]
-
-
-def _type_name(dtype: ir.DataType) -> str:
-    return f"tensor({dtype.name.lower()})"
-
-
-@functools.cache
-def _allowed_types(schema: OpSchema, index: int) -> frozenset[str]:
-    return frozenset(schema.inputs[min(index, len(schema.inputs) - 1)].types)
-
-
-def _sorted_operands(
-    signature: Signature, inputs: list[Any], named: Mapping[str, Any]
-) -> tuple[list[Any], list[ir.Attr]]:
-    """Each named operand as an input or an attribute, whichever this opset wants."""
-    attributes = []
-    for name, operand in named.items():
-        if (position := signature.positions.get(name)) is not None:
-            inputs += [None] * (position + 1 - len(inputs))
-            inputs[position] = operand
-        elif operand is not None:
-            attributes.append(_attribute(signature, known(signature.attribute_name(name)), operand))
-    schema = signature.schema
-    while len(inputs) > schema.min_input and inputs[-1] is None:
-        inputs.pop()
-    require(schema.min_input <= len(inputs) <= schema.max_input)
-    missing = (schema.inputs[index] for index in range(schema.min_input) if inputs[index] is None)
-    require(all(formal.option == OpSchema.FormalParameterOption.Optional for formal in missing))
-    return inputs, attributes
-
-
-def _attribute(signature: Signature, name: str, operand: Any) -> ir.Attr:
-    kind = ir.AttributeType(signature.schema.attributes[name].type.value)  # type: ignore[attr-defined]
-    if isinstance(operand, Value):
-        is_list = kind in (ir.AttributeType.INTS, ir.AttributeType.FLOATS)
-        operand = operand.array.ravel().tolist() if is_list else operand.scalar
-    elif kind is ir.AttributeType.TENSOR:
-        operand = files.tensor_of(operand)
-    return ir.Attr(name, kind, operand)

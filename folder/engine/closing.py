@@ -60,7 +60,8 @@ def _paths(graph: ir.Graph, homes: set[ir.Graph], above: _Path) -> dict[ir.Graph
 def _innermost_home(constant: ir.Value, paths: dict[ir.Graph | None, _Path]) -> ir.Graph:
     """A runtime passes outer values into a subgraph on every run, so a constant lives near its readers."""
     levels = zip(*{paths[reader.graph] for reader, _ in graphs.uses(constant)}, strict=False)
-    return [level[0] for level in levels if len(set(level)) == 1][-1]
+    common: list[ir.Graph] = [level[0] for level in levels if len(set(level)) == 1]
+    return common[-1]
 
 
 def _is_pooled(value: ir.Value) -> bool:

@@ -262,12 +262,17 @@ class Node:
 
     def teach_equal(self, a: Dim, b: Dim) -> None:
         """States what must hold for this node to succeed."""
-        if a != b and self.scope.analysis.is_teaching:
+        if a != b and self._may_teach(a, b):
             self.scope.knowledge.equate(a, b)
 
     def teach_at_least(self, dim: Dim, least: builtins.int) -> None:
-        if self.scope.analysis.is_teaching:
+        if self._may_teach(dim):
             self.scope.knowledge.bound(dim, least)
+
+    def _may_teach(self, *dims: Dim) -> bool:
+        """A clash of numbers says nothing of any symbol, so it cannot prove an assertion."""
+        analysis = self.scope.analysis
+        return analysis.is_teaching or (not analysis.has_run and as_ints(dims) is not None)
 
 
 class Region:

@@ -105,3 +105,15 @@ def test_ifs_nested_to_the_limit_fold():
     for _ in range(28):
         code = "_r = " + if_("c", code, NEG)
     assert optimized(model("y = " + if_("c", code, NEG))).counts == {"If": 1, "Relu": 1, "Neg": 1}
+
+
+CLASH = """g (float[3] x, float[%d] w, bool c) => (float[?] y) <float one = {1}, int64[1] zero = {0}> {
+    shape = Shape(x) size = Abs(shape) ones = Expand(one, size)
+    y = If(c) <then_branch = t () => (float[?] a) { %s }, else_branch = e () => (float[?] b) { b = Neg(x) }>
+}"""
+
+
+@pytest.mark.parametrize("code", ["a = Sub(ones, w)", "p = MatMul(ones, w) a = Unsqueeze(p, zero)"])
+def test_a_branch_whose_shapes_turn_out_to_clash_goes(code):
+    fires("drop_impossible_branch", CLASH % (4, code), "Neg")
+    declines("drop_impossible_branch", CLASH % (3, code))

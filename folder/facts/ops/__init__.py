@@ -3,6 +3,7 @@
 from folder.facts.ops import (
     assertions,
     calls,
+    casts,
     containers,
     contrib,
     control_flow,
@@ -13,6 +14,7 @@ from folder.facts.ops import (
     loops,
     reductions,
     reshaping,
+    same_shape,
     slicing,
     windows,
 )
@@ -20,6 +22,7 @@ from folder.facts.ops import (
 __all__ = [
     "assertions",
     "calls",
+    "casts",
     "containers",
     "contrib",
     "control_flow",
@@ -30,6 +33,7 @@ __all__ = [
     "loops",
     "reductions",
     "reshaping",
+    "same_shape",
     "slicing",
     "windows",
 ]

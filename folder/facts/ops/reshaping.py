@@ -150,8 +150,8 @@ def squeeze(node: Node) -> Fact:
         return _viewed(x, None)
     shape = known(x.shape)
     for axis in axes:
-        require(not algebra.differ(shape[axis], 1))
         node.teach_equal(shape[axis], 1)
+        require(not algebra.differ(shape[axis], 1))
     return _viewed(x, [size for axis, size in enumerate(shape) if axis not in axes])
 
 

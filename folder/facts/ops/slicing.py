@@ -107,8 +107,8 @@ def split_sizes(node: Node) -> Dims:
 def split(node: Node) -> list[Fact]:
     x, axis = node[0].fact, node[0].axis(node.int("axis"))
     shape, sizes = known(x.shape), split_sizes(node)
-    require(not isinstance(gap := total(sizes) - shape[axis], int) or not gap)
     node.teach_equal(total(sizes), shape[axis])
+    require(not isinstance(gap := total(sizes) - shape[axis], int) or not gap)
     shapes = [(*shape[:axis], size, *shape[axis + 1 :]) for size in sizes]
     if x.elements is not None and (moved := moved_elements(node, (0,))):
         return [facts.tensor(x.dtype, part, elements=each) for part, each in zip(shapes, moved, strict=True)]

@@ -58,8 +58,8 @@ def conv_shape(node: Node, x: Value, weight: Value) -> Dims:
             shape.append(ceildiv(size, stride))
             continue
         slack = size + (before + after) - reach
-        require(high(slack) >= 0)
         node.teach_at_least(slack, 0)
+        require(high(slack) >= 0)
         shape.append(floordiv(within(slack, 0), stride) + 1)
     return tuple(shape)
 

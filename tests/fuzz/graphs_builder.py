@@ -87,7 +87,7 @@ class Graph:
         self.inputs, self.initializers, self.spelled = {}, [], {}
         self._vagueness = rng.choice((0, 0, 0.1, 0.5))  # how often an input leaves a dim unnamed
         self._serials, self._dim_names = itertools.count(), {}
-        runs = [rng.sample((2, 3, 4, 6), 3), (1, 1, 1), (rng.choice((2, 4)),) * 3]
+        runs = [rng.sample((2, 3, 4, 6), 3), (1, 1, 1), (rng.choice((2, 4)),) * 3, rng.sample((0, 1, 2), 3)]
         runs += [rng.choices((0, 1, 1, 2, 3, 4, 5, 7), k=3) for _ in range(RUNS - len(runs))]
         self.symbols = [in_runs(values) for values in zip(*runs, strict=True)]
 

@@ -186,11 +186,11 @@ def cells(g):
     """Plain products of matrices, with what may go into a Gemm."""
     dtype, shape, way = g.one_of(*REALS), (g.size(), 2), g.rng.randrange(3)
     x, state = (g.input(dtype, (shape[0], 3)) for _ in range(2))
-    if way == 0:
+    if way == 0 and g.opset >= 11:
         y = g.Gemm(x, g.input(dtype, (2, 3)), transB=1, alpha=g.nearly(None, 2.0), gives=shape, rough=True)
         return g.Transpose(y, gives=shape[::-1])
     y = g.MatMul(x, g.weight(dtype, (3, 2)), gives=shape, rough=True)
-    if way == 1:
+    if way < 2:
         return _batchnorm(g, y)
     return affine(g, g.Add(y, g.MatMul(state, g.weight(dtype, (3, 2)), gives=shape)), (2,), "Add")
 

@@ -71,6 +71,18 @@ def moves(g):
     return x
 
 
+@motif(6)
+def regrouping(g):
+    """Symbolic dims change places and merge, which tests each spelling of a target where one is 0."""
+    x = g.input("float32", [g.one_of(*g.symbols, 2) for _ in range(g.one_of(2, 3, 3))])
+    for _ in range(g.one_of(1, 2)):
+        sizes = g.rng.sample(x.shape, x.rank)
+        start = g.rng.randrange(x.rank)
+        sizes[start : start + 2] = g.one_of(sizes[start : start + 2], [product(sizes[start : start + 2])])
+        x = reshape(g, x, tuple(sizes), allowzero=g.chance(0.6))
+    return x
+
+
 @motif(2)
 def merge_transpose_split(g):
     x = g.pick(least=3)

@@ -111,8 +111,8 @@ def condition(g):
     return g.Not(test) if g.chance(0.2) else test
 
 
-def reshape(g, x, shape):
-    target, allowzero = list(shape), g.opset >= 14 and g.chance(0.25)
+def reshape(g, x, shape, allowzero=False):
+    target, allowzero = list(shape), g.opset >= 14 and (allowzero or g.chance(0.2))
     for axis, size in enumerate(shape):
         if not allowzero and x.shape[axis : axis + 1] == (size,) and g.chance(0.25):
             target[axis] = 0

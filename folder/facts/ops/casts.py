@@ -19,6 +19,8 @@ from folder.facts.registry import infers
 from folder.facts.types import BOOL, DOUBLE, FLOAT, INT64, INTEGERS, RANGES
 from folder.facts.views import Node
 
+_TYPES_BY_CODE = {dtype.value: dtype for dtype in DataType if dtype is not DataType.UNDEFINED}
+
 
 @infers("Cast", "CastLike")
 def cast(node: Node) -> Fact:

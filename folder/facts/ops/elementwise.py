@@ -59,7 +59,6 @@ BROADCASTING_OPS = frozenset(COMPARISONS) | frozenset(
     Xor""".split()  # noqa: SIM905
 )
 _BOOLEAN_RESULT = frozenset({*COMPARISONS, "IsInf", "IsNaN"})
-_TYPES_BY_CODE = {dtype.value: dtype for dtype in DataType if dtype is not DataType.UNDEFINED}
 _SAFE_MAGNITUDE = {INT64: 2**62, DOUBLE: 2**53}
 _ROOM = 2**32  # left for the sizes in a term, so that a large factor, as in a hash, may overflow
 

@@ -173,7 +173,9 @@ def test_a_malformed_node_in_a_branch_that_does_not_run(call, condition, tmp_pat
     source = models.write(tmp_path / "m.onnx", model)
     report = folder.optimize_file(source, source)
     assert not any("failed on" in warning for warning in report.warnings)
-    kept = ["Abs"] if condition == "never" else ["If", call.replace("(", " ").split()[0], "Softmax", "Abs"]
+    op_type = call.replace("(", " ").split()[0]
+    shapes_clash = call in ("Reshape(table, nine)", "Squeeze(table, zero)", "MatMul(x, table)")
+    kept = ["Abs"] if condition == "never" or shapes_clash else ["If", op_type, "Softmax", "Abs"]
     assert ops(onnx.load(source)) == kept
 
 

@@ -109,6 +109,15 @@ def squeeze_if_one(scope):
     scope.emit(x, "Flatten <axis = -1>", result)
 
 
+def branch_for_another_width(scope):
+    """A branch that suits only some widths, which inference learns once the shape code has folded."""
+    x, condition = scope.pick("matrix"), ops.condition(scope)
+    then, otherwise = scope.child(), scope.child()
+    width = then.call("Abs", then.constant("int64[1]", scope.rng.choice([1, 3, 3, 4])))
+    scaled = then.emit(x, "Mul", x, then.call("Expand", then.constant("float", 2), width))
+    _write_if(scope, condition, [then, otherwise], [[scaled], [x]])
+
+
 def _trip_count(scope):
     """An operand for Loop, and the trips that it surely allows."""
     if scope.chance(0.6):
@@ -284,6 +293,7 @@ STATEMENTS = [
     (0.5, 11, True, branch_to_booleans),
     (0.5, 11, True, guarded_assertion),
     (0.5, 11, True, squeeze_if_one),
+    (0.25, 11, True, branch_for_another_width),
     (5, 11, True, loop),
     (1.5, 11, True, scan),
     (1.5, 17, True, sequence_map),

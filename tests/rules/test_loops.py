@@ -220,3 +220,14 @@ def test_nested_loops_over_constants_are_evaluated():
 )
 def test_an_endless_or_enormous_loop_is_left(tested):
     assert "Loop" in optimized(tested, run=False).ops
+
+
+def test_a_loop_whose_body_cannot_succeed_has_no_trips():
+    text = """g (float[3] x, float[%d] w, int64 n) => (float[?] y) <float one = {1}, bool go = {1}> {
+        shape = Shape(x) size = Abs(shape) ones = Expand(one, size)
+        y = Loop(n, go, x) <body = b (int64 i, bool c, float[?] old) => (bool again, float[?] new) {
+            again = Identity(c) gap = Sub(ones, w) new = Concat<axis = 0>(old, gap)
+        }>
+    }"""
+    fires("drop_idle_loop", text % 4, "Identity")
+    declines("drop_idle_loop", text % 3)

@@ -63,7 +63,10 @@ class _Loop:
             last = self._run(carried, steps, self._last_trip if stop is None else stop)
         goes_on = truth_of(last.results[0])
         self.may_end = goes_on != 1 or self._node.has("M")
-        last.scope.trips = trips = self._trips(goes_on, stop)
+        trips = self._trips(goes_on, stop)
+        if last.scope.knowledge.contradictory and low(trips) == 0 and not self._node.has_effects:
+            trips = 0  # a body whose shapes clash runs in no run that succeeds
+        last.scope.trips = trips
         finals = last.following if low(trips) > 0 else carried
         scanned = list(zip(last.results, self._body.outputs, strict=True))[1 + len(carried) :]
         stacks = (_stacked(self._node, self._widening, *pair, trips) for pair in scanned)

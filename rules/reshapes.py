@@ -28,8 +28,10 @@ def merge_reshapes(build: Builder, node: Node, x: Value, result: Value) -> Value
     for entries, allowzero in reshape_targets(x.fact.shape, result.shape, build.opset):
         if entries == node[1].elements:
             return build.Reshape(x, node[1], allowzero=1 if allowzero else None)
-    copies_nothing = node.int("allowzero", 0) or all(low(e) > 0 or e == -1 for e in node[1].elements)
-    return build.copy(node, x)[0] if copies_nothing else None
+    # A 0 may copy a dim of the input, and in ONNX Runtime a -1 beside a 0 follows from the input's dims too.
+    stated = node[1].elements
+    is_literal = node.int("allowzero", 0) and all(low(entry) >= 0 for entry in stated)
+    return build.copy(node, x)[0] if is_literal or all(low(e) > 0 or e == -1 for e in stated) else None
 
 
 def _is_pointwise(node: Node) -> bool:

@@ -41,8 +41,14 @@ def repeats(g):
     if way == 1:
         return g.either_way(g.one_of("Add", "Sub"), g.input(x.dtype, g.narrowed(x.shape)), g.Neg(x))
     if way == 2:
-        return g.op(g.one_of("Dropout", "Dropout", "Sum", "Mean", "Max", "Identity"), x)
+        return g.op(g.one_of("Sum", "Mean", "Max", "Identity"), x)
     return g.op(g.one_of(op, op, *unary), g.op(op, x))
+
+
+@motif(1)
+def dropouts(g):
+    x = g.pick(REALS)
+    return g.Dropout(x, ratio=g.one_of(None, 0.0, 0.5))
 
 
 @motif(2)

@@ -100,3 +100,11 @@ def test_the_length_of_a_resize_s_sizes_stays_known():
         y = Resize(x, "", "", sizes)
     }"""
     optimized(text, feeds=[{"x": np.ones((1, 1, 2), np.float32), "width": np.array([4])}])
+
+
+def test_a_wildcard_beside_a_zero_keeps_its_input():
+    text = """g (float[n,m,k] x) => (float[?,?] y) <int64[1] rest = {-1}> {
+        n = Shape <end = 1> (x)  flat = Reshape <allowzero = 1> (x, n)
+        target = Concat <axis = 0> (rest, n)  y = Reshape <allowzero = 1> (flat, target)
+    }"""
+    optimized(text, feeds=[{"x": np.zeros((0, 1, 2), np.float32)}])

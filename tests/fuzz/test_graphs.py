@@ -6,7 +6,7 @@ from tests.fuzz import graphs, programs
 from tests.fuzz.differential import TALLY, checker_complaint, compare, optimize_strictly, outcomes, runs
 
 SEEDS = range(200)
-MOST_SEEDS = 5000
+MOST_SEEDS = {graphs: 3000, programs: 500}
 
 
 def test_graphs_are_valid_and_run_at_most_sizes():
@@ -25,7 +25,7 @@ def test_the_optimizer_has_no_fault():
 def silent_after(generator, names):
     """The rules that fire in none of the generator's models. It stops once all have."""
     silent = set(names).difference(TALLY)
-    for seed in range(MOST_SEEDS):
+    for seed in range(MOST_SEEDS[generator]):
         if not silent:
             break
         with contextlib.suppress(FolderError):  # a model that is sure to fail

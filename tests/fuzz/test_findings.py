@@ -103,8 +103,9 @@ def test_the_length_of_a_resize_s_sizes_stays_known():
 
 
 def test_a_wildcard_beside_a_zero_keeps_its_input():
-    text = """g (float[n,m,k] x) => (float[?,?] y) <int64[1] rest = {-1}> {
-        n = Shape <end = 1> (x)  flat = Reshape <allowzero = 1> (x, n)
-        target = Concat <axis = 0> (rest, n)  y = Reshape <allowzero = 1> (flat, target)
+    text = """g (float[n,m,n] x) => (float[?,?] y) <int64[1] rest = {-1}> {
+        k = Shape <start = 2> (x)  m = Shape <start = 1, end = 2> (x)  size = Mul(m, k)
+        flat = Reshape <allowzero = 1> (x, size)
+        target = Concat <axis = 0> (k, rest)  y = Reshape <allowzero = 1> (flat, target)
     }"""
-    optimized(text, feeds=[{"x": np.zeros((0, 1, 2), np.float32)}])
+    optimized(text, feeds=[{"x": np.zeros((0, 2, 0), np.float32)}])

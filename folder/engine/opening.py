@@ -32,8 +32,7 @@ def open_graph(graph: ir.Graph, operators: Operators, keep: Collection[str] = ()
         add_ports(body, list(body.outputs), declared=True)
         if operators.opset < IDENTITY_TAKES_SEQUENCES:
             _skip_sequence_copies(body)
-    for body in bodies:
-        _pool_constants(body, editor, keep)
+    _pool_constants(bodies, editor, keep)
     for body in reversed(bodies):
         editor.remove([node for node in body if editor.is_dead(node)])
     return editor
@@ -67,17 +66,27 @@ def _skip_sequence_copies(graph: ir.Graph) -> None:
             links.set_input(port, 0, value)
 
 
-def _pool_constants(graph: ir.Graph, editor: Editor, keep: Collection[str]) -> None:
+def _take_initializers(graph: ir.Graph) -> list[ir.Value]:
     constants = [value for value in graph.initializers.values() if not value.is_graph_input()]
     for value in constants:
         del graph.initializers[value.name or ""]
+    return constants
+
+
+def _take_literals(graph: ir.Graph, editor: Editor) -> Iterator[ir.Value]:
     for node in graph:
         is_literal = node.op_type == "Constant" and editor.operators.signature(node) is not None
         if is_literal and node not in editor.pinned and (tensor := graphs.literal(node)) is not None:
-            constants.append(value := node.outputs[0])
             links.unlink(node)
-            links.orphan(value)
+            links.orphan(value := node.outputs[0])
             value.const_value = tensor
+            yield value
+
+
+def _pool_constants(bodies: list[ir.Graph], editor: Editor, keep: Collection[str]) -> None:
+    """Of equal constants an initializer stays, so that its name is the same after every run."""
+    constants = [value for body in bodies for value in _take_initializers(body)]
+    constants += [value for body in bodies for value in _take_literals(body, editor)]
     for value in constants:
         if value.name in keep:
             editor.kept.append(value)

@@ -42,3 +42,12 @@ def test_the_runtime_fuses_a_residual_just_where_it_did_before(embedding, fuses,
     original = model("float[b,s,4] x", body, table=(9, 4), w=(4, 4), gain=(4,), bias=(4,))
     assert fuses_skip_normalization(original, tmp_path / "before.onnx") == fuses
     assert fuses_skip_normalization(optimized(original).model, tmp_path / "after.onnx") == fuses
+
+
+def test_a_constant_that_is_also_a_branch_result_keeps_its_name_on_a_second_run():
+    result = optimized("""g (float[2] x, bool c) => (float[2] y) <float[2] k = {2, 3}> {
+        y = If(c) <then_branch = t () => (float[2] a) { a = Identity(k) },
+                   else_branch = e () => (float[2] b) { b = Pow(k, x) }>
+    }""")
+    branches = {attribute.name: attribute.g for attribute in result.model.graph.node[0].attribute}
+    assert [tensor.name for tensor in branches["else_branch"].initializer] == ["k"]

@@ -111,8 +111,10 @@ def squeeze_if_one(scope):
 
 def branch_for_another_width(scope):
     """A branch that suits only some widths, which inference learns once the shape code has folded."""
-    x, condition = scope.pick("matrix"), ops.condition(scope)
-    then, otherwise = scope.child(), scope.child()
+    x = scope.pick("matrix", lambda value: value.name == "x")  # folder trusts no width in a sequence input
+    if x is None:
+        return
+    condition, then, otherwise = ops.condition(scope), scope.child(), scope.child()
     width = then.call("Abs", then.constant("int64[1]", scope.rng.choice([1, 3, 3, 4])))
     scaled = then.emit(x, "Mul", x, then.call("Expand", then.constant("float", 2), width))
     _write_if(scope, condition, [then, otherwise], [[scaled], [x]])

@@ -189,3 +189,11 @@ def test_random_ops_and_dequantized_weights_are_not_folded():
         w = DequantizeLinear(q, scale) noise = RandomNormalLike(scale) y = Sum(x, w, noise)
     }""")
     assert declines("fold_constant", model, run=False).ops == ["DequantizeLinear", "RandomNormalLike", "Sum"]
+
+
+@pytest.mark.parametrize(("number", "leaves"), [("-0.0", ["Where"]), ("2.0", [])])
+def test_a_negative_zero_that_where_takes_is_left_to_the_runtime(number, leaves):
+    text = f"""g (float[2] x) => (float[2] y) <bool yes = {{1}}, float k = {{{number}}}> {{
+        y = Where(yes, k, x)
+    }}"""
+    assert optimized(text, exact=True).ops == leaves

@@ -154,7 +154,9 @@ def _fill(node: Node, inputs: list[Fact]) -> Array | None:
         if any(fact.fill is not None and fact.fill == decisive for fact in inputs):
             return np.array(decisive)
     if node.op == "Where" and (condition := inputs[0].fill) is not None:
-        return inputs[1 if condition else 2].fill
+        fill = inputs[1 if condition else 2].fill
+        # ONNX Runtime turns a -0.0 that it takes from the first choice into 0.0.
+        return None if condition and fill is not None and repr(fill.item()) == "-0.0" else fill
     if any(fact.filler is None and fact.constant is None for fact in inputs):
         return None
     if all(fact.filler is None for fact in inputs):

@@ -16,9 +16,9 @@ from folder.facts.ops.reshaping import permutation
 from folder.facts.ops.slicing import pad_amounts, sliced_axes
 from folder.rewriting import Builder, Ints, Node, Region, Replacement, Undecided, Value, known, require, rule
 from folder.rules.layout import transposed
+from folder.rules.operands import FIRST_WITH_ONE_SOFTMAX_AXIS
 from folder.rules.targets import view
 
-_FIRST_WITH_ONE_SOFTMAX_AXIS = 13
 _MANY_OPERAND_OPS = BROADCASTING_OPS | {"Concat"}
 _ONE_OPERAND_OPS = UNARY_OPS | {"Cast", "Clip"}
 _AXIS_OPS = frozenset({"Concat", "Split", "Softmax", "LogSoftmax"})
@@ -41,7 +41,7 @@ def _move(node: Node, perm: Ints) -> _Move:
     require(node.is_pure and not node.is_quantized and all(x.rank <= len(perm) for x in _data(node)))
     require(node.result.producer is not None and len(perm) > 1)
     if node.op in _AXIS_OPS:
-        require("Softmax" not in node.op or node.opset >= _FIRST_WITH_ONE_SOFTMAX_AXIS)
+        require("Softmax" not in node.op or node.opset >= FIRST_WITH_ONE_SOFTMAX_AXIS)
         return _Move(perm, {"axis": perm[node[0].axis(node.int("axis"))]}, perm)
     if node.op == "Slice":
         return _Move(perm, {"axes": [perm[axis] for axis in sliced_axes(node)]}, perm)

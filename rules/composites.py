@@ -11,9 +11,7 @@ from folder.facts.fact import as_ints
 from folder.facts.ops.reductions import reduced_axes
 from folder.facts.types import FLOAT, FLOAT16
 from folder.rewriting import Builder, Node, Value, const, known, op, require, rule
-from folder.rules.operands import ARITHMETIC, affine, fits_into
-
-_FIRST_WITH_ONE_SOFTMAX_AXIS = 13
+from folder.rules.operands import ARITHMETIC, FIRST_WITH_ONE_SOFTMAX_AXIS, affine, fits_into
 
 
 def _squares(x: str) -> tuple[Pattern, ...]:
@@ -142,5 +140,5 @@ def compose_softmax(build: Builder, x: Value, peak: Node, total: Node) -> Value:
     """`exp(x - max)` divided by its sum is a Softmax."""
     axes = reduced_axes(total)
     require(len(axes) == 1 and axes == reduced_axes(peak))
-    require(build.opset >= _FIRST_WITH_ONE_SOFTMAX_AXIS or axes[0] == x.rank - 1)
+    require(build.opset >= FIRST_WITH_ONE_SOFTMAX_AXIS or axes[0] == x.rank - 1)
     return build.Softmax(x, axis=axes[0])

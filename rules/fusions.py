@@ -6,11 +6,11 @@ import numpy as np
 
 from folder.facts.dims import low
 from folder.facts.fact import as_ints
-from folder.facts.ops.reshaping import VIEW_OPS
 from folder.facts.types import DOUBLE, FLOAT, FLOAT16
 from folder.rewriting import Array, Builder, Node, Value, const, known, op, require, rule
 from folder.rules.operands import (
     ARITHMETIC,
+    MOVE_OPS,
     REALS,
     affine,
     doubles,
@@ -29,7 +29,6 @@ _LAYER_OPS = (
     "LayerNormalization",
     "RMSNormalization",
 )
-_MOVE_OPS = (*VIEW_OPS, "Transpose")
 _LONGEST_WAY = 6
 
 
@@ -118,11 +117,11 @@ def fuse_scale_and_shift(build: Builder, node: Node) -> Value | None:
 @rule(op("Mul", "Div"), inexact=True)
 def fuse_distant_scale(build: Builder, node: Node) -> Value | None:
     """A constant factor goes into the weights of a layer past its bias, and past reshapes and Transposes."""
-    if _feeds(node, "Add", *_MOVE_OPS) is None:
+    if _feeds(node, "Add", *MOVE_OPS) is None:
         return None
     x, scale, _ = affine(node)
     way: list[Node] = []
-    while len(way) < _LONGEST_WAY and (step := private_producer(x, "Add", *_MOVE_OPS)):
+    while len(way) < _LONGEST_WAY and (step := private_producer(x, "Add", *MOVE_OPS)):
         way.append(step)
         x = affine(step).x if step.op == "Add" else step[0]
     layer, factor = known(private_producer(x, *_CONVOLUTIONS, "Gemm", "MatMul")), known(scale)

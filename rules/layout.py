@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from folder.facts.algebra import exact_quotient
-from folder.facts.ops.reshaping import VIEW_OPS, permutation
+from folder.facts.ops.reshaping import permutation
 from folder.rewriting import Builder, Dim, Dims, Node, Region, Replacement, Value, known, op, require, rule
-from folder.rules.operands import private_producer
+from folder.rules.operands import MOVE_OPS, private_producer
 from folder.rules.targets import view
 
-_MOVE_OPS = ("Transpose", *VIEW_OPS)
 _LONGEST_CHAIN = 6
 _HIGHEST_RANK = 6  # many runtimes transpose no more axes
 
@@ -93,11 +92,11 @@ def _around_ones(order: list[int], old: Dims, new: Dims) -> list[int]:
     return [next(ones if size == 1 else others) for size in new]
 
 
-@rule(op(*_MOVE_OPS)(op(*_MOVE_OPS)))
+@rule(op(*MOVE_OPS)(op(*MOVE_OPS)))
 def merge_moves(build: Builder, node: Node, result: Value) -> Value | None:
     """A chain of reshapes and Transposes needs one Transpose at most, and often no reshape."""
     chain = [node]
-    while len(chain) < _LONGEST_CHAIN and (source := private_producer(chain[-1][0], *_MOVE_OPS)):
+    while len(chain) < _LONGEST_CHAIN and (source := private_producer(chain[-1][0], *MOVE_OPS)):
         chain.append(source)
     while len(chain) > 1 and any(each.op == "Transpose" for each in chain):
         with build.tentatively() as start:

@@ -7,9 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from folder.facts.ops.reshaping import VIEW_OPS
 from folder.facts.types import DOUBLE, FLOAT, FLOAT16
 from folder.rewriting import Array, Builder, Node, Value, known, op, require
 
+FIRST_WITH_ONE_SOFTMAX_AXIS = 13
+MOVE_OPS = ("Transpose", *VIEW_OPS)
 REALS = (FLOAT16, FLOAT, DOUBLE)
 ARITHMETIC = op("Add", "Sub", "Mul", "Div", "Neg")
 

@@ -1,0 +1,42 @@
+"""Holds an optimized model against the original and against a float64 run of it, element by element."""
+
+import numpy as np
+import onnx
+
+from folder import files
+from folder.options import Options
+from folder.pipeline import Pipeline
+from tests.accuracy.oracle import Oracle
+from tests.harness import session
+
+# How many times the original's error the result's may be: about a quarter of the type's digits.
+_MARGINS = {np.dtype(np.float32): 64, np.dtype(np.float16): 8}
+_ROUNDINGS = ("Floor", "Ceil", "Round")
+
+
+def fault(model, feeds, fired):
+    """What is wrong with the optimized model, or None. The rules that fire are counted in `fired`."""
+    loaded = files.from_proto(model)
+    fired.update(Pipeline(loaded, Options(strict=True)).run().rules_fired.keys())
+    before, after = session(model), session(files.to_proto(loaded))
+    dtype = feeds[0]["x0"].dtype
+    oracle = None if model.graph.node[-1].op_type in _ROUNDINGS else Oracle(model, dtype)
+    for feed in feeds:
+        old, new = (each.run(None, feed)[0].astype(float) for each in (before, after))
+        if oracle is None:
+            true, allowed = old, 0
+        else:
+            true, error = oracle(feed)
+            with np.errstate(all="ignore"):
+                allowed = _MARGINS[dtype] * (abs(old - true) + error)
+        with np.errstate(all="ignore"):
+            is_wrong = np.isfinite(old) & np.isfinite(allowed) & ~(abs(new - true) <= allowed)
+        if is_wrong.any():
+            at = tuple(np.argwhere(is_wrong)[0])
+            return f"{new[at]} for {old[at]} (in float64 {true[at]}) where x0 is {feed['x0'][at]}"
+    return None
+
+
+def spelled(model):
+    constants = (f"{t.name} = {onnx.numpy_helper.to_array(t).ravel()}" for t in model.graph.initializer)
+    return "\n".join([*map(onnx.printer.to_text, model.graph.node), *constants])

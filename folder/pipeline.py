@@ -19,6 +19,7 @@ from folder.engine.opening import open_graph
 from folder.engine.rule import Rule
 from folder.errors import ModelError
 from folder.facts.analysis import Analysis
+from folder.facts.brittleness import brittle_functions
 from folder.facts.fact import Fact, of_tensor
 from folder.facts.schemas import Operators
 from folder.optional_inputs import specialise_optionals
@@ -135,11 +136,13 @@ class Pipeline:
         """Calls are inlined. The body of one that stays is optimized for whatever any caller may pass."""
         inline = (lambda _: None) if self.options.keep_functions else functions.inline_functions
         inline(self.model)
-        for function in functions.called_functions(self.model).values():
-            self._optimize_body(function.graph)
+        called = functions.called_functions(self.model)
+        brittle = brittle_functions(self.model.graph, called)
+        for key, function in called.items():
+            self._optimize_body(function.graph, is_brittle=key in brittle)
         inline(self.model)  # the op that held a call back may have gone
 
-    def _optimize_body(self, body: ir.Graph) -> None:
+    def _optimize_body(self, body: ir.Graph, is_brittle: bool) -> None:
         operators = Operators(self.model, body, self.options.assert_domains)
         if operators.opset < _OLDEST_OPSET:
             return
@@ -148,6 +151,7 @@ class Pipeline:
         def analyse() -> Analysis:
             analysis = Analysis(body, operators, self.options)
             analysis.root.is_certain = False
+            analysis.brittle.mark(body.outputs if is_brittle else ())
             analysis.run([Fact() for _ in body.inputs])
             return analysis
 

@@ -7,12 +7,12 @@ import math
 import numpy as np
 
 from folder.facts.types import FLOATS, INTEGERS
-from folder.rewriting import Array, Builder, Node, Replacement, Value, const, op, require, rule
-from folder.rules.operands import ARITHMETIC, REALS, Affine, affine, fits_into, private_producer, rounded
+from folder.rewriting import Builder, Node, Replacement, Value, const, known, op, require, rule
+from folder.rules.coefficients import rounded
+from folder.rules.operands import ARITHMETIC, REALS, affine, fits_into, private_producer
 
 _ROUNDING = op("Ceil", "Floor", "Round")
 _CLAMPS = op("Clip", "Relu", "Min", "Max")
-_MOST_CANCELLED = 64  # how much smaller than its terms a sum of constants may be
 
 
 @rule(op("Add", "Sub", "Mul", "Div", "Pow")("x", const("neutral")))
@@ -20,6 +20,8 @@ def drop_neutral_operand(node: Node, x: Value, neutral: Value) -> Value | None:
     """To multiply, divide or raise by 1, to subtract 0, or to add an integer 0 does nothing."""
     if (fill := neutral.fill) is None or fill != (node.op not in ("Add", "Sub")) or not fits_into(neutral, x):
         return None
+    if node.op == "Pow" and node.options.exact and x.dtype.bitwidth > 32 and x.dtype in INTEGERS:
+        return None  # ONNX Runtime goes through float64
     if fill == 0 and neutral.dtype in FLOATS and (math.copysign(1, fill.item()) < 0) != (node.op == "Add"):
         return None  # -0.0 + 0.0 is 0.0
     return x
@@ -51,8 +53,10 @@ def absorb_negation(build: Builder, node: Node, a: Value, b: Value) -> Value:
     _ROUNDING(_ROUNDING.bind("x")),
     op("And", "Or", "Min", "Max", "BitwiseAnd", "BitwiseOr")("x", "x"),
 )
-def drop_repeated_op(x: Value) -> Value:
+def drop_repeated_op(node: Node, x: Value) -> Value:
     """An op such as Relu, Abs or Floor does nothing to what has been through it, nor And to twin operands."""
+    if node.op == "Relu" and known(x.producer).op == "Abs":
+        require(x.dtype in FLOATS)  # the Abs of the least integer is negative
     return x
 
 
@@ -73,26 +77,6 @@ def merge_integer_constants(build: Builder, node: Node, x: Value, a: Value, b: V
     return build.copy(node, x, build.stored(build.copy(node, a, b)[0].fact))[0]
 
 
-def _then(first: Affine, second: Affine) -> Affine:
-    """Both steps as one, whose constants are no larger than theirs."""
-    parts = [part for part in (*first[1:], *second[1:]) if isinstance(part, np.ndarray)]
-    shapes = [part.shape for part in parts]
-    require(math.prod(np.broadcast_shapes(*shapes)) <= max(map(math.prod, shapes), default=1))
-    scale, shift = first.scale, first.shift
-    if second.scale is not None:
-        scale = second.scale if scale is None else np.asarray(scale * second.scale)
-        shift = None if shift is None else np.asarray(shift * second.scale)
-    if second.shift is not None:
-        shift = second.shift if shift is None else _sum(shift, second.shift)
-    return Affine(first.x, scale, shift)
-
-
-def _sum(a: Array, b: Array) -> Array:
-    """To add a large number and take it away again is a way to round, so such terms stay apart."""
-    require(np.abs(a + b).max(initial=0) * _MOST_CANCELLED >= np.abs(a).max(initial=0))
-    return np.asarray(a + b)
-
-
 @rule(ARITHMETIC(), inexact=True)
 def merge_float_constants(build: Builder, node: Node) -> Value | None:
     """A chain of additions and multiplications by constants is one Mul and one Add at most."""
@@ -101,7 +85,7 @@ def merge_float_constants(build: Builder, node: Node) -> Value | None:
     while source is not None and _has_one_variable(source) and not source.is_quantized:
         if steps is None and not any(private_producer(x, *ARITHMETIC.ops) for x in source.operands):
             return None
-        steps, length = affine(source) if steps is None else _then(affine(source), steps), length + 1
+        steps, length = affine(source) if steps is None else affine(source).then(steps), length + 1
         x, scale, shift = steps
         if length > max(1, (scale is not None) + (shift is not None)):
             x = x if scale is None else build.Mul(x, rounded(build, scale, x.dtype))
@@ -136,6 +120,8 @@ def merge_clamps(build: Builder, node: Node, inner: Node) -> Value:
     require(middle is inner.result and least <= most and lower <= upper)
     least, most = (min(max(limit, lower), upper) for limit in (least, most))
     if most == math.inf:
+        if least == -math.inf:
+            return x
         return build.Max(x, least)
     return build.Min(x, most) if least == -math.inf else build.Clip(x, min=least, max=most)
 

@@ -10,7 +10,6 @@ from folder.facts.types import BFLOAT16, BOOL, FLOATS, INT32, INT64
 from folder.rewriting import Builder, Dims, Node, Value, const, known, op, require, rule
 
 _BROADCASTING = op(*BROADCASTING_OPS)
-_FIRST_WITH_BROADCASTING_VARIADICS = 8
 _SMALLEST_SHRUNK = 1024  # elements; a smaller constant, such as a bias, keeps the shape that fusions expect
 _FILLABLE = FLOATS - {BFLOAT16} | {BOOL, INT32, INT64}
 _NEUTRAL = {"And": 1, "Or": 0, "Xor": 0, "Add": 0, "Mul": 1}
@@ -18,7 +17,6 @@ _NEUTRAL = {"And": 1, "Or": 0, "Xor": 0, "Add": 0, "Mul": 1}
 
 def _shape_stays(node: Node, index: int, shape: Dims) -> bool:
     """Whether the result has the same shape when one input has `shape` instead of its own."""
-    require(node.opset >= _FIRST_WITH_BROADCASTING_VARIADICS)
     shapes = [shape if i == index else value.shape for i, value in enumerate(node.operands)]
     return broadcast_shapes(shapes) == node.result.shape
 

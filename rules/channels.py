@@ -172,7 +172,7 @@ def cancel_transposes(build: Builder, region: Region) -> Replacement:
         with build.tentatively() as start:
             zone = _Zone(zones, nodes)
             require(zone.transposes_freed and taken.isdisjoint((*zone.entries, *zone.exits)))
-            replacements = zone.rebuild(build)
+            replacements = build.vetted(zone.rebuild(build))
             require(len(build.placed) - start < len(nodes) + zone.transposes_freed)
             found |= replacements
             taken.update(zone.entries, zone.exits)

@@ -11,6 +11,7 @@ from folder.facts.fact import as_ints
 from folder.facts.ops.reductions import reduced_axes
 from folder.facts.types import FLOAT, FLOAT16
 from folder.rewriting import Builder, Node, Value, const, known, op, require, rule
+from folder.rules.coefficients import require_kept
 from folder.rules.operands import ARITHMETIC, FIRST_WITH_ONE_SOFTMAX_AXIS, affine, fits_into
 
 
@@ -28,7 +29,7 @@ def _normalization(build: Builder, op_type: str, x: Value, spread: Node, epsilon
     require(axes and axes == tuple(range(axes[0], x.rank)) and epsilon.rank <= x.rank)
     shape = known(as_ints(x.shape[axes[0] :]))
     require(x.dtype in (FLOAT, FLOAT16) and all(shape))  # these ops take their statistics in float32
-    ones = build.constant(np.ones(shape, x.dtype.numpy()))
+    ones = build.constant(np.broadcast_to(np.ones((), x.dtype.numpy()), shape))
     return build.make(op_type, x, ones, axis=-len(axes), epsilon=epsilon.scalar)[0]
 
 
@@ -97,8 +98,9 @@ def fuse_into_hard_sigmoid(build: Builder, node: Node, step: Node) -> Value:
     x, scale, shift = affine(step)
     require(all(part is None or part.size == 1 for part in (scale, shift)))
     alpha, beta = node.number("alpha", 1.0), node.number("beta", 0.0)
-    beta += 0.0 if shift is None else alpha * shift.item()
-    alpha *= 1.0 if scale is None else scale.item()
+    term = 0.0 if shift is None else alpha * shift.item()
+    require_kept(np.array(term), 1, x.dtype)  # the result lies between 0 and 1
+    alpha, beta = alpha * (1.0 if scale is None else scale.item()), beta + term
     limits = np.finfo(x.dtype.numpy())
     require(float(limits.tiny) <= abs(alpha) <= float(limits.max) and abs(beta) <= float(limits.max))
     return build.HardSigmoid(x, alpha=alpha, beta=beta)

@@ -8,17 +8,18 @@ from folder.facts.dims import low
 from folder.facts.fact import as_ints
 from folder.facts.types import DOUBLE, FLOAT, FLOAT16
 from folder.rewriting import Array, Builder, Node, Value, const, known, op, require, rule
-from folder.rules.operands import (
-    ARITHMETIC,
-    MOVE_OPS,
-    REALS,
-    affine,
+from folder.rules.coefficients import (
     doubles,
-    fits_into,
-    private_producer,
+    plus,
+    reciprocal,
+    require_kept,
+    require_modest,
     rounded,
+    slack,
     stored_product,
+    times,
 )
+from folder.rules.operands import ARITHMETIC, MOVE_OPS, REALS, affine, fits_into, private_producer
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _LAYER_OPS = (
@@ -57,20 +58,24 @@ def _scaled_weight(build: Builder, layer: Node, scale: Array) -> Value:
 
 def _absorb(build: Builder, layer: Node, scale: Array | None, shift: Array | None) -> Value:
     """The layer, followed by a scale and a shift that broadcast to its result."""
-    require(layer.result.dtype in REALS and layer[1].is_constant and len(layer.raw.outputs) == 1)
+    dtype = layer.result.dtype
+    require(dtype in REALS and layer[1].is_constant and len(layer.raw.outputs) == 1)
+    require(layer[1].dtype in REALS[REALS.index(dtype) :])  # a narrower weight would round the factor
     require(layer.op != "BatchNormalization" or _is_inference(layer))
     require(layer.op != "MatMul" or layer[1].rank > 1)
     rank = layer.result.rank
     axis = 1 if layer.op in (*_CONVOLUTIONS, "BatchNormalization") else -1
     scale, shift = (None if part is None else _along(part, axis, rank) for part in (scale, shift))
     has_bias = len(layer.operands) > 2
-    bias = doubles(layer[2]) * layer.number("beta", 1.0) if has_bias else None
+    bias = times(doubles(layer[2]), layer.number("beta", 1.0)) if has_bias else None
     if bias is not None and scale is not None:
-        bias = bias * scale
+        require_modest(bias, dtype)
+        bias = times(bias, scale)
     if shift is not None:
         require(layer.op not in ("MatMul", "RMSNormalization"))
+        require_modest(shift, dtype)
         channels = layer[1].shape if layer.op == "LayerNormalization" else (layer.result.shape[axis],)
-        bias = (np.zeros(known(as_ints(channels))) if bias is None else bias) + shift
+        bias = plus(np.zeros(known(as_ints(channels))) if bias is None else bias, shift, dtype, is_bias=True)
     weight = layer[1] if scale is None else _scaled_weight(build, layer, scale)
     inputs = [layer[0], weight, *([] if bias is None else [rounded(build, bias, layer[1].dtype)])]
     return build.copy(layer, *inputs, **({"beta": None} if layer.op == "Gemm" else {}))[0]
@@ -132,7 +137,8 @@ def fuse_distant_scale(build: Builder, node: Node) -> Value | None:
     x = _absorb(build, layer, factor, None)
     for step in reversed(way):
         if step.op == "Add":
-            x = build.Add(x, stored_product(build, known(affine(step).shift), factor, x.dtype))
+            require_modest(shift := known(affine(step).shift), x.dtype)
+            x = build.Add(x, stored_product(build, shift, factor, x.dtype))
         else:
             x = build.copy(step, x)[0]
     return x
@@ -142,7 +148,8 @@ def fuse_distant_scale(build: Builder, node: Node) -> Value | None:
 def merge_matmul_scales(build: Builder, a: Value, b: Value, s: Value, t: Value) -> Value:
     """Scalar factors on both operands of a MatMul are one. In float16 they stay apart, to keep the range."""
     require(a.dtype in (FLOAT, DOUBLE) and s.rank <= a.rank and t.rank <= b.rank)
-    return build.MatMul(build.Mul(a, rounded(build, np.array(s.scalar * t.scalar), a.dtype)), b)
+    require(1 / slack(a.dtype) <= abs(t.scalar) <= slack(a.dtype))  # `a` keeps about its range
+    return build.MatMul(build.Mul(a, stored_product(build, np.array(s.scalar), t.scalar, a.dtype)), b)
 
 
 def _per_input_channel(conv: Node, numbers: Array) -> Array:
@@ -159,6 +166,15 @@ def _with_scaled_input(build: Builder, conv: Node, scale: Array) -> Value:
     return stored_product(build, conv[1].array, _per_input_channel(conv, scale), conv[1].dtype)
 
 
+def _bias_that_outlasts(conv: Node, term: Array) -> Array:
+    """A Conv's bias. The data may cancel a term of the input, whose rounding must not then swamp it."""
+    weight, dtype = conv[1].array, conv[1].dtype
+    bias = doubles(conv[2]) if conv.has("B") else np.zeros(len(weight))
+    reach = np.abs(weight).sum(axis=tuple(range(2, weight.ndim)), dtype=np.float64, keepdims=True)
+    require_kept((reach * abs(_per_input_channel(conv, term))).sum(axis=1).ravel(), bias, dtype, is_bias=True)
+    return bias
+
+
 def _is_padded(conv: Node) -> bool:
     return conv.text("auto_pad").startswith("SAME") or any(conv.ints("pads", ()))
 
@@ -173,7 +189,7 @@ def fuse_input_scale_and_shift(build: Builder, node: Node, step: Node, weight: V
     require(scale is None and not _is_padded(node))
     sums = weight.array.sum(axis=tuple(range(2, weight.rank)), dtype=np.float64, keepdims=True)
     bias = (sums * _per_input_channel(node, shift)).sum(axis=1).ravel()
-    bias += doubles(node[2]) if node.has("B") else 0
+    bias += _bias_that_outlasts(node, shift)
     return build.copy(node, x, weight, rounded(build, bias, x.dtype))[0]
 
 
@@ -181,13 +197,9 @@ def fuse_input_scale_and_shift(build: Builder, node: Node, step: Node, weight: V
 def fuse_input_scale_past_shift(build: Builder, node: Node, step: Node, term: Value) -> Value:
     """In a Conv of `x * a + b`, the factor goes into the weights and `x + b / a` is left."""
     x, scale, _ = affine(step)
-    require(
-        x.dtype is not FLOAT16
-        and known(scale).all()
-        and fits_into(term, x)
-        and known(scale).size <= low(term.size)
-    )
-    shifted = build.Add(x, stored_product(build, doubles(term), 1 / known(scale), x.dtype))
+    require(x.dtype is not FLOAT16 and fits_into(term, x) and known(scale).size <= low(term.size))
+    _bias_that_outlasts(node, doubles(term))
+    shifted = build.Add(x, stored_product(build, doubles(term), reciprocal(known(scale)), x.dtype))
     return build.copy(node, shifted, _with_scaled_input(build, node, known(scale)))[0]
 
 

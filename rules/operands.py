@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
-import onnx_ir as ir
 
 from folder.facts.ops.reshaping import VIEW_OPS
 from folder.facts.types import DOUBLE, FLOAT, FLOAT16
-from folder.rewriting import Array, Builder, Node, Value, known, op, require
+from folder.rewriting import Node, Value, known, op, require
+from folder.rules.coefficients import Affine, doubles, reciprocal
 
 FIRST_WITH_ONE_SOFTMAX_AXIS = 13
 MOVE_OPS = ("Transpose", *VIEW_OPS)
@@ -36,14 +34,6 @@ def private_producer(value: Value, *ops: str) -> Node | None:
     return node if is_private and known(node).raw.graph is value.scope.graph else None
 
 
-class Affine(NamedTuple):
-    """`x * scale + shift`, with constants in double precision. None stands for a step that is not there."""
-
-    x: Value
-    scale: Array | None = None
-    shift: Array | None = None
-
-
 def affine(node: Node) -> Affine:
     """What an op of ARITHMETIC does to its one floating-point operand that is no constant."""
     x, other = node[0], node.operands[-1]
@@ -57,8 +47,7 @@ def affine(node: Node) -> Affine:
     if node.op == "Sub":
         return Affine(x, None, -numbers) if x is node[0] else Affine(x, np.array(-1.0), numbers)
     if node.op == "Div":
-        require(numbers.all())
-        return Affine(x, np.asarray(1 / numbers))
+        return Affine(x, reciprocal(numbers))
     return Affine(x, numbers) if node.op == "Mul" else Affine(x, None, numbers)
 
 
@@ -68,26 +57,3 @@ def _ends_gelu(node: Node, x: Value) -> bool:
         return False
     sums = (each for value in product.operands if (each := value.producer) and each.op == "Add")
     return any(v.producer and v.producer.op in ("Erf", "Tanh") for each in sums for v in each.operands)
-
-
-def doubles(constant: Value) -> Array:
-    numbers = constant.array.astype(np.float64)
-    require(np.isfinite(numbers).all())
-    return numbers
-
-
-def stored_product(build: Builder, a: Array, b: Array | float, dtype: ir.DataType) -> Value:
-    """`a * b`, computed in double precision and rounded once. Declines if `dtype` lacks the range for it.
-
-    numpy widens a block at a time, so a weight needs no more room than its copy.
-    """
-    product = np.empty(np.broadcast_shapes(a.shape, np.shape(b)), dtype.numpy())
-    with np.errstate(all="ignore"):
-        np.multiply(a, b, out=product, dtype=np.float64)
-    peak, limits = np.maximum(product.max(initial=0), -product.min(initial=0)), np.finfo(product.dtype)
-    require(limits.tiny <= peak <= limits.max or not (a.any() and np.any(b)))
-    return build.constant(product)
-
-
-def rounded(build: Builder, numbers: Array, dtype: ir.DataType) -> Value:
-    return stored_product(build, np.asarray(numbers), 1.0, dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from folder.facts.ops.reshaping import VIEW_OPS, permutation
 from folder.rewriting import Builder, Node, Value, const, op, require, rule
+from folder.rules.coefficients import require_modest
 from folder.rules.operands import REALS, fits_into
 
 _VIEW = op(*VIEW_OPS)
@@ -17,6 +18,8 @@ def _multiplies_matrices(product: Node) -> bool:
 def fuse_matmul_add(build: Builder, product: Node, a: Value, b: Value, c: Value) -> Value:
     """A product of matrices and the Add after it are one Gemm."""
     require(_multiplies_matrices(product) and len(product.operands) == 2 and fits_into(c, product.result))
+    if c.is_constant:
+        require_modest(c.array, a.dtype)
     return build.Gemm(a, b, c) if product.op == "MatMul" else build.copy(product, a, b, c, beta=None)[0]
 
 
@@ -29,6 +32,7 @@ def fuse_bias_of_two_products(
 ) -> Value:
     """The bias on a sum of two products, as in a recurrent cell, goes into the first of them."""
     require(_multiplies_matrices(inner) and fits_into(bias, inner.result))
+    require_modest(bias.array, a.dtype)
     return build.copy(outer, a, b, build.Gemm(inner[0], inner[1], bias))[0]
 
 

@@ -62,7 +62,7 @@ def _merge_groups(
             widths = list(map(_columns, products))
             build.move_to(products[0])
             whole, parts = merge(products)
-            found |= zip(parts, split(build, whole, whole.rank - 1, widths), strict=True)
+            found |= build.vetted(dict(zip(parts, split(build, whole, whole.rank - 1, widths), strict=True)))
     return found or None
 
 

@@ -24,9 +24,10 @@ from folder.facts.evaluation import stored_size
 from folder.facts.fact import Fact, Kind
 from folder.facts.outcomes import Undecided, known, require
 from folder.facts.schemas import Signature, find_signature
-from folder.facts.types import FLOAT, INT64
+from folder.facts.types import FLOAT, INT64, RANGES
 from folder.facts.views import Node, Region, Value
 
+_VARIADICS, _FIRST_WITH_BROADCASTING_VARIADICS = ("Max", "Mean", "Min", "Sum"), 8
 _FREE_BYTES = 64  # a constant this small takes no more room than the node that it replaces
 
 
@@ -50,6 +51,7 @@ class Builder:
         self.imports: dict[str, int] = {}  # the opsets of the other domains that new nodes use
         self.superseded: set[ir.Node] = set()
         self.least_saving: int | None = None
+        self.is_inexact = False
         self._loose_regions: list[ir.Graph] = []
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
@@ -96,6 +98,13 @@ class Builder:
         except Undecided:
             while len(self.placed) > start:
                 self._editor.discard(self.placed.pop()[0])
+
+    def vetted(self, replacements: Mapping[Value, Value | None]) -> Mapping[Value, Value | None]:
+        """Declines if a change of rounding could tip a size, an index or a condition."""
+        brittle = self._scope.analysis.brittle
+        for old in replacements if self.is_inexact else ():
+            require(old.raw not in brittle or old.fact.dtype in RANGES)
+        return replacements
 
     def move_to(self, anchor: Node) -> None:
         """Later nodes go just before `anchor`, a node of the same graph, instead of the matched one."""
@@ -170,7 +179,7 @@ class Builder:
         raw.metadata_props.update(node.raw.metadata_props)
         for old, new in zip(node.raw.outputs if outputs is None else (), raw.outputs, strict=False):
             new.name = old.name
-        return self._add(raw)
+        return self._add(raw, like=node.raw)
 
     def inline(
         self, region: Region, inputs: Sequence[Value] = (), outer: Mapping[Value, Value] | None = None
@@ -184,7 +193,7 @@ class Builder:
         cloner = Cloner(images)
         for node in region.raw:
             if not graphs.is_port(node):
-                self._add(cloner.node(node))
+                self._add(cloner.node(node), like=node, is_verbatim=True)
         self.inlined += len(inner)
         results = (self._scope.value(known(cloner.image(raw))) for raw in graphs.results(region.raw))
         return list(map(self.as_declared, results, region.raw.outputs))
@@ -240,7 +249,10 @@ class Builder:
                 kept.append((node, anchor))
         self.placed, self._loose_regions = kept[::-1], []
 
-    def _add(self, node: ir.Node) -> list[Value]:
+    def _add(self, node: ir.Node, like: ir.Node | None = None, *, is_verbatim: bool = False) -> list[Value]:
+        brittle = self._scope.analysis.brittle
+        if like is not None and any(brittle.touches(each.outputs) for each in graphs.walk([like])):
+            brittle.mark(value for each in graphs.walk([node]) for value in each.outputs)
         for body in graphs.subgraphs(node):
             if body in self._loose_regions:
                 self._loose_regions.remove(body)
@@ -255,6 +267,9 @@ class Builder:
                 value.name = f"{(stem or 'value')[-64:]}_{node.op_type}"
         self.placed.append((node, self._anchor))
         self._scope.infer(node)
+        if self.opset < _FIRST_WITH_BROADCASTING_VARIADICS and node.op_type in _VARIADICS:
+            shapes = [self._scope.value(value).fact.shape for value in graphs.operands(node)]
+            require(is_verbatim or (None not in shapes and len(set(shapes)) == 1))
         return [self._scope.value(raw) for raw in node.outputs]
 
     def _as_values(self, signature: Signature, operands: list[Any]) -> list[Value | None]:

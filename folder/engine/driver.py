@@ -161,6 +161,7 @@ class Driver:
 
     def _builder(self, rule: Rule, scope: Scope, node: Node | None, match: Match) -> Builder:
         build = Builder(self._editor, scope, node, (node, *match.inner) if node else ())
+        build.is_inexact = rule.inexact
         if rule.shared or node is None:
             build.must_save(0 if node else 1)
         return build

@@ -23,7 +23,7 @@ class Proposal:
     def __init__(self, editor: Editor, build: Builder, root: Node | None, answer: Replacement) -> None:
         self._editor, self._build = editor, build
         self.scope, self.feeds = build.scope, build.feeds
-        pairs = _pairs(root, answer)
+        pairs = build.vetted(_pairs(root, answer))
         require(all(new is not None or not old.read_count for old, new in pairs.items()))
         self.values = {old: new for old, new in pairs.items() if new is not None and new.raw is not old.raw}
         replaced = {old.raw for old, new in pairs.items() if new is None or old in self.values}
@@ -75,6 +75,8 @@ class Proposal:
             editor.insert(known(anchor).raw, [node for node, _ in group])
         unfed = [editor.feed(reader, index, new) for (reader, index), new in self._build.feeds.items()]
         made = {node for node, _ in self._build.placed}
+        brittle = self.scope.analysis.brittle
+        brittle.mark([new.raw for old, new in self.values.items() if old.raw in brittle])
         for old, new in self.values.items():
             if new.raw.name is None or new.raw.producer() in made:
                 self._succeed(old, new)

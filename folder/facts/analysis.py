@@ -10,6 +10,7 @@ import onnx_ir as ir
 from folder import graphs
 from folder.errors import ModelError
 from folder.facts import fact as facts
+from folder.facts.brittleness import Brittleness
 from folder.facts.declared import Declarations
 from folder.facts.dims import Dim, Poly, high, low
 from folder.facts.fact import UNKNOWN, Fact, Kind
@@ -38,6 +39,7 @@ class Analysis:
     ) -> None:
         self.operators, self.options, self.pinned = operators, options, pinned
         self.constants = {} if constants is None else constants  # may outlive this analysis
+        self.brittle = Brittleness(graph, operators.functions, is_function=graph is not operators.main_graph)
         self.symbols = Symbols()
         self.declarations = Declarations(self.symbols)
         self.scopes: dict[ir.Graph | None, Scope] = {}

@@ -10,14 +10,18 @@ from collections.abc import Callable, Sequence
 from folder import evaluator
 from folder.facts import fact as facts
 from folder.facts.constant import SMALL_BYTES, Array, Constant
+from folder.facts.enclosures import ENCLOSED_OPS, enclose
 from folder.facts.fact import Fact
 from folder.facts.outcomes import Obstacle
-from folder.facts.types import BOOL, INT32, INT64, STRING, byte_size
+from folder.facts.types import BOOL, FLOATS, INT32, INT64, STRING, byte_size
 from folder.facts.views import Node
 
 _LARGE_WEIGHT = 4096  # elements
 _SCRATCH_BYTES = 64_000_000  # the most that is computed beyond what could be stored
 _ROUNDS = Obstacle("would be rounded differently", "running without --exact")
+_MAY_TIP = Obstacle(
+    "could be rounded to the other side of a step that decides a size, an index or a condition"
+)
 _WIDENS = Obstacle("would widen a weight that is stored narrow")
 
 
@@ -26,7 +30,7 @@ def evaluate(node: Node, arrays: Sequence[Array | None]) -> list[Array] | None:
     return _bound(node)(arrays)
 
 
-def _bound(node: Node) -> Callable[[Sequence[Array | None]], list[Array] | None]:
+def _bound(node: Node, may_round: bool = False) -> Callable[[Sequence[Array | None]], list[Array] | None]:
     raw, opsets = node.raw, node.scope.analysis.operators.opsets
     return functools.partial(
         evaluator.evaluate,
@@ -34,7 +38,7 @@ def _bound(node: Node) -> Callable[[Sequence[Array | None]], list[Array] | None]
         opsets[raw.domain],
         node.attributes,
         output_count=len(raw.outputs),
-        exact=node.options.exact,
+        exact=not may_round and (node.options.exact or node.is_brittle),
         domain=raw.domain,
     )
 
@@ -48,6 +52,11 @@ def with_constants(node: Node, found: list[Fact]) -> list[Fact]:
     """Small results are computed at once, large ones when a rule first asks for them."""
     inputs = [value.fact for value in node.operands]
     constants = [fact.constant for fact in inputs if fact.constant is not None]
+    if len(found) == 1 and _is_enclosed(node, inputs) and not found[0].constant:
+        fact = enclose(node.op, inputs, found[0], _on_operands(node, may_round=True))
+        if not fact.constant and len(constants) == len(inputs):
+            node.scope.analysis.obstacles[node.raw] = _MAY_TIP
+        return [fact]
     if not inputs or len(constants) < len(inputs) or not node.is_pure or node.op == "DequantizeLinear":
         return found
     if (found and all(fact.constant or fact.item for fact in found)) or node.op in ("If", "Loop", "Scan"):
@@ -73,13 +82,20 @@ def with_constants(node: Node, found: list[Fact]) -> list[Fact]:
     return found
 
 
+def _is_enclosed(node: Node, inputs: list[Fact]) -> bool:
+    if not (inputs and all(fact.constant or fact.enclosure for fact in inputs) and node.is_pure):
+        return False
+    rounds = node.op in ENCLOSED_OPS and inputs[0].dtype in FLOATS
+    return (rounds and node.is_brittle) or any(fact.enclosure for fact in inputs)
+
+
 def _most_bytes(node: Node, read: int) -> int:
     return max(_SCRATCH_BYTES, read + node.options.max_growth)
 
 
-def _on_operands(node: Node) -> Callable[[list[Array]], list[Array] | None]:
+def _on_operands(node: Node, may_round: bool = False) -> Callable[[list[Array]], list[Array] | None]:
     """The op as a function of the inputs that are given. It outlives the node."""
-    run, given = _bound(node), [value is not None for value in node.inputs]
+    run, given = _bound(node, may_round), [value is not None for value in node.inputs]
 
     def on_operands(arrays: list[Array]) -> list[Array] | None:
         remaining = iter(arrays)

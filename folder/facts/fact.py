@@ -51,6 +51,7 @@ class Fact:
     item: Fact | None = None  # holds of every element
     items: tuple[Fact, ...] | None = None
     is_symbolic: bool = False
+    enclosure: tuple[Array, ...] | None = None  # of a brittle value: see `enclosures`
 
     @property
     def static_shape(self) -> tuple[int, ...] | None:

@@ -55,7 +55,7 @@ class Operators:
     def __init__(self, model: ir.Model, graph: ir.Graph, assert_domains: Collection[str]) -> None:
         self.opsets = {"" if name == "ai.onnx" else name: v for name, v in graph.opset_imports.items()}
         self.opset = self.opsets.get("", 0)
-        self.functions = model.functions
+        self.functions, self.main_graph = model.functions, model.graph
         self._assert_domains = assert_domains
         self._identities: dict[ir.OperatorIdentifier, tuple[str, Signature | None]] = {}
         self._effects_of_calls: dict[ir.OperatorIdentifier, bool] = {}

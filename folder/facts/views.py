@@ -17,12 +17,15 @@ from folder.facts.dims import INF, Bound, Dim, Dims, product
 from folder.facts.fact import Fact, as_ints, whole_elements
 from folder.facts.outcomes import Undecided, known, require
 from folder.facts.schemas import CONTROL_FLOW_OPS, RANDOM_OPS
+from folder.facts.types import byte_size
 
 if TYPE_CHECKING:
     from folder.facts.analysis import Scope
     from folder.options import Options
 
 Ints: TypeAlias = tuple[int, ...]
+
+_LARGEST_UNSTORED = 16_000_000  # bytes of a constant that is computed only for a rule to look at
 
 
 class Value:
@@ -71,7 +74,13 @@ class Value:
     @property
     def array(self) -> Array:
         """A constant's contents. Never write to it: it may be the user's own weight."""
-        return known(known(self.fact.constant).array())
+        fact = self.fact
+        constant, size = known(fact.constant), byte_size(self.dtype, known(fact.static_shape))
+        require(
+            constant.tensor is not None
+            or size <= max(_LARGEST_UNSTORED, self.scope.analysis.options.max_growth)
+        )
+        return known(constant.array())
 
     @property
     def fill(self) -> Array | None:
@@ -240,6 +249,11 @@ class Node:
         """Whether the node reads a DequantizeLinear, so that a runtime may run it on the integers."""
         sources = (value.producer() for value in self.raw.inputs if value is not None)
         return any(source is not None and source.op_type == "DequantizeLinear" for source in sources)
+
+    @property
+    def is_brittle(self) -> bool:
+        """Whether the last bit of an output may decide a size, an index or a condition."""
+        return self.scope.analysis.brittle.touches(self.raw.outputs)
 
     @property
     def is_shape_code(self) -> bool:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.harness import declines, fires
+from tests.harness import declines, fires, optimized
 from tests.rules.snippets import model, quantized
 
 IMAGE = "float[n,4,5,5] x"
@@ -100,10 +100,18 @@ def test_input_scale_and_shift(step):
 
 @pytest.mark.parametrize("padding", ["pads=[1,0,0,0]", 'auto_pad="SAME_UPPER"'])
 def test_a_shift_does_not_reach_the_padding(padding):
-    body = f"a = Mul(x, s) b = Add(a, $3.0) y = Conv<{padding}>(b, w)"
-    declines("fuse_input_scale_and_shift", model(IMAGE, body, w=(6, 4, 3, 3), s=()))
-    fires("fuse_input_scale_past_shift", model(IMAGE, body, w=(6, 4, 3, 3), s=()), "Add Conv")
-    declines("fuse_input_scale_past_shift", model(IMAGE, body, w=(6, 4, 3, 3), s=np.float32(0)))
+    body, weights = (
+        f"a = Mul(x, s) b = Add(a, $3.0) y = Conv<{padding}>(b, w, c)",
+        {"w": (6, 4, 3, 3), "c": (6,)},
+    )
+    declines("fuse_input_scale_and_shift", model(IMAGE, body, s=(), **weights))
+    fires("fuse_input_scale_past_shift", model(IMAGE, body, s=(), **weights), "Add Conv")
+    declines("fuse_input_scale_past_shift", model(IMAGE, body, s=np.float32(0), **weights))
+
+
+@pytest.mark.parametrize("conv", ["Conv(b, w)", "Conv(b, w, c)"])
+def test_a_shift_that_the_data_may_cancel_stays_before_a_conv(conv):
+    assert optimized(model(IMAGE, f"b = Sub(x, $1e6) y = {conv}", w=(6, 4, 3, 3), c=(6,))).counts["Sub"] == 1
 
 
 def test_zero_bias():

@@ -1,0 +1,154 @@
+"""Which values are brittle: their last bit may decide a size, an index or a condition.
+
+A step is an op such as Floor, Less or a Cast to integers, which makes a jump of the least change. A model can
+rely on what a step gives only if its operand is steady: it comes from shapes and constants, or from inputs by
+ops that IEEE 754 fixes and at most one that it does not. A steady operand of a step is brittle, and so is
+all that feeds it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import onnx_ir as ir
+
+from folder import graphs
+from folder.evaluator.exactness import _CORRECTLY_ROUNDED, _NEVER_ROUND
+
+_STEPS = frozenset(
+    """ArgMax ArgMin Binarizer BitCast CastLike Ceil Equal Floor Greater GreaterOrEqual Hardmax IsInf Less
+    LessOrEqual Mod NonZero OneHot QuantizeLinear Range Round Shrink Sign ThresholdedRelu TopK
+    Unique""".split()  # noqa: SIM905
+)
+_RESIZES = ("Resize", "Upsample")
+_SIZE_READERS = ("Shape", "Size")
+# Sums are exact in any order on whole numbers, such as a mask.
+_FIXED = (
+    _NEVER_ROUND | _CORRECTLY_ROUNDED | {"Cast", "CumSum", "ReduceSum", "Sum", "ScatterND", "ScatterElements"}
+)
+_FIXED |= {
+    "And",
+    "Or",
+    "Xor",
+    "Not",
+    "BitShift",
+    "BitwiseAnd",
+    "BitwiseOr",
+    "BitwiseXor",
+    "BitwiseNot",
+    graphs.PORT,
+}
+_FIXED |= {
+    "Optional",
+    "OptionalGetElement",
+    "SequenceAt",
+    "SequenceConstruct",
+    "SequenceInsert",
+    "SplitToSequence",
+}
+_REAL_CODES = {dtype.value for dtype in ir.DataType if dtype.is_floating_point()}
+
+# How far a value is from what is known before the run. Each op that IEEE 754 leaves open adds 1 to data.
+_KNOWN, _INPUT, _LAST_STEADY = 0, 1, 2
+
+
+class Brittleness:
+    """Reads only the structure of a graph, so it is known before any fact.
+
+    A call counts as a step. In the body of a function the inputs may be anything that is steady.
+    """
+
+    def __init__(
+        self, graph: ir.Graph, functions: Collection[ir.OperatorIdentifier], is_function: bool
+    ) -> None:
+        self._functions = functions
+        self._values: set[ir.Value] = set()
+        self._distances: dict[ir.Value | None, int] = dict.fromkeys(
+            () if is_function else graph.inputs, _INPUT
+        )
+        self._crossings: dict[ir.Value, list[ir.Value]] = {}  # into and out of subgraphs, with their sources
+        stepped: list[ir.Value] = []
+        self._measure(graph, stepped)
+        self.mark(stepped)
+
+    def __contains__(self, value: ir.Value | None) -> bool:
+        return value in self._values
+
+    def touches(self, values: Iterable[ir.Value | None]) -> bool:
+        return not self._values.isdisjoint(values)
+
+    def mark(self, values: Iterable[ir.Value]) -> None:
+        """The steady ones among these are brittle, and so is all that they are computed from."""
+        pending = list(values)
+        while pending:
+            value = pending.pop()
+            if value in self._values or value.const_value is not None or self._distance(value) > _LAST_STEADY:
+                continue
+            self._values.add(value)
+            if value in self._crossings:
+                pending += self._crossings[value]
+            elif (node := value.producer()) is not None and node.op_type not in _SIZE_READERS:
+                is_step = node.op_type not in _RESIZES and self._stepped(node)
+                pending += () if is_step else graphs.operands(node)
+
+    def _distance(self, value: ir.Value | None) -> int:
+        return self._distances.get(value, _KNOWN)
+
+    def _stepped(self, node: ir.Node) -> Sequence[ir.Value]:
+        """The operands that the node makes jumps of."""
+        op = node.op_type
+        if op == "Cast":
+            target = node.attributes.get("to")
+            return () if target is not None and target.value in _REAL_CODES else graphs.operands(node)
+        if op in _RESIZES:
+            return graphs.operands(node)[1:]
+        if op in _STEPS or (self._functions and node.op_identifier() in self._functions):
+            return graphs.operands(node)[: 1 if op == "CastLike" else None]
+        return ()
+
+    def _measure(self, graph: ir.Graph, stepped: list[ir.Value]) -> None:
+        for node in graph:
+            if bodies := graphs.subgraphs(node):
+                self._cross(node, bodies, stepped)
+            elif node.op_type not in _SIZE_READERS:
+                distance = max(map(self._distance, node.inputs), default=_KNOWN)
+                if operands := self._stepped(node):
+                    stepped += operands
+                    distance = distance if node.op_type in _RESIZES else min(distance, _INPUT)
+                elif distance:
+                    distance += node.op_type not in _FIXED
+                for value in node.outputs if distance else ():
+                    self._distances[value] = distance
+
+    def _cross(self, node: ir.Node, bodies: list[ir.Graph], stepped: list[ir.Value]) -> None:
+        """What crosses the edge of a subgraph is as steady as the steadiest of its sources."""
+        skip = int(
+            node.op_type == "Loop"
+        )  # its body gives a condition first, and takes a counter before that
+        for body in bodies:
+            for index, value in enumerate(body.inputs):
+                first = node.inputs[index : index + 1]
+                self._distances[value] = min(map(self._distance, first), default=_KNOWN)
+                self._crossings[value] = [
+                    *filter(None, first),
+                    *body.outputs[index - skip : index + 1 - skip],
+                ]
+            self._measure(body, stepped)
+        for index, value in enumerate(node.outputs, skip):
+            sources = [each for body in bodies for each in body.outputs[index : index + 1]]
+            self._distances[value] = min(map(self._distance, sources), default=_KNOWN)
+            initial = () if node.op_type == "If" else node.inputs[index + skip : index + skip + 1]
+            self._crossings[value] = [*sources, *filter(None, initial)]
+
+
+def brittle_functions(
+    graph: ir.Graph, functions: Mapping[ir.OperatorIdentifier, ir.Function]
+) -> set[ir.OperatorIdentifier]:
+    """Those with a call whose result is brittle. Each of `functions` stands after those that it calls."""
+    found: set[ir.OperatorIdentifier] = set()
+    callers = [(None, graph), *((key, each.graph) for key, each in reversed(list(functions.items())))]
+    for key, body in callers if functions else ():
+        brittle = Brittleness(body, functions, is_function=key is not None)
+        brittle.mark(body.outputs if key in found else ())
+        found.update(node.op_identifier() for node in graphs.walk(body) if brittle.touches(node.outputs))
+    return found

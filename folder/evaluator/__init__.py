@@ -23,13 +23,13 @@ from folder.evaluator import (  # noqa: F401 (each module registers its kernels)
     reductions,
     resize,
 )
-from folder.evaluator.arrays import Array
+from folder.evaluator.arrays import Array, text_bytes
 from folder.evaluator.exactness import rounds
 from folder.evaluator.kernels import find_kernel
-from folder.evaluator.limits import MAX_BYTES, require
+from folder.evaluator.limits import MAX_BYTES, Declined, require
 from folder.evaluator.signatures import find_signature
 
-__all__ = ["MAX_BYTES", "evaluate", "rounds"]
+__all__ = ["MAX_BYTES", "evaluate", "rounds", "text_bytes"]
 
 
 def evaluate(
@@ -40,17 +40,23 @@ def evaluate(
     output_count: int,
     *,
     exact: bool = False,
+    strict: bool = False,
     domain: str = "",
 ) -> list[Array] | None:
     """The op's results, which may be read-only views of its inputs, or None to leave the op as it is.
 
-    `attributes` are those written on the node. With `exact`, nothing that `rounds` is computed.
+    `attributes` are those written on the node. With `exact`, nothing that `rounds` is computed. With
+    `strict`, an error that is no refusal of the operands is raised.
     """
     try:
         with np.errstate(all="ignore"):
             require(not (exact and rounds(op_type, attributes, inputs)))
             return _compute(domain, op_type, opset, attributes, list(inputs), output_count)
-    except Exception:  # numpy and the reference reject bad operands with errors of every class
+    except (Declined, ValueError, IndexError):  # numpy refuses shapes and indices with the last two
+        return None
+    except Exception:
+        if strict:
+            raise
         return None
 
 

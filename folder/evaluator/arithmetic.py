@@ -14,10 +14,11 @@ from folder.evaluator.arrays import (
     require_exact_integers,
     require_no_nan,
     scalar,
+    text_bytes,
     widen,
 )
 from folder.evaluator.kernels import Function, kernel, register_all
-from folder.evaluator.limits import require, require_room
+from folder.evaluator.limits import MAX_TEXT_BYTES, require, require_room
 
 
 def _require_room_to_broadcast(*operands: Array) -> None:
@@ -128,9 +129,8 @@ def _where(condition: Array, x: Array, y: Array) -> Array:
 
 @kernel("StringConcat")
 def _concatenate_strings(a: Array, b: Array) -> Array:
-    _require_room_to_broadcast(a, b)
-    longest = sum(max(map(len, operand.flat), default=0) for operand in (a, b))
-    require_room([np.broadcast(a, b).size, longest], np.uint8)
+    count = np.broadcast(a, b).size
+    require(not count or sum(text_bytes(x) * (count // x.size) for x in (a, b)) <= MAX_TEXT_BYTES)
     return np.asarray(a + b, object)
 
 

@@ -1,5 +1,6 @@
 """Element types, and the ways in which kernels read their operands."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -65,6 +66,12 @@ def require_no_nan(x: Array) -> None:
 
 def is_negative_zero(x: Array) -> Array:
     return np.asarray((x == 0) & np.signbit(x))
+
+
+def text_bytes(x: Array) -> int:
+    """What strings take in a file, where each follows a tag and its length. A repeated one is read once."""
+    sizes = ((len(text.encode(errors="replace")), count) for text, count in Counter(x.flat).items())
+    return sum((2 + max(size.bit_length() - 1, 0) // 7 + size) * count for size, count in sizes)
 
 
 def zero(dtype: DType) -> Array:

@@ -107,6 +107,8 @@ def _parse(x: Array, target: DType) -> Array:
     require(x.size <= MAX_PYTHON_STEPS)
     if target.kind in "iu":
         require(all(map(_INTEGER_TEXT.fullmatch, x.flat)))
-        return np.array([int(text) for text in x.flat], target).reshape(x.shape)
+        numbers, limits = [int(text) for text in x.flat], np.iinfo(target)
+        require(all(limits.min <= number <= limits.max for number in numbers))
+        return np.array(numbers, target).reshape(x.shape)
     require(is_float(target) and all(map(_FLOAT_TEXT.fullmatch, x.flat)))
     return double(x)

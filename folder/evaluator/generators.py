@@ -47,9 +47,9 @@ def _range(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> 
 
 def _float_range(start: Array, limit: Array, delta: Array) -> Array:
     """The spec multiplies and ONNX Runtime accumulates, so this folds only while the two stay close."""
-    counts = {
-        max(math.ceil(span / float(delta)), 0) for span in (float(limit - start), float(limit) - float(start))
-    }
+    quotients = [span / float(delta) for span in (float(limit - start), float(limit) - float(start))]
+    require(all(map(math.isfinite, quotients)))
+    counts = {max(math.ceil(quotient), 0) for quotient in quotients}
     require(len(counts) == 1)
     count = counts.pop()
     require_room([count], np.float64)

@@ -9,6 +9,9 @@ from numpy.typing import DTypeLike
 MAX_BYTES = 2 << 30
 """The size of any one array: an input, a result or a temporary."""
 
+MAX_TEXT_BYTES = 1 << 20
+"""The new strings that one op makes. Unlike large arrays, they stay in memory."""
+
 MAX_BLAS_STEPS = 1 << 38
 """Multiply-adds in floating-point matrix products."""
 

@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from onnx.defs import OpSchema
 from onnx.reference import ReferenceEvaluator
 
 from folder.evaluator.arrays import Array, DType, widen
-from folder.evaluator.limits import require, require_room
+from folder.evaluator.limits import Declined, require, require_room
 from folder.evaluator.trusted import ACCUMULATING, FIRST_OPSET, TRUSTED, Call
 
 _MAX_SHAPE_OPERAND = 64  # elements in an input that inference may read as data
@@ -24,14 +25,14 @@ def run(
     inputs: Sequence[Array | None],
     output_count: int,
 ) -> list[Array]:
-    checks = TRUSTED[schema.name]
+    require(schema.name in TRUSTED)
     node = _make_node(schema, attributes, inputs, output_count)
     feeds = {name: array for name, array in zip(node.input, inputs, strict=True) if array is not None}
     predicted = _infer(schema, opset, node, feeds)
     largest = max(math.prod(dim or 1 for dim in dims or ()) for _, dims in predicted)
     require_room([largest], np.float64)
-    call = Call(attributes, inputs, largest)
-    require(all(check(call) for check in checks))
+    call = Call(attributes, inputs, largest, output_count)
+    require(all(check(call) for check in TRUSTED[schema.name]))
     if schema.name in ACCUMULATING:
         feeds = {name: widen(array) for name, array in feeds.items()}
     for array in feeds.values():
@@ -40,6 +41,16 @@ def run(
     return [_conform(result, *expected) for result, expected in zip(results, predicted, strict=True)]
 
 
+@contextmanager
+def _declining_on_failure() -> Iterator[None]:
+    """ONNX refuses a node with errors of every class."""
+    try:
+        yield
+    except Exception as error:
+        raise Declined from error
+
+
+@_declining_on_failure()
 def _evaluate(node: onnx.NodeProto, opset: int, feeds: Mapping[str, Array]) -> Any:
     # Given a bare node, the reference would run the op's latest version.
     inputs = [onnx.helper.make_value_info(name, _type_of(array)) for name, array in feeds.items()]
@@ -63,6 +74,7 @@ def _make_node(
     return node
 
 
+@_declining_on_failure()
 def _infer(
     schema: OpSchema, opset: int, node: onnx.NodeProto, feeds: Mapping[str, Array]
 ) -> list[tuple[DType, list[int | None] | None]]:

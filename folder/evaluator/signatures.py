@@ -21,6 +21,15 @@ _TYPE_NAMES = {
     if code != onnx.TensorProto.UNDEFINED
 }
 
+# Attributes that are 0 or 1. Some runtimes read a 2 as true and others as false.
+_FLAGS = {
+    *("align_corners", "allowzero", "antialias", "ceil_mode", "center_point_box", "count_include_pad"),
+    *("detect_negative", "detect_positive", "exclude_outside", "exclusive", "fmod", "input_forget"),
+    *("interleaved", "inverse", "is_case_sensitive", "is_causal", "keepdims", "largest", "layout"),
+    *("linear_before_reset", "noop_with_empty_axes", "onesided", "periodic", "reverse", "saturate"),
+    *("select_last_index", "sorted", "storage_order", "training_mode", "upper"),
+}
+
 
 class Signature:
     def __init__(self, schema: OpSchema) -> None:
@@ -41,8 +50,9 @@ class Signature:
     def check(
         self, attributes: Mapping[str, object], inputs: Sequence[Array | None], output_count: int
     ) -> None:
-        """Declines a node that a runtime would refuse to load."""
+        """Declines a node that a runtime would refuse to load, or might read in its own way."""
         require(self._required <= attributes.keys() <= self._known and output_count in self._output_counts)
+        require(all(value in (0, 1) for name, value in attributes.items() if name in _FLAGS))
         dtypes = tuple(None if array is None else array.dtype for array in inputs)
         if dtypes not in self._accepted:
             self._check_types(dtypes)
@@ -62,7 +72,7 @@ class Signature:
 
 @cache
 def find_signature(domain: str, op_type: str, opset: int) -> Signature:
-    require(opset in _OPSETS.get(domain, ()))
+    require(opset in _OPSETS.get(domain, ()) and onnx.defs.has(op_type, opset, domain))
     schema = onnx.defs.get_schema(op_type, opset, domain)
     require(not schema.deprecated)
     return Signature(schema)

@@ -21,6 +21,7 @@ class Call(NamedTuple):
     attributes: Mapping[str, Any]
     inputs: Sequence[Any]  # arrays, and None for those that are missing
     result_size: int
+    output_count: int
 
     @property
     def arrays(self) -> list[Array]:
@@ -122,6 +123,11 @@ def _attends_plainly(call: Call) -> bool:
     return not (shows_masked_scores or (counts_heads and call.inputs[0].ndim == 4))
 
 
+def _scores_as_specified(call: Call) -> bool:
+    """In mode 0 the scores come before the softcap. The reference gives them after it."""
+    return call.output_count < 4 or call.attributes["qk_matmul_output_mode"] or not call.attributes["softcap"]
+
+
 def _axis_exists(call: Call) -> bool:
     return bool(-call.inputs[0].ndim <= call.attributes["axis"] < call.inputs[0].ndim)
 
@@ -176,6 +182,12 @@ def _samples_smoothly(call: Call) -> bool:
     return bool(((margin == 0) | (margin > 4 * np.finfo(np.float32).eps * (sizes + abs(at)))).all())
 
 
+def _borders_plainly(call: Call) -> bool:
+    """Beyond the image, the reference and ONNX Runtime clamp a cubic sample differently."""
+    is_clamped = "cubic" in call.attributes["mode"] and call.attributes["padding_mode"] == "border"
+    return not is_clamped or bool((abs(call.inputs[1]) <= 1).all())
+
+
 def _roi_samples(call: Call) -> float:
     extent = 2 * abs(call.inputs[1]).max() * call.attributes["spatial_scale"] + 1
     bins = call.attributes["output_height"] * call.attributes["output_width"]
@@ -217,7 +229,7 @@ def _distinct_keys(call: Call) -> bool:
 
 _ACCUMULATING: dict[str, list[Check]] = {
     "AffineGrid": [_ordinary, _not_double],
-    "Attention": [_attention_fits, _attends_plainly],
+    "Attention": [_attention_fits, _attends_plainly, _scores_as_specified],
     "CausalConvWithState": [_multiplies(lambda call: 8 * call.inputs[1].shape[-1]), _loops()],
     "Col2Im": [_ordinary, _loops(lambda call: 8 * call.size)],
     "DeformConv": [_ordinary, _loops(lambda call: 256 * call.result_size * call.inputs[1][0].size)],
@@ -230,6 +242,7 @@ _ACCUMULATING: dict[str, list[Check]] = {
     "GridSample": [
         _ordinary,
         _samples_smoothly,
+        _borders_plainly,
         _loops(lambda call: call.result_size * 4 ** call.inputs[0].ndim / 4),
     ],
     "GroupedMatMul": [_multiplies(lambda call: max(call.inputs[1].shape[1:]) * 8), _loops()],

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from folder import files
+from folder import evaluator, files
 
 Array: TypeAlias = NDArray[Any]
 Recipe: TypeAlias = Callable[[list[Array]], Array | None]
@@ -22,7 +22,7 @@ _GLANCE = 16
 class Constant:
     """Holds a large array only while somebody uses it, so memory follows the graph."""
 
-    __slots__ = ("_array", "_fill", "_fill_is_known", "_ingredients", "_recipe", "tensor")
+    __slots__ = ("_array", "_fill", "_fill_is_known", "_ingredients", "_recipe", "_text_bytes", "tensor")
 
     def __init__(self, source: Array | ir.TensorProtocol | None = None) -> None:
         self._array = source if isinstance(source, np.ndarray) else None
@@ -31,6 +31,7 @@ class Constant:
         self._ingredients: Sequence[Constant] = ()
         self._fill: Array | None = None
         self._fill_is_known = False
+        self._text_bytes: int | None = None
 
     @classmethod
     def deferred(cls, recipe: Recipe, ingredients: Sequence[Constant] = ()) -> Constant:
@@ -62,6 +63,15 @@ class Constant:
             if unread is None or _repeated(files.head(unread, _GLANCE)) is not None:
                 self._fill = _repeated(self.array())
         return self._fill
+
+    def text_bytes(self) -> int:
+        """What a tensor of strings takes in a file."""
+        if self._text_bytes is None:
+            if self.tensor is not None:
+                self._text_bytes = files.stored_bytes(self.tensor)
+            else:
+                self._text_bytes = 0 if (array := self.array()) is None else evaluator.text_bytes(array)
+        return self._text_bytes
 
     def _remember(self, array: Array | None) -> Array | None:
         if array is None or array.nbytes <= SMALL_BYTES:

@@ -39,11 +39,14 @@ def _bound(node: Node, may_round: bool = False) -> Callable[[Sequence[Array | No
         node.attributes,
         output_count=len(raw.outputs),
         exact=not may_round and (node.options.exact or node.is_brittle),
+        strict=node.options.strict,
         domain=raw.domain,
     )
 
 
 def stored_size(fact: Fact) -> int | None:
+    if fact.dtype is STRING and fact.constant is not None:
+        return fact.constant.text_bytes()
     shape = fact.static_shape
     return None if shape is None or fact.dtype is None else byte_size(fact.dtype, shape)
 

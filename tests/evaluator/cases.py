@@ -22,6 +22,9 @@ LEFT_TO_THE_ENGINE = {
 }
 
 
+SWITCHES = {onnx.AttributeProto.INT: [0, 1, 2, 3], onnx.AttributeProto.FLOAT: [0.5, 2.0]}
+
+
 def plain(value):
     if isinstance(value, list):
         return tuple(map(plain, value))
@@ -80,3 +83,20 @@ def _perturbed(array, dtype, numbers):
         return array
     with np.errstate(over="ignore"):
         return np.asarray(array * numbers.uniform(0.5, 1.5, array.shape), dtype)
+
+
+def modes(ops, count):
+    """Variations with any number of the op's outputs, and each switch at any setting."""
+    draw = random.Random(ops[0].op_type)
+    settings = {}
+    for op in ops:
+        for name, value in op.attributes.items():
+            settings.setdefault(name, []).append(value)
+    for op in variations(ops, count):
+        schema, attributes = onnx.defs.get_schema(op.op_type, op.opset, op.domain), dict(op.attributes)
+        for name, declared in sorted(schema.attributes.items()):
+            choices = settings.get(name, []) + SWITCHES.get(declared.default_value.type, [])
+            if choices and draw.random() < 0.3:
+                attributes[name] = draw.choice(choices)
+        outputs = draw.randint(max(schema.min_output, 1), schema.max_output)
+        yield replace(op, attributes=attributes, output_count=outputs)

@@ -42,6 +42,7 @@ class Op:
             inputs,
             self.output_count,
             exact=exact,
+            strict=True,
             domain=self.domain,
         )
 

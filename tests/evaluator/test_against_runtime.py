@@ -3,9 +3,10 @@
 from contextlib import suppress
 
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
 from folder.evaluator.trusted import TRUSTED
-from tests.evaluator.cases import as_op, is_one_tensor_op, variations
+from tests.evaluator.cases import as_op, is_one_tensor_op, modes, variations
 from tests.evaluator.runtime import Unsupported
 from tests.evaluator.samples import DTYPES, LAST_OPSET, SAMPLERS, SCHEMAS, samples
 from tests.node_cases import node_cases
@@ -13,11 +14,11 @@ from tests.node_cases import node_cases
 IN_THE_RUNTIME = [name for name in TRUSTED if min(each.since_version for each in SCHEMAS[name]) <= LAST_OPSET]
 
 
-def count_agreements(ops):
+def count_agreements(ops, excused=(Unsupported,)):
     count = 0
     for op in ops:
         if (results := op.evaluate()) is not None:
-            with suppress(Unsupported):
+            with suppress(*excused):
                 op.assert_agrees(results)
                 count += 1
     return count
@@ -28,9 +29,19 @@ def test_kernel(op_type):
     assert count_agreements(samples(op_type, 30)) >= 5
 
 
-@pytest.mark.parametrize("op_type", IN_THE_RUNTIME)
-def test_reference(op_type):
+def examples(op_type):
     cases = [case for case in node_cases() if case.model.graph.node[0].op_type == op_type]
     ops = [as_op(case) for case in cases if is_one_tensor_op(case)]
-    ops = [op for op in ops if all(array is None or array.dtype in DTYPES.values() for array in op.inputs)]
-    assert count_agreements(variations(ops, 12))
+    return [op for op in ops if all(array is None or array.dtype in DTYPES.values() for array in op.inputs)]
+
+
+@pytest.mark.parametrize("op_type", IN_THE_RUNTIME)
+def test_reference(op_type):
+    assert count_agreements(variations(examples(op_type), 12))
+
+
+@pytest.mark.parametrize("op_type", IN_THE_RUNTIME)
+def test_reference_in_every_mode(op_type):
+    """Settings drawn at random need not make a node that runs."""
+    calls = modes(examples(op_type), 300 if op_type == "Attention" else 30)
+    assert count_agreements(calls, (Unsupported, Fail, InvalidArgument, RuntimeException))

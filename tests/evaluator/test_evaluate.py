@@ -11,7 +11,7 @@ import pytest
 from numpy import float16, float32, float64, int32, int64, uint8
 from onnx import TensorProto
 
-from folder.evaluator import rounds
+from folder.evaluator import evaluate, rounds
 from tests.evaluator.runtime import Op
 
 MAX = 2**63 - 1
@@ -130,6 +130,14 @@ def test_declines_what_is_random_unknown_or_faulty(op):
     min_of_no_booleans=Op("ReduceMin", 20, [ones(0, dtype=bool)]),
     max_of_nan=Op("ReduceMax", 13, [float32([1, np.nan])]),
     argmax_of_nan=Op("ArgMax", 13, [float32([1, np.nan])]),
+    max_pool_of_nan=Op("MaxPool", 12, [float32([[[np.nan, 1]]])], {"kernel_shape": (2,)}),
+    global_max_pool_of_nan=Op("GlobalMaxPool", 13, [float32([[[np.nan, 1]]])]),
+    min_of_nan=Op("ReduceMin", 13, [float32([1, np.nan])]),
+    hardmax_of_nan=Op("Hardmax", 13, [float32([1, np.nan])]),
+    sum_beyond_int32=Op("ReduceSum", 13, [int32([2**31 - 1, 1])]),
+    product_beyond_int32=Op("ReduceProd", 13, [int32([2**16, 2**16])]),
+    scores_before_a_softcap=Op("Attention", 23, [IMAGE] * 3, {"softcap": 2.0}, 4),
+    flag_of_two=Op("Attention", 23, [IMAGE] * 3, {"is_causal": 2}),
     max_of_both_zeros=Op("Max", 13, scalars(float32, 0.0, -0.0)),
     negative_zero_selected=Op("Where", 16, [np.array(True), *scalars(float32, -0.0, 1)]),
     backwards_to_int64_max=backwards(-1, MAX),
@@ -179,6 +187,7 @@ HUGE = 2**20
     einsum=Op("Einsum", 12, [ones(2**12, 2**12)] * 3, {"equation": "ab,bc,ca->"}),
     conv=Op("Conv", 11, [ones(1, 1, 1, 1)] * 2, {"pads": (HUGE,) * 4}),
     window=Op("HannWindow", 17, scalars(int64, 2**40)),
+    long_text=Op("StringConcat", 20, [texts("é" * 1000), texts(*"a" * 1000)]),
     huge_view=Op("Neg", 13, [ones(HUGE, HUGE)]),
     python_loops=Op("GridSample", 20, [ones(1, 64, 2, 2), ones(1, 512, 512, 2)]),
 )
@@ -218,6 +227,14 @@ def test_large_erf_is_good_to_the_last_bit_but_one():
     np.testing.assert_array_max_ulp(
         Op("Erf", 13, [x]).evaluate()[0], float32([math.erf(each) for each in x]), 1
     )
+
+
+def test_a_fault_in_a_kernel_is_raised_only_if_strict(monkeypatch):
+    monkeypatch.setattr("folder.evaluator.layout.ints", None)
+    call = ("Reshape", 13, {}, [ROW, int64([3, 1])], 1)
+    assert evaluate(*call) is None
+    with pytest.raises(TypeError):
+        evaluate(*call, strict=True)
 
 
 def test_kernels_do_not_import_the_reference():

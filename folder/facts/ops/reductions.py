@@ -11,7 +11,7 @@ from folder.facts.fact import Fact
 from folder.facts.ops.elementwise import fits
 from folder.facts.outcomes import require
 from folder.facts.registry import infers
-from folder.facts.types import BOOL, INT64, RANGES
+from folder.facts.types import BOOL, DOUBLE, INT64, RANGES
 from folder.facts.views import Ints, Node
 
 REDUCE_OPS = tuple(
@@ -24,6 +24,7 @@ _ON_ELEMENTS: dict[str, Callable[[Sequence[Dim]], Dim]] = {
     "ReduceMin": lambda dims: minimum(*dims),
     "ReduceMax": lambda dims: maximum(*dims),
 }
+_ARITHMETIC = ("ReduceSum", "ReduceProd")
 _MOST_REDUCED = 8
 
 
@@ -42,10 +43,13 @@ def reduce(node: Node) -> Fact:
     is_total = product(shape) == 1 and x.dtype in RANGES and not x.constant
     if is_total and x.elements and len(x.elements) <= _MOST_REDUCED and node.op in _ON_ELEMENTS:
         result = _ON_ELEMENTS[node.op](x.elements)
-        if x.dtype is BOOL or fits(result, x.dtype):
+        # ONNX Runtime adds and multiplies integers in double.
+        in_double = (*x.elements, result) if node.options.exact and node.op in _ARITHMETIC else ()
+        if (x.dtype is BOOL or fits(result, x.dtype)) and all(fits(dim, DOUBLE) for dim in in_double):
             return facts.tensor(x.dtype, shape, elements=[result])
     if node.op in ("ReduceMin", "ReduceMax") and all(low(node[0].shape[axis]) > 0 for axis in axes):
-        return facts.tensor(x.dtype, shape, fill=x.filler, bounds=x.bounds)
+        fill = x.filler if x.filler == x.filler else None  # ONNX Runtime skips a NaN
+        return facts.tensor(x.dtype, shape, fill=fill, bounds=x.bounds)
     return facts.tensor(x.dtype, shape)
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from onnx_ir import DataType
 
+from folder.facts import algebra
 from folder.facts.algebra import exact_quotient
 from folder.facts.dims import Atom, Poly, all_terms, as_atom, from_atom, from_terms, low
 from folder.facts.fact import as_ints
@@ -221,14 +222,16 @@ class Planner:
             yield op, *atom.args
 
     def _op_for(self, atom: Atom) -> str | None:
-        if atom.kind in ("floordiv", "truncdiv", "mod") and low(atom.args[1]) > 0:
-            if atom.kind == "mod":
-                return "Mod" if self._opset >= 10 else None
-            return "Div" if atom.kind == "truncdiv" or low(atom.args[0]) >= 0 else None
-        if self._opset < _FIRST_WITH_INTEGER_EXTREMES:
-            return None
-        is_max = atom.kind == "max" or (atom.kind == "broadcast" and all(low(arg) > 0 for arg in atom.args))
-        return "Max" if is_max else "Min" if atom.kind == "min" else None
+        match atom:
+            case algebra.FloorDiv() | algebra.TruncDiv() if low(atom.args[1]) > 0:
+                return "Div" if isinstance(atom, algebra.TruncDiv) or low(atom.args[0]) >= 0 else None
+            case algebra.Mod() if low(atom.args[1]) > 0 and self._opset >= 10:
+                return "Mod"
+            case algebra.Min() | algebra.Max() if self._opset >= _FIRST_WITH_INTEGER_EXTREMES:
+                return type(atom).__name__
+            case algebra.Broadcast() if self._opset >= _FIRST_WITH_INTEGER_EXTREMES:
+                return "Max" if all(low(arg) > 0 for arg in atom.args) else None
+        return None
 
 
 class _Option(NamedTuple):
@@ -250,23 +253,19 @@ def _narrow_type(size: Dim) -> DataType | None:
 
 def _before_cast(element: Dim, dtype: DataType) -> Dim:
     """The int64 that a cast to `dtype` turns into the element."""
-    atom = as_atom(element)
-    if atom and (atom.kind, atom.args[1:]) == (
-        ("float32", ()) if dtype is FLOAT else ("wrap", RANGES.get(dtype))
-    ):
-        return atom.args[0]
-    return element
+    atom = as_atom(element, algebra.Float32 if dtype is FLOAT else algebra.Wrap)
+    return atom.args[0] if atom and atom.args[1:] == RANGES.get(dtype, ()) else element
 
 
 def _comparisons(truth: Dim, shape: Ints) -> Iterator[_Option]:
     for holds, candidate in ((True, truth), (False, 1 - truth)):
-        atom = as_atom(candidate)
-        if atom is None or atom.kind not in ("zero", "nonnegative") or isinstance(gap := atom.args[0], int):
+        atom = as_atom(candidate, algebra.Zero) or as_atom(candidate, algebra.NonNegative)
+        if atom is None or isinstance(gap := atom.args[0], int):
             continue
         # `gap` as `left - right`, with no negative term on either side.
         left = from_terms({m: c for m, c in gap.terms if c > 0})
         right = left - gap
-        if atom.kind == "nonnegative":
+        if isinstance(atom, algebra.NonNegative):
             op, right = ("Greater", right - 1) if holds else ("Less", right)
             yield _Option(op, [Want((left,), shape), Want((right,), shape)], {})
         elif holds:

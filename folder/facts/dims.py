@@ -8,25 +8,53 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 INF = math.inf
+LONGEST_KEY = 4096  # characters; a product that would be longer is not multiplied out
+_LARGEST_BOUND = 2**128
 Bound: TypeAlias = float  # an exact int, or infinite
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
+Span: TypeAlias = tuple[Bound, Bound]
 
 
 class Atom:
-    """A factor that a polynomial cannot look into, such as `min(a, b)`."""
+    """A factor that a polynomial cannot look into. Each subclass says all there is to say of one kind."""
 
-    __slots__ = ("args", "high", "key", "kind", "low")
+    __slots__ = ("args", "high", "key", "low")
+    kind: ClassVar[str]
+    of: ClassVar[Callable[..., Dim]]  # its meaning: the number for numbers, else the simplest proved form
+    infix: ClassVar[str] = ""  # without one, it is spelled as a call
 
-    def __init__(self, kind: str, args: Dims, low: Bound, high: Bound) -> None:
-        self.kind, self.args, self.low, self.high = kind, args, low, high
-        self.key = f"{kind}({','.join(map(key_of, args))})"
+    def __init_subclass__(cls) -> None:
+        cls.kind = cls.__name__.lower()
+
+    def __init__(self, args: Dims, low: Bound, high: Bound) -> None:
+        self.args, self.low, self.high = args, low, high
+        self.key = f"{self.kind}({','.join(map(key_of, args))})"
+
+    @classmethod
+    def as_dim(cls, args: Dims, low: Bound = -INF, high: Bound = INF) -> Dim:
+        return from_atom(cls(args, low, high))
 
     def within(self, low: Bound, high: Bound) -> Atom:
-        return Atom(self.kind, self.args, max(low, self.low), min(high, self.high))
+        is_news = low > self.low or high < self.high
+        return type(self)(self.args, max(low, self.low), min(high, self.high)) if is_news else self
+
+    def implied_bounds(self, least: Bound, most: Bound) -> Iterable[tuple[Dim, Bound, Bound]]:
+        """What bounds on the atom say of its arguments."""
+        return ()
+
+    def keeps_sign(self, rest: Dim, scale: int, holds: Callable[[Dim], bool]) -> bool:
+        """Whether `rest + scale * self >= 0` follows from simpler dims for which `>= 0` `holds`."""
+        return False
+
+    def spell(self, text: Callable[[Dim], str]) -> str:
+        if not self.infix:
+            return f"{self.kind}({', '.join(sorted(map(text, self.args)))})"
+        parts = (text(arg) if isinstance(arg, int) or as_atom(arg) else f"({text(arg)})" for arg in self.args)
+        return f"({self.infix.join(parts)})"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Atom) and self.key == other.key
@@ -44,13 +72,23 @@ class Symbol(Atom):
     __slots__ = ("name", "origin", "serial")
 
     def __init__(self, serial: int, name: str | None, low: Bound = 0, high: Bound = INF) -> None:
-        self.kind, self.args, self.low, self.high = "symbol", (), low, high
+        self.args, self.low, self.high = (), low, high
         self.serial, self.name, self.key, self.origin = serial, name, f"s{serial}", self
 
     def within(self, low: Bound, high: Bound) -> Atom:
         tighter = Symbol(self.serial, self.name, max(low, self.low), min(high, self.high))
         tighter.origin = self.origin
         return tighter
+
+
+class Product(Atom):
+    """Factors that are too long to multiply out."""
+
+    infix = "*"
+
+    @staticmethod
+    def of(*factors: Dim) -> Dim:
+        return product(factors)
 
 
 class Poly:
@@ -86,13 +124,16 @@ class Poly:
             scaled = tuple([(monomial, c * other) for monomial, c in self.terms])
             least, most = span_product(span(self), (other, other))
             return Poly(scaled, _body(scaled), self.offset * other, least, most)
+        bounds = span_product(span(self), span(other))
+        if len(self.key) * (len(other.terms) + 1) + len(other.key) * (len(self.terms) + 1) > LONGEST_KEY:
+            return Product.as_dim((*operands(self, Product), *operands(other, Product)), *bounds)
         terms: dict[Monomial, int] = {}
         for left, a in all_terms(self):
             for right, b in all_terms(other):
                 monomial = _merge(left, right)
                 terms[monomial] = terms.get(monomial, 0) + a * b
         offset = terms.pop((), 0)
-        return from_terms(terms, offset, *span_product(span(self), span(other)))
+        return from_terms(terms, offset, *bounds)
 
     def __neg__(self) -> Dim:
         return self * -1
@@ -123,15 +164,22 @@ def high(dim: Dim) -> Bound:
     return dim if isinstance(dim, int) else dim.high
 
 
-def span(dim: Dim) -> tuple[Bound, Bound]:
+def span(dim: Dim) -> Span:
     return (dim, dim) if isinstance(dim, int) else (dim.low, dim.high)
 
 
-def span_product(a: tuple[Bound, Bound], b: tuple[Bound, Bound]) -> tuple[Bound, Bound]:
-    if a[0] > 0 and b[0] > 0:
-        return a[0] * b[0], a[1] * b[1]
-    corners = [x * y if x and y else 0 for x in a for y in b]
-    return min(corners), max(corners)
+def span_product(a: Span, b: Span) -> Span:
+    """Bounds that are squared again and again would fill the memory, so a huge one is given up."""
+    if a[0] >= 0 and b[0] >= 0:
+        least, most = a[0] * b[0], a[1] and b[1] and a[1] * b[1]
+    else:
+        corners = [x * y if x and y else 0 for x in a for y in b]
+        least, most = min(corners), max(corners)
+    if abs(least) > _LARGEST_BOUND:
+        least = _LARGEST_BOUND if least > 0 else -INF
+    if abs(most) > _LARGEST_BOUND:
+        most = INF if most > 0 else -_LARGEST_BOUND
+    return least, most
 
 
 def within(dim: Dim, least: Bound, most: Bound = INF) -> Dim:
@@ -180,13 +228,13 @@ def from_atom(atom: Atom) -> Dim:
 
 
 def from_terms(terms: Mapping[Monomial, int], offset: int = 0, least: Bound = -INF, most: Bound = INF) -> Dim:
-    named = sorted((_name(m), m, c) for m, c in terms.items() if c)
+    named = sorted([(_name(m), m, c) for m, c in terms.items() if c])
     if not named:
         return offset
     bottom: Bound = offset
     top: Bound = offset
     for _, monomial, coefficient in named:
-        bounds: tuple[Bound, Bound] = (coefficient, coefficient)
+        bounds: Span = (coefficient, coefficient)
         for atom in monomial:
             bounds = span_product(bounds, (atom.low, atom.high))
         bottom, top = bottom + bounds[0], top + bounds[1]
@@ -213,13 +261,18 @@ def _merge(left: Monomial, right: Monomial) -> Monomial:
     return tuple(sorted([*left, *added], key=lambda atom: atom.key))
 
 
-def as_atom(dim: Dim, kind: str | None = None) -> Atom | None:
+def as_atom(dim: Dim, kind: type[Atom] = Atom) -> Atom | None:
     """The atom that `dim` consists of, if that is all of it."""
     if isinstance(dim, int) or dim.offset or len(dim.terms) > 1:
         return None
     monomial, coefficient = dim.terms[0]
     is_bare = coefficient == 1 and len(monomial) == 1
-    return monomial[0] if is_bare and kind in (None, monomial[0].kind) else None
+    return monomial[0] if is_bare and isinstance(monomial[0], kind) else None
+
+
+def operands(dim: Dim, kind: type[Atom]) -> Dims:
+    """What `dim` adds to the operands of an associative kind."""
+    return nested.args if (nested := as_atom(dim, kind)) else (dim,)
 
 
 def atoms(dim: Dim) -> Iterator[Atom]:
@@ -248,24 +301,11 @@ def _default_name(symbol: Symbol) -> str:
     return symbol.name or f"unknown{symbol.serial}"
 
 
-_INFIX = {"floordiv": "//", "mod": "%", "truncdiv": "/"}
-_TESTS = {"nonnegative": ">=", "zero": "=="}
-
-
 def spell(dim: Dim, name: Callable[[Symbol], str] = _default_name) -> str:
     """A formula for people, such as `past + seq`."""
 
-    def operand(arg: Dim) -> str:
-        return spell(arg, name) if isinstance(arg, int) or as_atom(arg) else f"({spell(arg, name)})"
-
     def factor(atom: Atom) -> str:
-        if isinstance(atom, Symbol):
-            return name(atom)
-        if atom.kind in _INFIX:
-            return f"({_INFIX[atom.kind].join(map(operand, atom.args))})"
-        if atom.kind in _TESTS:
-            return f"({spell(atom.args[0], name)} {_TESTS[atom.kind]} 0)"
-        return f"{atom.kind}({', '.join(sorted(spell(arg, name) for arg in atom.args))})"
+        return name(atom) if isinstance(atom, Symbol) else atom.spell(lambda arg: spell(arg, name))
 
     parts = []
     for monomial, coefficient in all_terms(dim):

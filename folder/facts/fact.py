@@ -17,6 +17,7 @@ from folder.facts.dims import Dim, Dims, Poly
 from folder.facts.types import DOUBLE, FLOAT, RANGES, STRING
 
 MAX_ELEMENTS = 64  # tensors up to this size are tracked element by element
+_MOST_INDEXED = 2**58  # elements in the largest array that numpy can describe, whatever the type
 
 
 class Kind(enum.Enum):
@@ -116,6 +117,9 @@ def tensor(
 ) -> Fact:
     """A tensor's fact, with all that follows from its parts: known elements make a constant, and so on."""
     dims = None if shape is None else tuple(shape)
+    for dim in dims or ():
+        if isinstance(dim, int) and dim >= 2**63:  # no run gets here, and no file could state the size
+            return Fact(Kind.TENSOR, dtype)
     sizes = as_ints(dims)
     if sizes is None and fill is None and not (constant or elements or bounds or ramp):
         return Fact(Kind.TENSOR, dtype, dims, is_symbolic=dims is not None)
@@ -140,6 +144,8 @@ def _array(dtype: ir.DataType | None, shape: tuple[int, ...], numbers: Sequence[
 def _implied_constant(
     dtype: ir.DataType, shape: tuple[int, ...], fill: Array | None, numbers: tuple[int, ...] | None
 ) -> Constant | None:
+    if math.prod(filter(None, shape)) > _MOST_INDEXED:
+        return None
     if 0 in shape:
         return Constant(_array(dtype, shape, ()))
     if fill is not None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from folder.facts import algebra
 from folder.facts.dims import (
     INF,
+    LONGEST_KEY,
     Atom,
     Bound,
     Dim,
@@ -77,7 +78,10 @@ class Knowledge:
             self._memo_version, self._memo = version, {}
         found = self._memo.get(dim.key)
         if found is None:
-            found = self._memo[dim.key] = self._bounded(map_atoms(dim, self._image))
+            found = self._bounded(map_atoms(dim, self._image))
+            if isinstance(found, Poly) and len(found.key) > LONGEST_KEY:  # each equality may double it
+                found = self.source.fresh(found.low, found.high)
+            self._memo[dim.key] = found
         return found
 
     def _range(self, key: str) -> tuple[Bound, Bound]:
@@ -106,7 +110,7 @@ class Knowledge:
             return value
         if isinstance(atom, Symbol):
             return from_atom(atom.origin.within(*self._range(atom.key)))
-        rebuilt = algebra.rebuild(atom, self.restate)
+        rebuilt = type(atom).of(*map(self.restate, atom.args))
         return rebuilt if isinstance(rebuilt, int) else map_atoms(rebuilt, self._settled)
 
     def _settled(self, atom: Atom) -> Dim:
@@ -126,11 +130,11 @@ class Knowledge:
         self.bound(condition, int(truth), int(truth))
 
     def _assume_test(self, test: Atom, value: int) -> None:
-        if test.kind == "nonnegative":
+        if isinstance(test, algebra.NonNegative):
             self.bound(test.args[0], *((0, INF) if value else (-INF, -1)))
-        elif test.kind == "zero" and value:
+        elif isinstance(test, algebra.Zero) and value:
             self.equate(test.args[0], 0)
-        elif test.kind == "zero":
+        elif isinstance(test, algebra.Zero):
             self.exclude_zero(test.args[0])
         else:
             self.equate(from_atom(test), value)
@@ -171,8 +175,8 @@ class Knowledge:
         if algebra.differ(gap, 0):
             self.contradictory = True
         elif isinstance(gap, Poly):
-            remainder = as_atom(gap, "mod")
-            if remainder and (symbol := as_atom(remainder.args[0], "symbol")):
+            remainder = as_atom(gap, algebra.Mod)
+            if remainder and (symbol := as_atom(remainder.args[0], Symbol)):
                 self._make_multiple(symbol, remainder.args[1])
             elif solutions := list(_solutions(gap)):
                 self._replace(*max(solutions, key=_preference))
@@ -199,22 +203,10 @@ def _implied_bounds(dim: Poly, least: Bound, most: Bound) -> Iterator[tuple[Dim,
     monomial, coefficient = dim.terms[0]
     if len(dim.terms) > 1 or coefficient != 1:
         return
-    if len(monomial) > 1:
-        if least > 0 and all(atom.low >= 0 for atom in monomial):
-            yield from ((from_atom(atom), 1, most) for atom in monomial)
-        return
-    kind, args = monomial[0].kind, monomial[0].args
-    if kind == "floordiv" and isinstance(args[1], int) and args[1] > 0:
-        yield args[0], least * args[1], (most + 1) * args[1] - 1
-    elif kind == "min":
-        yield from ((arg, least, INF) for arg in args)
-    elif kind == "max":
-        able = [arg for arg in args if high(arg) >= least]
-        yield from ((arg, least if len(able) == 1 else -INF, most) for arg in able)
-    elif kind in ("broadcast", "float32") and least > 0:
-        yield from ((arg, 1, INF) for arg in args)
-    elif kind == "wrap" and least > 0 and low(args[0]) >= 0:
-        yield args[0], least, INF
+    if len(monomial) == 1:
+        yield from monomial[0].implied_bounds(least, most)
+    elif least > 0 and all(atom.low >= 0 for atom in monomial):
+        yield from ((from_atom(atom), 1, most) for atom in monomial)
 
 
 def _cancelled(gap: Dim) -> Dim:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from folder.facts.dims import Atom, Dim, Poly, from_atom, from_terms, low
+from folder.facts.dims import Dim, Poly, from_atom, from_terms
 
 _EFFORT = 3
 _MOST_TERMS = 6
@@ -13,38 +13,20 @@ def is_nonnegative(dim: Dim, effort: int = _EFFORT) -> bool:
         return dim >= 0
     if dim.low >= 0:
         return True
-    if dim.high < 0 or not effort or len(dim.terms) > _MOST_TERMS:
+    # Of a single term, the atom's own bounds said all that its arguments do.
+    if dim.high < 0 or not effort or not 1 < len(dim.terms) <= _MOST_TERMS:
         return False
-    for monomial, coefficient in dim.terms:
-        is_compound = len(monomial) == 1 and monomial[0].args
-        if is_compound and _holds_by_cases(dim, monomial[0], coefficient, effort - 1):
-            return True
+    for (atom, *others), scale in dim.terms:
+        if atom.args and not others:
+            rest = dim - from_atom(atom) * scale
+            if atom.keeps_sign(rest, scale, lambda simpler: is_nonnegative(simpler, effort - 1)):
+                return True
     return _holds_by_factoring(dim, effort - 1)
-
-
-def _holds_by_cases(dim: Poly, atom: Atom, coefficient: int, effort: int) -> bool:
-    """Replace the term `coefficient * atom` by what is surely no larger."""
-    if len(dim.terms) == 1:
-        return False  # the atom's own bounds said all that its arguments do
-    rest = dim - from_atom(atom) * coefficient
-    cases = (is_nonnegative(rest + arg * coefficient, effort) for arg in atom.args)
-    if atom.kind in ("min", "max", "broadcast"):
-        any_will_do = atom.kind == ("max" if coefficient > 0 else "min")
-        return any(cases) if any_will_do else all(cases)
-    if atom.kind == "mod":
-        dividend, divisor = atom.args
-        tops = [divisor - 1, *([dividend] if low(dividend) >= 0 else [])] if low(divisor) >= 0 else []
-        return coefficient < 0 and any(is_nonnegative(rest + top * coefficient, effort) for top in tops)
-    if atom.kind == "floordiv" and isinstance(by := atom.args[1], int) and by > 0:
-        # x - by < by * (x // by) <= x, and dim >= 0 follows from by * dim > -by.
-        edge = atom.args[0] - (by - 1 if coefficient > 0 else 0)
-        return is_nonnegative(rest * by + edge * coefficient + (by - 1), effort)
-    return False
 
 
 def _holds_by_factoring(dim: Poly, effort: int) -> bool:
     """`b * s - b` is `b * (s - 1)`."""
-    if dim.offset < 0 or len(dim.terms) < 2:
+    if dim.offset < 0:
         return False
     for factor in dim.terms[0][0]:
         if factor.low >= 0 and all(factor in monomial for monomial, _ in dim.terms):

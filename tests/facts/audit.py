@@ -11,7 +11,7 @@ from folder.checking.worker import open_session
 from folder.engine.opening import open_graph
 from folder.facts.algebra import substitute
 from folder.facts.analysis import Analysis
-from folder.facts.dims import as_atom, high, low
+from folder.facts.dims import Symbol, as_atom, high, low
 from folder.facts.fact import Kind
 from folder.facts.schemas import Operators
 from folder.options import Options
@@ -112,7 +112,7 @@ def _check(claims):
             if isinstance(rest, int):
                 holds = {"==": rest == number, "<=": rest <= number, ">=": rest >= number}[relation]
                 _expect(holds, name, f"{dim} is {rest}, but should be {relation} {number}")
-            elif relation == "==" and (symbol := as_atom(rest - rest.offset, "symbol")):
+            elif relation == "==" and (symbol := as_atom(rest - rest.offset, Symbol)):
                 known[symbol] = int(number) - rest.offset
             else:
                 waiting.append((name, dim, relation, number))

@@ -118,7 +118,7 @@ def _remaining(node: Node, shape: Dims | None, others: list[Dim], others_are_non
 
 def _unwrapped(node: Node, x: Fact, target: list[Dim]) -> list[Dim] | None:
     """TensorFlow computes targets in int32. A size that wrapped round would be smaller, and the op fail."""
-    sizes = [atom.args[0] if (atom := as_atom(entry, "wrap")) else entry for entry in target]
+    sizes = [atom.args[0] if (atom := as_atom(entry, algebra.Wrap)) else entry for entry in target]
     if x.shape is None or any(low(size) < 0 for size in sizes) or product(sizes) != product(x.shape):
         return None
     # That argument needs a tensor that is not empty: by bounds, or as a computed 0 would break the contract.

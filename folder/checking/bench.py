@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import tempfile
+import time
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,8 @@ from folder.checking.search import Search, Trial, is_tripped
 from folder.checking.seeds import choose_seeds
 from folder.checking.signature import Signature
 from folder.checking.staging import Edit, ModelSource, Subject
+from folder.checking.steps import cut_to_steps, steps_of, suspects
+from folder.checking.values import Recipe, make_feed
 
 RUN_SECONDS = 60.0  # for one run, and as much again for each gigabyte of weights
 PATIENCE = 10  # so many times as long for a run that should succeed
@@ -46,8 +49,10 @@ def check(
     Each is a path, a ModelProto or an onnx_ir model. `inputs` is an .npz file, a dict of arrays or a
     list of dicts; without it, inputs are generated. `exact` demands the same bits.
     """
+    started = time.perf_counter()
     with open_bench(a, b, inputs, assert_domains) as bench:
-        return bench.compare(bench.optimized, exact=exact)
+        result = bench.compare(bench.optimized, exact=exact)
+    return replace(result, seconds=time.perf_counter() - started)
 
 
 @contextlib.contextmanager
@@ -138,7 +143,26 @@ class Bench:
         if not search.trials:
             cause = search.first_failure or "no sizes were found that meet the assumptions"
             raise NotChecked(f"the original runs on no generated input, so give it real ones: {cause}")
+        if self._signature.size_names:
+            search.try_also(self._suspects(search))
         return search.trials
+
+    def _suspects(self, search: Search) -> list[Recipe]:
+        ours, theirs = (
+            self._stage(subject, role, cut_to_steps) if steps_of(subject.model) else None
+            for subject, role in ((self._original, "our_steps"), (self.optimized, "their_steps"))
+        )
+
+        def run(part: Program | None, recipe: Recipe) -> Outcome:
+            if part is None:
+                return {}
+            return self._runner.run(part, make_feed(self._signature, recipe, part.inputs), self._seconds)
+
+        parts = [part for part in (theirs, ours) if part]
+        if any(self._runner.load(part) for part in parts):
+            return []
+        recipes = search.many_sizes({name for part in parts for name in part.inputs})
+        return suspects(recipes, functools.partial(run, ours), functools.partial(run, theirs))
 
     def _run_given(self, program: Program) -> list[Trial]:
         trials = []

@@ -16,6 +16,7 @@ _COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrE
 # Pairs of an op and the position of an operand.
 _LENGTHS = frozenset({("GRU", 4), ("LSTM", 4), ("RNN", 4), ("ReverseSequence", 1)})
 _POSITIVES = frozenset({("Div", 1), ("Mod", 1), ("Reciprocal", 0), ("Range", 2)})
+_LEAST_FILL = 1e4
 
 
 @dataclass
@@ -31,6 +32,7 @@ class Hints:
 def read_hints(model: ir.Model, value: ir.Value) -> Hints:
     hints = Hints(is_mask="mask" in (value.name or "").lower())
     for node, position in _uses(model, value):
+        hints.is_mask |= _makes_penalty(node, position)
         hints.is_length |= (node.op_type, position) in _LENGTHS
         hints.is_divisor |= (node.op_type, position) in _POSITIVES
         if node.op_type in ("Gather", "GatherElements") and position == 1 and (rows := _rows(node)):
@@ -46,6 +48,20 @@ def read_hints(model: ir.Model, value: ir.Value) -> Hints:
         for name in ("keys_strings", "cats_strings", "pool_strings"):
             hints.words += node.attributes.get_strings(name, ())
     return hints
+
+
+def _makes_penalty(node: ir.Node, position: int) -> bool:
+    """Whether the operand is the mask in `(1 - mask) * -1e9`."""
+    if node.op_type != "Sub" or _magnitude(node.inputs[1 - position]) != 1:
+        return False
+    uses = node.outputs[0].uses()
+    return any(user.op_type == "Mul" and _magnitude(user.inputs[1 - at]) >= _LEAST_FILL for user, at in uses)
+
+
+def _magnitude(value: ir.Value | None) -> float:
+    """Of a constant with one element, or else 0."""
+    array = small_constant(_source(value))
+    return abs(float(array.item())) if array is not None and array.size == 1 else 0
 
 
 def _uses(model: ir.Model, start: ir.Value) -> Iterator[tuple[ir.Node, int]]:

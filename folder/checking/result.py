@@ -1,7 +1,7 @@
 """What a check found."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from folder.checking.differences import Difference
@@ -17,6 +17,7 @@ class CheckResult:
     differences: tuple[Difference, ...] = ()  # the worst for each output
     sizes: tuple[Mapping[str, int], ...] = ()  # the free dims of each input that was compared
     dropped_outputs: tuple[str, ...] = ()  # those of the original that the other model lacks
+    seconds: float = field(default=0.0, compare=False)
 
     def __bool__(self) -> bool:
         return self.status == "passed"

@@ -1,13 +1,13 @@
 """Finds inputs on which the original runs, by trying them."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from folder.checking.guards import ASSERTION
 from folder.checking.runtime import Failure, Feed, Outcome
 from folder.checking.signature import Signature, Sizes
-from folder.checking.sizes import first_guesses, full_frames, larger_sizes, moves, obey_assumptions
+from folder.checking.sizes import first_guesses, full_frames, larger_sizes, moves, obey_assumptions, sweep
 from folder.checking.values import Recipe, Style, choices_for, count_elements, make_feed
 
 MAX_ATTEMPTS = 1500
@@ -37,6 +37,7 @@ class Search:
         self._tried: dict[str, bool] = {}
         self._timeouts = 0
         self._max_elements = 0
+        self._settings: list[Recipe] = []  # one that runs for each setting of the switches
         self.trials: list[Trial] = []
         self.first_failure: Failure | None = None
 
@@ -44,12 +45,32 @@ class Search:
         """Fill `trials`: several sizes of each dim, each setting of each switch, and several values."""
         bases: list[Recipe] = []
         for choices in itertools.islice(self._switch_settings(), MAX_SWITCH_SETTINGS):
-            if self._first_that_runs(replace(base, choices=choices) for base in bases):
-                continue
-            if base := self._first_that_runs(self._guesses(choices, thorough=not bases)):
+            if known := self._first_that_runs(replace(base, choices=choices) for base in bases):
+                self._settings.append(known)
+            elif base := self._first_that_runs(self._guesses(choices, thorough=not bases)):
                 bases.append(self._vary_sizes(base))
+                self._settings.append(bases[-1])
         for base in bases[:1]:
             self._vary_values(base)
+
+    def many_sizes(self, inputs: Collection[str]) -> Iterator[Recipe]:
+        """Recipes that ran, with other sizes for these inputs. They may not run."""
+        specs = [spec for spec in self._signature.inputs if spec.name in inputs]
+        names = list(dict.fromkeys(name for spec in specs for name in spec.size_names()))[:MAX_VARIED_DIMS]
+        sweeps = [sweep(base.sizes, names) for base in self._settings if names]
+        seen = set()
+        for proposals in zip(*sweeps, strict=True):
+            for base, sizes in zip(self._settings, proposals, strict=True):
+                recipe = replace(base, sizes=sizes)
+                if repr(recipe) not in seen and not self._signature.broken_assumptions(sizes):
+                    seen.add(repr(recipe))
+                    if count_elements(self._signature, recipe) <= self._max_elements:
+                        yield recipe
+
+    def try_also(self, recipes: Iterable[Recipe]) -> None:
+        for recipe in recipes:
+            if repr(recipe) not in self._tried and self._timeouts < MAX_TIMEOUTS:
+                self._attempt(recipe)
 
     def _switch_settings(self) -> Iterator[dict[str, float | None]]:
         """The likeliest setting; every optional absent; then one change at a time."""

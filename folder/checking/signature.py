@@ -12,6 +12,7 @@ Sizes = dict[str, int]
 Axis = int | str  # a fixed size, or the name of a free one
 
 MAX_GUESSED_RANK = 4
+_PLACEHOLDERS = ("", "?", "None", "-1")  # what exporters write for a dim with no name
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ def _axes(value: ir.Value | None) -> tuple[Axis, ...] | None:
     return tuple(
         dim
         if (isinstance(dim, int) and dim >= 0)
-        or (isinstance(dim, str) and dim not in "?" and dims.count(dim) == 1)
+        or (isinstance(dim, str) and dim not in _PLACEHOLDERS and dims.count(dim) == 1)
         else f"{value.name}[{axis}]"
         for axis, dim in enumerate(dims)
     )

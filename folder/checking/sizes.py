@@ -10,6 +10,7 @@ _PRIMES = (2, 3, 5, 7, 11, 13)
 # Multiples of common strides, and the frames of common image and audio models.
 _LADDER = (8, 16, 32, 64, 48, 96, 128, 224, 256, 288, 320, 384, 512, 576, 640, 768, 1024, 2048, 4096, 16000)
 _MAX_SINGLED_OUT = 6
+_SWEPT = (*range(1, 257), *range(288, 1025, 32), *range(1025, 50_000, 997))
 
 
 def first_guesses(signature: Signature, widths: list[int]) -> Iterator[Sizes]:
@@ -46,6 +47,15 @@ def full_frames(signature: Signature, sizes: Sizes) -> Iterator[Sizes]:
     names = [name for name in sizes if any(name in axes for axes in frames)]
     for first, step in ((45, 56), (48, 48), (64, 32), (64, 0)):
         yield sizes | {name: first + step * (number % 2) for number, name in enumerate(names)}
+
+
+def sweep(sizes: Sizes, names: list[str]) -> Iterator[Sizes]:
+    """Many sizes for each of these dims, the small ones first: alone, with its equals, and with all."""
+    for size in _SWEPT:
+        for name in names:
+            yield from itertools.islice(moves(sizes, name, size), 2)
+        yield sizes | dict.fromkeys(names, size)
+        yield sizes | {name: size + number * (size % 7) for number, name in enumerate(names)}
 
 
 def moves(sizes: Sizes, name: str, size: int) -> Iterator[Sizes]:

@@ -3,7 +3,7 @@
 import enum
 import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -59,9 +59,11 @@ def count_elements(signature: Signature, recipe: Recipe) -> int:
     return max((math.prod(shape_of(spec, recipe)) for spec in free), default=0)
 
 
-def make_feed(signature: Signature, recipe: Recipe) -> Feed:
+def make_feed(signature: Signature, recipe: Recipe, only: Collection[str] | None = None) -> Feed:
     feed: Feed = {}
     for spec in signature.inputs:
+        if only is not None and spec.name not in only:
+            continue
         if spec.default is not None:
             if recipe.overrides_defaults and spec.dtype.is_floating_point():
                 feed[spec.name] = np.asarray(spec.default.numpy() * 0.75 + 2.0**-10, fed_type(spec.dtype))

@@ -1,0 +1,127 @@
+"""Finds sizes at which two models may round a size differently, as in `x[:ceil(n * 3 / 5)]`.
+
+Such a fault shows at few sizes. So each model is cut down to its steps, the values in which a size has passed
+through floats or a division, and that part runs at many sizes. That names suspects, which then run in full.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from folder.checking.graphs import Array, constant_tensor
+from folder.checking.runtime import Failure, Outcome
+from folder.checking.values import Recipe
+
+SWEEP_SECONDS = 3.0  # the part holds the ops whose results it measures, and those may be most of the model
+MAX_SUSPECTS = 16
+_SUSPECTS_PER_STEP = 4
+_FIRST_ELEMENTS = 8
+
+Numbers = dict[tuple[str, str, int], float]  # by value, kind and position
+
+
+def steps_of(model: ir.Model) -> list[ir.Value]:
+    """A node with a step in its body or function counts as one itself."""
+    known: set[ir.Value] = set()  # from sizes and constants alone
+    sized: set[ir.Value] = set()  # those that are no constants
+    steps: dict[ir.Value, None] = {}
+
+    def trace(graph: ir.Graph) -> bool:
+        before = len(steps)
+        if graph is not model.graph:  # a caller may pass sizes
+            known.update(graph.inputs)
+            sized.update(graph.inputs)
+        for node in graph:
+            operands = [value for value in node.inputs if value is not None]
+            is_step = node.op_type in ("Resize", "Upsample") or has_steps.get(node.op_identifier(), False)
+            for attribute in node.attributes.values():
+                if attribute.type is ir.AttributeType.GRAPH and not attribute.is_ref():
+                    is_step |= trace(attribute.as_graph())
+            if node.op_type in ("Shape", "Size"):
+                known.update(node.outputs)
+                sized.update(node.outputs)
+            elif all(value in known or constant_tensor(value) is not None for value in operands):
+                known.update(node.outputs)
+                if not sized.isdisjoint(operands):
+                    sized.update(node.outputs)
+                    is_step |= _may_round(node) or any(value in steps for value in operands)
+            steps.update(dict.fromkeys(node.outputs if is_step else ()))
+        return len(steps) > before
+
+    has_steps = dict.fromkeys(model.functions, True)  # until it is traced
+    for identifier, function in model.functions.items():
+        has_steps[identifier] = trace(function.graph)
+    trace(model.graph)
+    return [value for value in steps if value.name and value.graph is model.graph]
+
+
+def _may_round(node: ir.Node) -> bool:
+    if node.op_type == "Cast" and not node.attributes["to"].is_ref():
+        return ir.DataType(node.attributes["to"].as_int()).is_floating_point()
+    return node.op_type in ("Cast", "CastLike", "Div", "Mod", "Pow")
+
+
+def cut_to_steps(model: ir.Model) -> bool:
+    graph, steps = model.graph, steps_of(model)
+    graph.outputs.clear()
+    graph.outputs.extend(steps)
+    for value in steps:
+        value.shape = None
+    RemoveUnusedNodesPass()(model)
+    for value in [value for value in graph.inputs if not value.uses()]:
+        graph.inputs.remove(value)
+    return True
+
+
+def suspects(
+    recipes: Iterable[Recipe], original: Callable[[Recipe], Outcome], optimized: Callable[[Recipe], Outcome]
+) -> list[Recipe]:
+    """Names do not tell which step became which. Each is held against the other's most similar one."""
+    swept, ours = [], []
+    deadline = time.monotonic() + SWEEP_SECONDS
+    for recipe in recipes:
+        if not isinstance(outcome := original(recipe), Failure):
+            swept.append(recipe)
+            ours.append(_numbers(outcome, recipe))
+        if time.monotonic() > deadline:
+            break
+    theirs: list[Numbers] = []
+    deadline = time.monotonic() + 2 * SWEEP_SECONDS
+    for recipe in swept:
+        outcome = optimized(recipe)
+        theirs.append(_numbers({} if isinstance(outcome, Failure) else outcome, recipe))
+        if time.monotonic() > deadline:
+            break
+    if not theirs:
+        return []
+    a, b = _series(ours[: len(theirs)]), _series(theirs)
+    misses = [
+        np.flatnonzero(min(others != each, key=np.count_nonzero))
+        for series, others in ((a, b), (b, a))
+        for each in series
+    ]
+    ranked = (run for runs in sorted(misses, key=len) for run in runs[:_SUSPECTS_PER_STEP])
+    return [swept[run] for run in dict.fromkeys(ranked)][:MAX_SUSPECTS]
+
+
+def _numbers(outputs: Mapping[str, Any], recipe: Recipe) -> Numbers:
+    """The inputs' sizes are among them, as an optimizer may take a step to be equal to one."""
+    numbers: Numbers = {(name, "size", 0): size for name, size in recipe.sizes.items()}
+    for name, array in outputs.items():
+        if isinstance(array, np.ndarray) and array.dtype.kind in "biuf":
+            with np.errstate(all="ignore"):
+                elements = [array.sum(dtype=float), *array.flat[:_FIRST_ELEMENTS]]
+            numbers |= {(name, "dim", axis): dim for axis, dim in enumerate(array.shape)}
+            numbers |= {(name, "element", at): float(each) for at, each in enumerate(elements)}
+    return numbers
+
+
+def _series(runs: list[Numbers]) -> Array:
+    """A row for each number that is always whole, and a column for each run."""
+    keys = dict.fromkeys(key for numbers in runs for key in numbers)
+    table = np.nan_to_num([[float(numbers.get(key, -1)) for numbers in runs] for key in keys])
+    return np.unique(table[(table == np.floor(table)).all(axis=1)], axis=0)

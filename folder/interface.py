@@ -54,7 +54,7 @@ def pin_shapes(graph: ir.Graph, options: Options, warn: Callable[[str], None]) -
     for name in options.dims:
         if name not in names:
             raise no_such("dim", name, names)
-    implied: dict[str, int] = {}
+    pins = dict(options.dims)
     for name, shape in options.input_shapes.items():
         value = _input_named(graph, name)
         old = list(value.shape) if value.shape is not None else [ir.SymbolicDim(None)] * len(shape)
@@ -64,24 +64,40 @@ def pin_shapes(graph: ir.Graph, options: Options, warn: Callable[[str], None]) -
             )
         labels = [dim_name(dim) for dim in old]
         for stated, label, size in zip(old, labels, shape, strict=True):
-            if isinstance(size, int) and size >= 0 and label and labels.count(label) == 1:
-                implied.setdefault(label, size)
-                if options.dims.get(label, size) != size:
-                    raise UsageError(f"dim {label!r} is given as both {options.dims[label]} and {size}")
+            if (
+                isinstance(size, int)
+                and size >= 0
+                and label
+                and (labels.count(label) == 1 or label in options.dims)
+            ):
+                if pins.setdefault(label, size) != size:
+                    raise UsageError(f"dim {label!r} is given as both {pins[label]} and {size}")
             elif isinstance(stated, int) and stated >= 0 and not _is_open(size) and size != stated:
                 warn(f"input {value.name!r} declares a size of {stated}, which is replaced by {size!r}")
-        value.shape = ir.Shape(
-            [stated if _is_open(new) else new for stated, new in zip(old, shape, strict=True)]
-        )
-    pins = implied | dict(options.dims)
+        _resize(value, [None if _is_open(size) else size for size in shape])
     for value in graph.inputs if pins else ():
         if value.shape is not None:
             labels = [dim_name(dim) for dim in value.shape]
             sizes = {k: size for k, size in pins.items() if k in options.dims or labels.count(k) == 1}
-            value.shape = ir.Shape(
-                [sizes.get(k or "", dim) for k, dim in zip(labels, value.shape, strict=True)]
-            )
+            _resize(value, [sizes.get(label or "") for label in labels])
     return pins
+
+
+def _resize(value: ir.Value, sizes: Sequence[int | str | None]) -> None:
+    """None leaves a dim as it is. Denotations stay."""
+    if value.const_value is not None:
+        stored = list(value.const_value.shape.numpy())
+        pairs = zip(sizes, stored, strict=False)
+        if len(sizes) != len(stored) or any(isinstance(new, int) and new != old for new, old in pairs):
+            raise UsageError(
+                f"input {value.name!r} has a default of shape {stored}, which the given sizes contradict; "
+                "--freeze-inputs makes it a constant"
+            )
+    shape = ir.Shape([None] * len(sizes)) if value.shape is None else value.shape.copy()
+    for axis, size in enumerate(sizes):
+        if size is not None:
+            shape[axis] = size
+    value.shape = shape
 
 
 def _is_open(size: int | str | None) -> bool:

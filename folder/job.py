@@ -73,9 +73,11 @@ class Job:
             self._watchers.append(self._reporter)
 
     def on_model(self, source: Source) -> ir.Model:
+        started = time.perf_counter()
         with collector_paused():
             model, report = self._optimized(source)
         if self._reporter:
+            report = dataclasses.replace(report, seconds=time.perf_counter() - started)
             self._reporter.write(report, model.graph.name or "model")
         return model
 
@@ -86,14 +88,18 @@ class Job:
         if self._reporter:
             self._reporter.must_spare(*paths)
         started = time.perf_counter()
+
+        def finish_report(saved: files.Saved) -> None:
+            nonlocal report
+            notes, seconds = (*report.notes, *saved.notes), time.perf_counter() - started
+            report = dataclasses.replace(report, bytes_after=saved.size, notes=notes, seconds=seconds)
+            if self._reporter:
+                self._reporter.write(report, os.path.basename(paths[0]))
+
         with collector_paused():
             model, report = self._optimized(src)
             self._announce("saving")
-            saved = files.save(model, dst, external_data=external_data)
-        notes, seconds = (*report.notes, *saved.notes), time.perf_counter() - started
-        report = dataclasses.replace(report, bytes_after=saved.size, notes=notes, seconds=seconds)
-        if self._reporter:
-            self._reporter.write(report, os.path.basename(paths[0]))
+            files.save(model, dst, external_data=external_data, before_replacing=finish_report)
         return report
 
     def _announce(self, stage: str) -> None:

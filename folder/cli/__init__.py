@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import signal
 import sys
 from collections.abc import Callable, Sequence
 
@@ -11,7 +12,15 @@ from folder.cli.arguments import parse_arguments
 from folder.cli.startup import import_onnx_ir_without_sympy, never_collected
 from folder.errors import FolderError, UsageError
 
-_INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports these signals
+_INTERRUPTED, _BROKEN_PIPE, _TERMINATED = 130, 141, 143  # as a shell reports these signals
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM unwinds as Ctrl-C does, which removes temporary files and ends the check's process."""
+
+
+def _terminate(*_: object) -> None:
+    raise _Terminated
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -32,13 +41,17 @@ def guarded(run: Callable[[], int]) -> int:
     """Runs a command, and turns every way in which it can fail into one line and an exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    previous = signal.signal(signal.SIGTERM, _terminate)
     try:
         try:
             return run()
         finally:
+            signal.signal(signal.SIGTERM, previous)
             print(end="", flush=True)
     except FolderError as error:
         return _fail(str(error), 2 if isinstance(error, UsageError) else 1)
+    except _Terminated:
+        return _fail("terminated", _TERMINATED)
     except KeyboardInterrupt:
         return _fail("interrupted", _INTERRUPTED)
     except MemoryError:

@@ -18,7 +18,8 @@ _WIDEST_OP = 48
 def summary(report: Report) -> str:
     held = [f"  {line}" for line in shortened([str(group) for group in grouped(report.held_back)])]
     rewrites = counted(sum(report.rules_fired.values()), "rewrite")
-    lines = [*_table(report), "", f"{rewrites} in {report.seconds:.2f} s."]
+    seconds = report.seconds - (report.check.seconds if report.check else 0)
+    lines = [*_table(report), "", f"{rewrites} in {seconds:.2f} s."]
     lines += [printable(note[0].upper() + note[1:]) for note in report.notes]
     if held:
         lines += [paint("Held back:", YELLOW, sys.stdout), *held]

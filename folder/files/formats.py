@@ -2,10 +2,11 @@
 
 import warnings
 from pathlib import Path
+from typing import Any
 
 import onnx
 from google.protobuf import json_format, text_format
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from folder.errors import ModelError
 from folder.files.scan import tensors_in
@@ -41,11 +42,22 @@ def print_text(proto: onnx.ModelProto, name: str, path: Path) -> bytes:
     """ONNX's printers skip what they cannot spell, so the text is read back before it is trusted."""
     try:
         text: bytes = onnx.serialization.registry.get(name).serialize_proto(proto)
-        if _inline_data(parse_text(text, name, path)) == _inline_data(proto):
+        if _is_utf8(proto) and _inline_data(parse_text(text, name, path)) == _inline_data(proto):
             return text
     except (ModelError, DecodeError, json_format.Error, TypeError, ValueError):
         pass
     raise ModelError(f"cannot write {quoted(path)}: the {name} format cannot hold this model; use .onnx")
+
+
+def _is_utf8(message: Any) -> bool:
+    """Protobuf hands over bytes for a name that is not, and JSON would print their repr in its place."""
+    for field, value in message.ListFields():
+        items = [value] if isinstance(value, str | bytes | Message) else value
+        if field.type == field.TYPE_STRING and bytes in map(type, items):
+            return False
+        if field.type == field.TYPE_MESSAGE and not all(map(_is_utf8, items)):
+            return False
+    return True
 
 
 def _inline_data(proto: onnx.ModelProto) -> list[object]:

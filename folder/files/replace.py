@@ -16,7 +16,7 @@ _LINK_FROM = 64 << 20  # onnx.load refuses a file with two names, so a cheap cop
 
 
 class Replacement:
-    """Writes files beside the target, and renames them once all are complete. Leaves none behind."""
+    """Writes files beside the target, and renames them on `commit`. Leaves none behind."""
 
     def __init__(self, target: Path, *, sync: bool) -> None:
         self._target = target
@@ -40,36 +40,41 @@ class Replacement:
             with suppress(OSError):
                 path.unlink()
 
-    def single(self, model: Contents) -> None:
-        self._commit((self._write("tmp", model), self._target))
+    def single(self, model: Contents) -> int:
+        """Returns the size of the file."""
+        new_model = self._write("tmp", model)
+        self._renames = [(new_model, self._target)]
+        return new_model.stat().st_size
 
-    def pair(self, model_for: Callable[[str], Contents], data: Contents, data_path: Path) -> None:
-        """`model_for` gives the model that refers to a data file of the given name."""
-        new_data = self._write("data", data)
+    def pair(self, model_for: Callable[[str], Contents], data: Contents, data_path: Path) -> int:
+        """`model_for` gives the model that reads a data file of the given name. Returns the size of both."""
+        new_data = self._write("data", data, like=data_path if data_path.exists() else None)
         new_model = self._write("tmp", model_for(data_path.name))
+        size = new_data.stat().st_size + new_model.stat().st_size
         if not self._target.exists():
-            self._commit((new_data, data_path), (new_model, self._target))
-            return
+            self._renames = [(new_data, data_path), (new_model, self._target)]
+            return size
         # Two files cannot be renamed at once. A bridge, which reads the new data under its temporary
         # name, stands at the target while the old data file is replaced.
         bridge = self._write("bridge", model_for(new_data.name))
         twin = self._twin(new_data)
-        self._commit((bridge, self._target), (twin, data_path), (new_model, self._target))
+        self._renames = [(bridge, self._target), (twin, data_path), (new_model, self._target)]
+        return size
 
-    def _commit(self, *renames: tuple[Path, Path]) -> None:
-        self._renames += renames
-        for source, target in renames:
+    def commit(self) -> None:
+        for source, target in self._renames:
             os.replace(source, target)
 
     def _reserve(self, suffix: str) -> Path:
         self._temporary.append(self._target.with_name(f"{self._stem}.{suffix}"))
         return self._temporary[-1]
 
-    def _write(self, suffix: str, contents: Contents) -> Path:
+    def _write(self, suffix: str, contents: Contents, like: Path | None = None) -> Path:
+        """The file gets the mode of `like`, or else of the target."""
         path = self._reserve(suffix)
         with path.open("xb") as file:
             with suppress(OSError):  # There may be no old file, or no modes on this file system.
-                shutil.copymode(self._target, path)
+                shutil.copymode(like or self._target, path)
             for data in contents:
                 append_to(file, data)
             if self._sync:
@@ -83,4 +88,4 @@ class Replacement:
             with suppress(OSError):  # Not every file system has links.
                 os.link(original, link := self._reserve("link"))
                 return link
-        return self._write("copy", [Extent(file, 0, file.size)])
+        return self._write("copy", [Extent(file, 0, file.size)], like=original)

@@ -1,6 +1,7 @@
 """The two ways out: a file, and a ModelProto."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,52 +45,55 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
     return proto
 
 
-def save(model: ir.Model, path: str | os.PathLike[str], *, external_data: bool | None = None) -> Saved:
+def save(
+    model: ir.Model,
+    path: str | os.PathLike[str],
+    *,
+    external_data: bool | None = None,
+    before_replacing: Callable[[Saved], None] = lambda _: None,
+) -> Saved:
     """Write the model, in the format of the path's extension; on failure the old files stay.
 
     Weights go to `<path>.data` if `external_data` is true. None follows the input, up to 2 GB.
+    `before_replacing` runs once the new files are complete; if it raises, the old ones stay too.
     After a model has replaced its own files, its weights can no longer be read.
     """
-    path = Path(path)
+    path, origin = Path(path), origin_of(model)
     try:
-        return _save(model, path, external_data)
+        _check_target(path, origin, path)
+        with Replacement(path, sync=_is_input(path, origin)) as replacement:
+            saved = _write(model, path, external_data, replacement)
+            before_replacing(saved)
+            replacement.commit()
     except OSError as error:
         raise ModelError(f"cannot write {quoted(path)}: {error.strerror}") from error
+    return saved
 
 
-def _save(model: ir.Model, path: Path, external_data: bool | None) -> Saved:
-    origin = origin_of(model)
-    _check_target(path, origin, path)
-    if external_data or (external_data is None and origin.data_files):
-        return _save_external(model, path, ())
+def _write(model: ir.Model, path: Path, external_data: bool | None, replacement: Replacement) -> Saved:
+    if external_data or (external_data is None and origin_of(model).data_files):
+        return _write_external(model, path, replacement)
     encoded = encode_model(model, keep_inline)
     if len(encoded) > MAX_PROTOBUF and external_data is None:
-        return _save_external(model, path, ("The model passes 2 GB, so its weights are external data.",))
-    return _save_inline(encoded, path, origin)
+        note = "The model passes 2 GB, so its weights are external data."
+        return _write_external(model, path, replacement, note)
+    return Saved(replacement.single(_in_format(encoded, path)), None, ())
 
 
-def _save_inline(encoded: Piece, path: Path, origin: Origin) -> Saved:
-    with Replacement(path, sync=_is_input(path, origin)) as replacement:
-        replacement.single(_in_format(encoded, path))
-    return Saved(path.stat().st_size, None, ())
-
-
-def _save_external(model: ir.Model, path: Path, notes: tuple[str, ...]) -> Saved:
-    origin, data_path = origin_of(model), path.with_name(f"{path.name}.data")
+def _write_external(model: ir.Model, path: Path, replacement: Replacement, *notes: str) -> Saved:
+    data_path = path.with_name(f"{path.name}.data")
     layout = _Layout(data_path.name)
     encoded = encode_model(model, layout.place)
     if not layout.parts:
-        return _save_inline(encoded, path, origin)
+        return Saved(replacement.single(_in_format(encoded, path)), None, ())
 
     def model_for(location: str) -> Contents:
         is_final = location == data_path.name
         return _in_format(encoded if is_final else encode_model(model, _Layout(location).place), path)
 
-    _check_target(data_path, origin, path)
+    _check_target(data_path, origin_of(model), path)
     _check_size(encoded, path)
-    with Replacement(path, sync=_is_input(path, origin)) as replacement:
-        replacement.pair(model_for, stream(Rope(layout.parts)), data_path)
-    return Saved(path.stat().st_size + layout.size, data_path, notes)
+    return Saved(replacement.pair(model_for, stream(Rope(layout.parts)), data_path), data_path, notes)
 
 
 class _Layout:
@@ -130,6 +134,8 @@ def _check_target(target: Path, origin: Origin, model_path: Path) -> None:
         reason = "it is a directory" if target.is_dir() else "it is not a regular file"
     elif not os.access(target, os.W_OK):
         reason = "it is read-only"
+    elif target != model_path and _is_input(target, origin):
+        reason = "it is the input, and the output's weights would go there; choose another name"
     elif not _is_input(model_path, origin) and any(_replaces(target, path) for path in origin.data_files):
         reason = "the input keeps its data there; choose another name"
     else:

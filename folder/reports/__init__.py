@@ -49,6 +49,7 @@ class Reporter(Watcher):
             try:
                 with Replacement(path, sync=False) as replacement:
                     replacement.single([f"{text}\n".encode()])
+                    replacement.commit()
             except OSError as error:
                 raise FolderError(f"cannot write the report {str(path)!r}: {error.strerror}") from error
         self._examples, self._trace = {}, None
@@ -61,8 +62,16 @@ def _writable(given: object) -> Path:
         ".htm",
     ):
         raise UsageError(f"a report is a path that ends in .json or .html, not {given!r}")
-    if not (path := Path(given)).parent.is_dir():
-        raise UsageError(f"cannot write the report {str(path)!r}: its directory does not exist")
-    if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
-        raise UsageError(f"cannot write the report {str(path)!r}: it is no writable file")
-    return path
+    path = Path(given)
+    try:
+        if not path.parent.is_dir():
+            reason = "its directory does not exist"
+        elif path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
+            reason = "it is no writable file"
+        else:
+            with Replacement(path, sync=False) as trial:
+                trial.single([])
+            return path
+    except OSError as error:
+        reason = str(error.strerror)
+    raise UsageError(f"cannot write the report {str(path)!r}: {reason}")

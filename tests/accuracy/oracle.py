@@ -48,7 +48,9 @@ class Oracle:
         }
         with np.errstate(all="ignore"):
             for node, run in zip(self.graph.node, self.operations, strict=True):
-                value, error = self._estimate(node, run, [known[name] for name in node.input])
+                value, error = self._estimate(node, run, inputs := [known[name] for name in node.input])
+                if node.op_type in _GATES | {"Clip"}:  # a gate would hide that its operand overflowed
+                    error = error + 0 * inputs[0].error
                 known[node.output[0]] = Estimate(value, np.where(np.isnan(error), np.inf, error))
         return known[self.graph.output[0].name]
 

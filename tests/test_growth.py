@@ -32,9 +32,9 @@ def test_a_product_of_sums_is_not_multiplied_out():
 
 def test_the_size_of_a_padded_tensor_stays_right():
     optimized(
-        f"""g (float[{",".join(f"d{i}" for i in range(11))}] x) => (int64 y)
-        <int64[22] pads = {{{",".join("1" * 11 + "0" * 11)}}}> {{ padded = Pad(x, pads) y = Size(padded) }}""",
-        feeds=[{"x": np.ones((2, *[1] * 10), np.float32)}],
+        f"""g (float[{",".join(f"d{i}" for i in range(12))}] x) => (int64 y)
+        <int64[24] pads = {{{",".join("1" * 12 + "0" * 12)}}}> {{ p = Pad(x, pads) y = Size(p) }}""",
+        feeds=[{"x": np.ones((2, *[1] * 11), np.float32)}],
     )
 
 
@@ -78,6 +78,14 @@ def test_strings_stop_doubling():
     body = " ".join(f"x{i + 1} = StringConcat(x{i}, x{i})" for i in range(23))
     model = parse(f'g () => (string[1] x23) <string[1] x0 = {{"ab"}}> {{ {body} }}', opset=21)
     assert folder.optimize(model, strict=True, max_growth=10**9).ByteSize() < 1_100_000
+
+
+def test_a_long_list_of_strings_is_not_computed(monkeypatch):
+    lengths = []
+    monkeypatch.setattr("folder.evaluator.text_bytes", lambda x: lengths.append(x.size) or text_bytes(x))
+    body = " ".join(f"x{i + 1} = Concat<axis = 0>(x{i}, x{i})" for i in range(21))
+    folder.optimize(parse(f'g () => (string[n] x21) <string[1] x0 = {{"ab"}}> {{ {body} }}'), strict=True)
+    assert max(lengths) == 2**17
 
 
 @pytest.mark.parametrize(("count", "left"), [(1000, []), (100_000, ["Expand"])])

@@ -26,10 +26,10 @@ from folder.evaluator import (  # noqa: F401 (each module registers its kernels)
 from folder.evaluator.arrays import Array, text_bytes
 from folder.evaluator.exactness import rounds
 from folder.evaluator.kernels import find_kernel
-from folder.evaluator.limits import MAX_BYTES, Declined, require
+from folder.evaluator.limits import MAX_BYTES, MAX_TEXT_BYTES, Declined, require
 from folder.evaluator.signatures import find_signature
 
-__all__ = ["MAX_BYTES", "evaluate", "rounds", "text_bytes"]
+__all__ = ["MAX_BYTES", "MAX_TEXT_BYTES", "evaluate", "rounds", "text_bytes"]
 
 
 def evaluate(

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import ClassVar, TypeAlias
 
 INF = math.inf
-LONGEST_KEY = 4096  # characters; a product that would be longer is not multiplied out
+LONGEST_KEY = 16_384  # characters; a product that would be longer is not multiplied out
 _LARGEST_BOUND = 2**128
 Bound: TypeAlias = float  # an exact int, or infinite
 Monomial: TypeAlias = "tuple[Atom, ...]"

@@ -75,7 +75,8 @@ def with_constants(node: Node, found: list[Fact]) -> list[Fact]:
     is_predicted = len(sizes) == len(node.raw.outputs) and all(fact.dtype is not STRING for fact in found)
     if is_predicted and sum(sizes) > SMALL_BYTES:
         return [_deferred(fact, run, index, constants) for index, fact in enumerate(found)]
-    if not is_predicted and read > _SCRATCH_BYTES:
+    most_kept = max(evaluator.MAX_TEXT_BYTES, node.options.max_growth)  # what is computed now stays in memory
+    if not is_predicted and (read > _SCRATCH_BYTES or sum(sizes) > most_kept):
         return found
     arrays = [array for constant in constants if (array := constant.array()) is not None]
     if len(arrays) == len(constants) and (results := run(arrays)) is not None:

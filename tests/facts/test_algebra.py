@@ -1,7 +1,11 @@
 """The algebra of dims, against plain integers."""
 
+import functools
 import itertools
+import math
 import operator
+from fractions import Fraction
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -20,7 +24,7 @@ from folder.facts.algebra import (
     mod,
     substitute,
 )
-from folder.facts.dims import as_atom, high, low, spell
+from folder.facts.dims import Atom, Symbol, as_atom, atoms, low, spell
 from folder.facts.knowledge import Knowledge, Symbols
 
 SYMBOLS = Symbols()
@@ -39,6 +43,35 @@ def broadcast_sizes(x, y):
     return y if x == 1 else x
 
 
+def wrap(x, least, most):
+    return least + (x - least) % (most - least + 1)
+
+
+def float32(x):
+    step = 2 ** max(abs(x).bit_length() - 24, 0)
+    return round(Fraction(x, step)) * step
+
+
+MEANINGS = {
+    "product": lambda *factors: math.prod(factors),
+    "floordiv": operator.floordiv,
+    "truncdiv": truncdiv,
+    "mod": operator.mod,
+    "min": min,
+    "max": max,
+    "broadcast": lambda *sizes: functools.reduce(broadcast_sizes, sizes),
+    "wrap": wrap,
+    "float32": float32,
+    "nonnegative": lambda x: int(x >= 0),
+    "zero": lambda x: int(x == 0),
+}
+
+
+def unexpanded(x, y):
+    with mock.patch("folder.facts.dims.LONGEST_KEY", 0):
+        return x * y
+
+
 OPS = {
     "+": (operator.add, operator.add),
     "-": (operator.sub, operator.sub),
@@ -53,7 +86,9 @@ OPS = {
     ">=": (at_least, lambda x, y: int(x >= y)),
     "==": (equal, lambda x, y: int(x == y)),
     "where": (lambda x, y: algebra.choose(at_least(x, 2), x, y), lambda x, y: x if x >= 2 else y),
-    "int8": (lambda x, _: algebra.wrapped(x, -128, 127), lambda x, _: (x + 128) % 256 - 128),
+    "int8": (lambda x, _: algebra.wrapped(x, -128, 127), lambda x, _: wrap(x, -128, 127)),
+    "float32": (lambda x, y: algebra.as_float32(x * 2**22 + y), lambda x, y: float32(x * 2**22 + y)),
+    "long *": (unexpanded, operator.mul),
 }
 leaves = st.sampled_from("bsnk") | st.sampled_from([-3, -1, 0, 1, 2, 3, 4, 8, 64])
 trees = st.recursive(leaves, lambda tree: st.tuples(st.sampled_from(list(OPS)), tree, tree), max_leaves=7)
@@ -87,16 +122,56 @@ def runs(*trees):
 
 
 def at(dim, point):
-    return substitute(dim, {as_atom(v): point[name] for v, name in zip(VARIABLES, "bsnk", strict=True)})
+    """The value of a formula by plain integers. Every part must lie within its bounds."""
+    if isinstance(dim, int):
+        return dim
+    if isinstance(dim, Symbol):
+        name, _, factor = dim.name.strip("()").partition("//")  # a known multiple is named `(n//32)`
+        value = point[name] // int(factor or 1)
+    elif isinstance(dim, Atom):
+        value = MEANINGS[dim.kind](*(at(arg, point) for arg in dim.args))
+    else:
+        value = dim.offset + sum(c * math.prod(at(atom, point) for atom in m) for m, c in dim.terms)
+    assert dim.low <= value <= dim.high
+    return value
+
+
+def kinds(base=Atom):
+    return {kind for each in base.__subclasses__() for kind in kinds(each) or {each}}
+
+
+def test_the_formulas_cover_every_kind_of_atom():
+    made = {type(atom) for op in OPS for atom in atoms(symbolic((op, ("*", "s", "k"), "n")))}
+    made |= {type(atom) for atom in atoms(symbolic(("broadcast", "s", "n")))}
+    assert made == kinds()
+    assert {kind.kind for kind in made} == {"symbol", *MEANINGS}
+
+
+def check_formula(tree):
+    for point, wanted in runs(tree):
+        dim = symbolic(tree)
+        numbers = {as_atom(v): point[name] for v, name in zip(VARIABLES, "bsnk", strict=True)}
+        assert at(dim, point) == wanted
+        assert substitute(dim, numbers) == wanted
 
 
 @seeded
 @given(trees)
 def test_a_formula_has_the_value_of_plain_integers_within_its_bounds(tree):
-    for point, wanted in runs(tree):
-        dim = symbolic(tree)
-        assert at(dim, point) == wanted
-        assert low(dim) <= wanted <= high(dim)
+    check_formula(tree)
+
+
+@pytest.mark.parametrize("inner", OPS)
+def test_every_op_of_every_other(inner):
+    for outer, (x, y, z) in itertools.product(OPS, ["snb", ("k", 3, "k"), ("s", 4, 1)]):
+        check_formula((outer, (inner, x, y), z))
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_what_a_bound_on_each_op_teaches(op):
+    for (x, y), relation, truth in itertools.product(["sn", ("k", 3), ("s", 4)], (">=", "=="), (True, False)):
+        for number in (0, 1, 3):
+            check_knowledge([(relation, (op, x, y), number)], ("+", (op, x, y), ("-", x, y)), truth)
 
 
 @seeded
@@ -113,15 +188,17 @@ def test_dims_said_to_differ_do(left, right):
     st.booleans(),
 )
 def test_knowledge_holds_wherever_what_it_learnt_does(conditions, tree, truth):
+    check_knowledge(conditions, tree, truth)
+
+
+def check_knowledge(conditions, tree, truth):
     found = [(point, value) for point, value, *held in runs(tree, *conditions) if set(held) == {truth}]
     knowledge = Knowledge(SYMBOLS)
     for condition in conditions if found else ():
         knowledge.assume(symbolic(condition), truth)
     for point, wanted in found:
-        refined = knowledge.refine(symbolic(tree))
         assert not knowledge.contradictory
-        assert low(refined) <= wanted <= high(refined)
-        assert not isinstance(value := at(refined, point), int) or value == wanted
+        assert at(knowledge.refine(symbolic(tree)), point) == wanted
 
 
 @pytest.mark.parametrize(

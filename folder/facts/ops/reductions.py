@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from folder.facts import fact as facts
 from folder.facts.algebra import maximum, minimum
-from folder.facts.dims import Dim, low, product, total
+from folder.facts.dims import Dim, Product, atoms, low, product, total
 from folder.facts.fact import Fact
 from folder.facts.ops.elementwise import fits
 from folder.facts.outcomes import require
@@ -43,6 +43,8 @@ def reduce(node: Node) -> Fact:
     is_total = product(shape) == 1 and x.dtype in RANGES and not x.constant
     if is_total and x.elements and len(x.elements) <= _MOST_REDUCED and node.op in _ON_ELEMENTS:
         result = _ON_ELEMENTS[node.op](x.elements)
+        if any(isinstance(atom, Product) for atom in atoms(result)):
+            return facts.tensor(x.dtype, shape)  # its terms are out of sight, and they tell whether it fits
         # ONNX Runtime adds and multiplies integers in double.
         in_double = (*x.elements, result) if node.options.exact and node.op in _ARITHMETIC else ()
         if (x.dtype is BOOL or fits(result, x.dtype)) and all(fits(dim, DOUBLE) for dim in in_double):

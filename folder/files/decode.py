@@ -15,6 +15,7 @@ from folder.errors import ModelError
 from folder.files.contents import same_contents
 from folder.files.decode_tensors import TensorDecoder, metadata_of
 from folder.files.devices import Devices
+from folder.files.fields import ATTRIBUTE_FIELDS, ITEM_KINDS
 from folder.files.origin import QUANTIZATION, TRAINING_INFO
 from folder.files.scan import tensors_in
 from folder.files.scopes import Scope
@@ -27,23 +28,6 @@ Kind = ir.AttributeType
 _KINDS = {int(kind): kind for kind in Kind}
 _NUMBER_KINDS = {Kind.INT, Kind.INTS, Kind.FLOAT, Kind.FLOATS}
 _PLAIN_KINDS = {*_NUMBER_KINDS, Kind.STRING, Kind.STRINGS}
-_FIELDS = {
-    Kind.FLOAT: "f",
-    Kind.INT: "i",
-    Kind.STRING: "s",
-    Kind.TENSOR: "t",
-    Kind.GRAPH: "g",
-    Kind.SPARSE_TENSOR: "sparse_tensor",
-    Kind.TYPE_PROTO: "tp",
-    Kind.FLOATS: "floats",
-    Kind.INTS: "ints",
-    Kind.STRINGS: "strings",
-    Kind.TENSORS: "tensors",
-    Kind.GRAPHS: "graphs",
-    Kind.SPARSE_TENSORS: "sparse_tensors",
-    Kind.TYPE_PROTOS: "type_protos",
-}
-_ITEM_KINDS = {kind: ir.AttributeType[kind.name[:-1]] for kind in _FIELDS if kind.name.endswith("S")}
 _DENSE_KINDS = {Kind.SPARSE_TENSOR: Kind.TENSOR, Kind.SPARSE_TENSORS: Kind.TENSORS}
 
 
@@ -228,11 +212,11 @@ class _Decoder:
             return ir.RefAttr(name, decoded(proto.ref_attr_name), kind, doc_string)
         if kind is Kind.UNDEFINED:
             return ir.Attr(name, kind, None, doc_string=doc_string)
-        field = getattr(proto, _FIELDS[kind])
+        field = getattr(proto, ATTRIBUTE_FIELDS[kind])
         if kind in _NUMBER_KINDS:
             value = field
-        elif kind in _ITEM_KINDS:
-            value = [self._item(item, _ITEM_KINDS[kind], scope, owner) for item in field[:]]
+        elif kind in ITEM_KINDS:
+            value = [self._item(item, ITEM_KINDS[kind], scope, owner) for item in field[:]]
         else:
             value = self._item(field, kind, scope, owner)
         return ir.Attr(name, _DENSE_KINDS.get(kind, kind), value, doc_string=doc_string)
@@ -264,7 +248,7 @@ class _Decoder:
 def _kind_by_contents(proto: onnx.AttributeProto) -> Kind:
     """The type of an attribute that states none, as early exporters wrote them."""
     present = {field.name for field, _ in proto.ListFields()}
-    return next((kind for kind, field in _FIELDS.items() if field in present), Kind.UNDEFINED)
+    return next((kind for kind, field in ATTRIBUTE_FIELDS.items() if field in present), Kind.UNDEFINED)
 
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:

@@ -1,17 +1,32 @@
 """From an onnx_ir model to the bytes of a ModelProto, with weights left where they are.
 
-Protobuf's own writer needs every weight in memory. The field numbers are those of onnx.proto, and
-fields come in the order of their numbers, as protobuf writes them.
+Protobuf's own writer needs every weight in memory. Fields come in the order of their numbers,
+as protobuf writes them.
 """
 
 from array import array
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import onnx
 import onnx_ir as ir
 
 from folder.errors import ModelError
 from folder.files.contents import dims_of, strings_of
+from folder.files.fields import (
+    ANNOTATION,
+    ATTRIBUTE,
+    ATTRIBUTE_FIELDS,
+    FUNCTION,
+    GRAPH,
+    ITEM_KINDS,
+    MODEL,
+    NODE,
+    OPSET,
+    SPARSE,
+    TENSOR,
+    VALUE_INFO,
+)
 from folder.files.origin import QUANTIZATION, TRAINING_INFO
 from folder.files.tensors import LARGE, SparseTensor, byte_count, raw_data
 from folder.files.value_types import TypeEncoder
@@ -38,25 +53,7 @@ Place = Callable[[ir.TensorProtocol, int], Mapping[str, str] | None]
 
 _FUNCTION_VALUE_INFO_SINCE = 10  # IR version
 
-# For each type of attribute, the type of its items and their field.
-_SINGLE_FIELDS = {
-    Kind.FLOAT: 2,
-    Kind.INT: 3,
-    Kind.STRING: 4,
-    Kind.TENSOR: 5,
-    Kind.GRAPH: 6,
-    Kind.TYPE_PROTO: 14,
-    Kind.SPARSE_TENSOR: 22,
-}
-_LIST_FIELDS = {
-    Kind.FLOATS: (Kind.FLOAT, 7),
-    Kind.INTS: (Kind.INT, 8),
-    Kind.STRINGS: (Kind.STRING, 9),
-    Kind.TENSORS: (Kind.TENSOR, 10),
-    Kind.GRAPHS: (Kind.GRAPH, 11),
-    Kind.TYPE_PROTOS: (Kind.TYPE_PROTO, 15),
-    Kind.SPARSE_TENSORS: (Kind.SPARSE_TENSOR, 23),
-}
+_NUMBER_OF_KIND = {kind: getattr(ATTRIBUTE, field) for kind, field in ATTRIBUTE_FIELDS.items()}
 
 
 def keep_inline(tensor: ir.TensorProtocol, size: int) -> None:
@@ -79,18 +76,18 @@ class _Encoder:
         model = self._model
         devices = map(ir.serde.serialize_model_configuration, model.device_configurations)
         parts = [
-            int_field(1, model.ir_version),
-            optional_text(2, model.producer_name),
-            optional_text(3, model.producer_version),
-            optional_text(4, model.domain),
-            int_field(5, model.model_version) if model.model_version else b"",
-            optional_text(6, model.doc_string),
-            self._graph(7, model.graph),
-            _opsets(8, model.opset_imports),
-            self._metadata(14, model.metadata_props),
-            *(bytes_field(20, info) for info in model.meta.get(TRAINING_INFO, ())),
-            *(self._function(25, function) for function in model.functions.values()),
-            *(bytes_field(26, device.SerializeToString()) for device in devices),
+            int_field(MODEL.ir_version, model.ir_version),
+            optional_text(MODEL.producer_name, model.producer_name),
+            optional_text(MODEL.producer_version, model.producer_version),
+            optional_text(MODEL.domain, model.domain),
+            int_field(MODEL.model_version, model.model_version) if model.model_version else b"",
+            optional_text(MODEL.doc_string, model.doc_string),
+            self._graph(MODEL.graph, model.graph),
+            _opsets(MODEL.opset_import, model.opset_imports),
+            self._metadata(MODEL.metadata_props, model.metadata_props),
+            *(bytes_field(MODEL.training_info, info) for info in model.meta.get(TRAINING_INFO, ())),
+            *(self._function(MODEL.functions, function) for function in model.functions.values()),
+            *(bytes_field(MODEL.configuration, device.SerializeToString()) for device in devices),
         ]
         return joined(parts)
 
@@ -99,18 +96,26 @@ class _Encoder:
         values = [*function.inputs, *(value for node in function for value in node.outputs)]
         has_value_info = self._model.ir_version >= _FUNCTION_VALUE_INFO_SINCE
         parts = [
-            text_field(1, function.name),
-            *(text_field(4, value.name or "") for value in function.inputs),
-            *(text_field(5, value.name or "") for value in function.outputs),
-            *(text_field(6, attribute.name) for attribute in attributes if attribute.value is None),
-            *(self._node(7, node) for node in function),
-            optional_text(8, function.doc_string),
-            _opsets(9, function.opset_imports),
-            optional_text(10, function.domain),
-            *(self._attribute(11, attribute) for attribute in attributes if attribute.value is not None),
-            self._value_infos(12, values if has_value_info else ()),
-            optional_text(13, function.overload),
-            self._metadata(14, function.metadata_props),
+            text_field(FUNCTION.name, function.name),
+            *(text_field(FUNCTION.input, value.name or "") for value in function.inputs),
+            *(text_field(FUNCTION.output, value.name or "") for value in function.outputs),
+            *(
+                text_field(FUNCTION.attribute, attribute.name)
+                for attribute in attributes
+                if attribute.value is None
+            ),
+            *(self._node(FUNCTION.node, node) for node in function),
+            optional_text(FUNCTION.doc_string, function.doc_string),
+            _opsets(FUNCTION.opset_import, function.opset_imports),
+            optional_text(FUNCTION.domain, function.domain),
+            *(
+                self._attribute(FUNCTION.attribute_proto, attribute)
+                for attribute in attributes
+                if attribute.value is not None
+            ),
+            self._value_infos(FUNCTION.value_info, values if has_value_info else ()),
+            optional_text(FUNCTION.overload, function.overload),
+            self._metadata(FUNCTION.metadata_props, function.metadata_props),
         ]
         return message_field(number, parts)
 
@@ -121,16 +126,20 @@ class _Encoder:
         annotated = [v for v in initializers if v.doc_string or v.metadata_props]
         dense, sparse = _dense_and_sparse(initializers)
         parts = [
-            joined([self._node(1, node) for node in graph]),
-            text_field(2, graph.name or "graph"),  # ONNX requires a name.
-            *(self._tensor(5, tensor, name, self._place) for name, tensor in dense),
-            optional_text(10, graph.doc_string),
-            *(self._value_info(11, value) for value in graph.inputs),
-            *(self._value_info(12, value) for value in graph.outputs),
-            self._value_infos(13, (value for value in annotated + produced if value not in interface)),
-            self._quantization(14, dict.fromkeys((*graph.inputs, *initializers, *produced))),
-            *(self._sparse_tensor(15, tensor, name) for name, tensor in sparse),
-            self._metadata(16, graph.metadata_props),
+            joined([self._node(GRAPH.node, node) for node in graph]),
+            text_field(GRAPH.name, graph.name or "graph"),  # ONNX requires a name.
+            *(self._tensor(GRAPH.initializer, tensor, name, self._place) for name, tensor in dense),
+            optional_text(GRAPH.doc_string, graph.doc_string),
+            *(self._value_info(GRAPH.input, value) for value in graph.inputs),
+            *(self._value_info(GRAPH.output, value) for value in graph.outputs),
+            self._value_infos(
+                GRAPH.value_info, (value for value in annotated + produced if value not in interface)
+            ),
+            self._quantization(
+                GRAPH.quantization_annotation, dict.fromkeys((*graph.inputs, *initializers, *produced))
+            ),
+            *(self._sparse_tensor(GRAPH.sparse_initializer, tensor, name) for name, tensor in sparse),
+            self._metadata(GRAPH.metadata_props, graph.metadata_props),
         ]
         return message_field(number, parts)
 
@@ -139,55 +148,65 @@ class _Encoder:
         return b"".join([self._value_info(number, value) for value in described])
 
     def _value_info(self, number: int, value: ir.Value) -> bytes:
-        body = text_field(1, value.name or "")
+        body = text_field(VALUE_INFO.name, value.name or "")
         if value.type is not None:
-            body += bytes_field(2, self._types.encode(value.type, value.shape))
+            body += bytes_field(VALUE_INFO.type, self._types.encode(value.type, value.shape))
         if value.doc_string or value.metadata_props:
-            body += optional_text(3, value.doc_string) + self._metadata(4, value.metadata_props)
+            body += optional_text(VALUE_INFO.doc_string, value.doc_string) + self._metadata(
+                VALUE_INFO.metadata_props, value.metadata_props
+            )
         return bytes_field(number, body)
 
     def _quantization(self, number: int, values: Iterable[ir.Value]) -> bytes:
         # Asking for `meta` would build an empty store on every value.
         annotated = (value for value in values if value._metadata and QUANTIZATION in value.meta)
         return b"".join(
-            bytes_field(number, text_field(1, value.name or "") + self._metadata(2, value.meta[QUANTIZATION]))
+            bytes_field(
+                number,
+                text_field(ANNOTATION.tensor_name, value.name or "")
+                + self._metadata(ANNOTATION.quant_parameter_tensor_names, value.meta[QUANTIZATION]),
+            )
             for value in annotated
         )
 
     def _node(self, number: int, node: ir.Node) -> Piece:
-        parts: list[Piece] = [text_field(1, "" if v is None else v.name or "") for v in node.inputs]
-        parts += [text_field(2, value.name or "") for value in node.outputs]
-        parts += optional_text(3, node.name), text_field(4, node.op_type)
+        parts: list[Piece] = [text_field(NODE.input, "" if v is None else v.name or "") for v in node.inputs]
+        parts += [text_field(NODE.output, value.name or "") for value in node.outputs]
+        parts += optional_text(NODE.name, node.name), text_field(NODE.op_type, node.op_type)
         parts += map(self._node_attribute, node.attributes.data.values())
         if node.doc_string or node.domain or node.overload:
-            parts += map(optional_text, (6, 7, 8), (node.doc_string, node.domain, node.overload))
+            parts += optional_text(NODE.doc_string, node.doc_string), optional_text(NODE.domain, node.domain)
+            parts.append(optional_text(NODE.overload, node.overload))
         if node.metadata_props:
-            parts.append(self._metadata(9, node.metadata_props))
+            parts.append(self._metadata(NODE.metadata_props, node.metadata_props))
         for device in node.device_configurations:
             parts.append(
-                bytes_field(10, ir.serde.serialize_node_device_configuration(device).SerializeToString())
+                bytes_field(
+                    NODE.device_configurations,
+                    ir.serde.serialize_node_device_configuration(device).SerializeToString(),
+                )
             )
         return message_field(number, parts)
 
     def _node_attribute(self, attribute: ir.Attr) -> Piece:
         key = id(attribute)
         if key not in self._node_attributes:
-            self._node_attributes[key] = self._attribute(5, attribute)
+            self._node_attributes[key] = self._attribute(NODE.attribute, attribute)
         return self._node_attributes[key]
 
     def _attribute(self, number: int, attribute: ir.Attr) -> Piece:
         kind, value = _stored_kind(attribute), attribute.value
         items: list[Piece] = []
-        if value is not None and kind in _LIST_FIELDS:
-            items = [self._item(*_LIST_FIELDS[kind], item) for item in value]
+        if value is not None and kind in ITEM_KINDS:
+            items = [self._item(ITEM_KINDS[kind], _NUMBER_OF_KIND[kind], item) for item in value]
         elif value is not None:
-            items = [self._item(kind, _SINGLE_FIELDS[kind], value)]
+            items = [self._item(kind, _NUMBER_OF_KIND[kind], value)]
         parts = [
-            text_field(1, attribute.name),
+            text_field(ATTRIBUTE.name, attribute.name),
             *items,
-            optional_text(13, attribute.doc_string),
-            int_field(20, kind),
-            optional_text(21, attribute.ref_attr_name),
+            optional_text(ATTRIBUTE.doc_string, attribute.doc_string),
+            int_field(ATTRIBUTE.type, kind),
+            optional_text(ATTRIBUTE.ref_attr_name, attribute.ref_attr_name),
         ]
         return message_field(number, parts)
 
@@ -209,31 +228,36 @@ class _Encoder:
 
     def _tensor(self, number: int, tensor: ir.TensorProtocol, name: str | None, place: Place) -> Piece:
         dtype = tensor.dtype
-        parts: list[Piece] = [int_field(1, dim) for dim in dims_of(tensor)]
-        parts.append(int_field(2, dtype))
+        parts: list[Piece] = [int_field(TENSOR.dims, dim) for dim in dims_of(tensor)]
+        parts.append(int_field(TENSOR.data_type, dtype))
         if dtype is ir.DataType.STRING:
-            parts += [bytes_field(6, string) for string in strings_of(tensor)]
-            parts.append(optional_text(8, name))
+            parts += [bytes_field(TENSOR.string_data, string) for string in strings_of(tensor)]
+            parts.append(optional_text(TENSOR.name, name))
         else:
-            parts += optional_text(8, name), self._data(tensor, place)
+            parts += optional_text(TENSOR.name, name), self._data(tensor, place)
         if tensor.doc_string or tensor.metadata_props:
-            parts += optional_text(12, tensor.doc_string), self._metadata(16, tensor.metadata_props)
+            parts += (
+                optional_text(TENSOR.doc_string, tensor.doc_string),
+                self._metadata(TENSOR.metadata_props, tensor.metadata_props),
+            )
         return message_field(number, parts)
 
     def _data(self, tensor: ir.TensorProtocol, place: Place) -> Piece:
         size = byte_count(tensor.dtype, tensor.size)
         if entries := place(tensor, size):
-            return self._metadata(13, entries) + int_field(14, 1)
+            return self._metadata(TENSOR.external_data, entries) + int_field(
+                TENSOR.data_location, onnx.TensorProto.EXTERNAL
+            )
         if size < LARGE:
-            return bytes_field(9, bytes(raw_data(tensor)[:]))
-        return message_field(9, [Weight(tensor, size)])
+            return bytes_field(TENSOR.raw_data, bytes(raw_data(tensor)[:]))
+        return message_field(TENSOR.raw_data, [Weight(tensor, size)])
 
     def _sparse_tensor(self, number: int, tensor: SparseTensor, name: str | None) -> Piece:
         # ONNX's loader does not look for the external data of sparse tensors.
         parts = [
-            self._tensor(1, tensor.values, name, keep_inline),
-            self._tensor(2, tensor.indices, tensor.indices.name, keep_inline),
-            *(int_field(3, dim) for dim in tensor.dims),
+            self._tensor(SPARSE.values, tensor.values, name, keep_inline),
+            self._tensor(SPARSE.indices, tensor.indices, tensor.indices.name, keep_inline),
+            *(int_field(SPARSE.dims, dim) for dim in tensor.dims),
         ]
         return message_field(number, parts)
 
@@ -272,7 +296,10 @@ def _stored_kind(attribute: ir.Attr) -> Kind:
 
 
 def _opsets(number: int, versions: Mapping[str, int]) -> bytes:
-    imports = (text_field(1, domain) + int_field(2, version) for domain, version in versions.items())
+    imports = (
+        text_field(OPSET.domain, domain) + int_field(OPSET.version, version)
+        for domain, version in versions.items()
+    )
     return b"".join(bytes_field(number, opset) for opset in imports)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from folder.files.fields import DIM, SHAPE, TENSOR_TYPE, TYPE
 from folder.files.wire import bytes_field, decoded, int_field, optional_text, text_field
 
 _ELEMENT_TYPES = {int(dtype): dtype for dtype in ir.DataType if dtype != ir.DataType.UNDEFINED}
@@ -83,13 +84,17 @@ class TypeEncoder:
         key = (value_type.dtype, *dims, *denotations)
         if key not in self._known:
             body = b"".join(map(_encode_dim, dims, denotations))
-            self._known[key] = bytes_field(1, int_field(1, value_type.dtype) + bytes_field(2, body))
+            tensor = int_field(TENSOR_TYPE.elem_type, value_type.dtype) + bytes_field(TENSOR_TYPE.shape, body)
+            self._known[key] = bytes_field(TYPE.tensor_type, tensor)
         return self._known[key]
 
 
 def _encode_dim(dim: int | str | None, denotation: str | None) -> bytes:
-    size = b"" if dim is None else int_field(1, dim) if isinstance(dim, int) else text_field(2, dim)
-    return bytes_field(1, size + optional_text(3, denotation))
+    if isinstance(dim, int):
+        size = int_field(DIM.dim_value, dim)
+    else:
+        size = b"" if dim is None else text_field(DIM.dim_param, dim)
+    return bytes_field(SHAPE.dim, size + optional_text(DIM.denotation, denotation))
 
 
 def _encode_any(value_type: ir.TypeProtocol | None, shape: ir.Shape | None) -> bytes:

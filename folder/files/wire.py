@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from folder.files.fields import ENTRY
 from folder.files.storage import Data
 from folder.files.tensors import raw_data
 
@@ -79,7 +80,7 @@ def optional_text(number: int, text: str | None) -> bytes:
 
 def entry_field(number: int, key: str, value: str) -> bytes:
     """A StringStringEntryProto."""
-    return bytes_field(number, text_field(1, key) + text_field(2, value))
+    return bytes_field(number, text_field(ENTRY.key, key) + text_field(ENTRY.value, value))
 
 
 @dataclass(frozen=True, slots=True)

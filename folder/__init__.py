@@ -4,11 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from folder.errors import CheckError, FolderError, ModelError, UsageError
+from folder.results import CheckResult, Report
 
 if TYPE_CHECKING:
     from folder.api import FolderPass, optimize, optimize_file
-    from folder.checking import CheckResult, check
-    from folder.report import Report
+    from folder.checking import check
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,9 +26,7 @@ __all__ = [
 
 # Imported on first use, so that `folder --help` loads no numeric library.
 _HOMES = {
-    "CheckResult": "folder.checking",
     "FolderPass": "folder.api",
-    "Report": "folder.report",
     "check": "folder.checking",
     "optimize": "folder.api",
     "optimize_file": "folder.api",

@@ -13,7 +13,7 @@ from folder.errors import UsageError
 from folder.files.encode import without_weights
 from folder.files.tensors import LARGE
 from folder.job import FilePath, Job
-from folder.report import Report
+from folder.results import Report
 
 ModelT = TypeVar("ModelT", onnx.ModelProto, ir.Model)
 

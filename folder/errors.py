@@ -1,11 +1,6 @@
 """The errors that folder raises on purpose. Each message is one line that names the cause."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from folder.checking import CheckResult
+from folder.results import CheckResult
 
 
 class FolderError(Exception):

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import gc
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import onnx
@@ -18,22 +16,10 @@ from folder.engine.journal import Journal, Watcher
 from folder.errors import CheckError, UsageError
 from folder.options import Options, listed, read_option, read_switch
 from folder.pipeline import Pipeline, with_extensions
-from folder.report import Report
+from folder.results import Report
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = FilePath | onnx.ModelProto | ir.Model
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """A graph is a great many live objects, and Python's collector would walk them again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def working_model(source: Source) -> ir.Model:
@@ -74,8 +60,7 @@ class Job:
 
     def on_model(self, source: Source) -> ir.Model:
         started = time.perf_counter()
-        with collector_paused():
-            model, report = self._optimized(source)
+        model, report = self._optimized(source)
         if self._reporter:
             report = dataclasses.replace(report, seconds=time.perf_counter() - started)
             self._reporter.write(report, model.graph.name or "model")
@@ -88,6 +73,7 @@ class Job:
         if self._reporter:
             self._reporter.must_spare(*paths)
         started = time.perf_counter()
+        model, report = self._optimized(src)
 
         def finish_report(saved: files.Saved) -> None:
             nonlocal report
@@ -96,10 +82,8 @@ class Job:
             if self._reporter:
                 self._reporter.write(report, os.path.basename(paths[0]))
 
-        with collector_paused():
-            model, report = self._optimized(src)
-            self._announce("saving")
-            files.save(model, dst, external_data=external_data, before_replacing=finish_report)
+        self._announce("saving")
+        files.save(model, dst, external_data=external_data, before_replacing=finish_report)
         return report
 
     def _announce(self, stage: str) -> None:
@@ -130,7 +114,6 @@ class Job:
 
     def _replay(self, source: Source) -> Callable[..., ir.Model]:
         def replay(count: int | None, exact: bool = False) -> ir.Model:
-            gc.collect()  # the earlier replays
             model = working_model(source)
             Pipeline(
                 model, dataclasses.replace(self._options, exact=exact), Journal(count, silent=True)

@@ -24,7 +24,7 @@ from folder.facts.fact import Fact, of_tensor
 from folder.facts.schemas import Operators
 from folder.optional_inputs import specialise_optionals
 from folder.options import Options
-from folder.report import Held, Report
+from folder.results import Held, Report
 from folder.rules import RULES
 from folder.rules.asserts import strip_assert
 from folder.sizes import format_size

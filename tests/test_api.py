@@ -1,4 +1,8 @@
+import gc
 import logging
+import random
+import signal
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -107,3 +111,28 @@ def test_onnxruntime_quantizes_the_result(workdir):
     assert "QuantizeLinear" in ops(quantized)
     wanted, found = (session(model).run(None, feeds[0])[0] for model in (image_model(), quantized))
     np.testing.assert_allclose(found, wanted, atol=0.05 * np.abs(wanted).max())
+
+
+def test_the_library_changes_no_global_state(workdir):
+    def state():
+        handlers = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
+        logs = [(each.level, each.handlers[:]) for each in (logging.root, logging.getLogger("folder"))]
+        seeds = random.getstate(), np.random.get_state()[1].tobytes()
+        return (
+            gc.isenabled(),
+            gc.get_freeze_count() > 0,
+            warnings.filters[:],
+            np.geterr(),
+            handlers,
+            logs,
+            seeds,
+        )
+
+    @rule(op.Relu("x"))
+    def look(x):
+        seen.append(state())
+
+    folder.optimize_file("model.onnx", "model.onnxtxt", check=True)  # what it imports may add filters
+    seen = [state()]
+    folder.optimize_file("model.onnxtxt", "out.onnx", check=True, report="r.html", extra_rules=[look])
+    assert len(seen) > 1 and all(each == state() for each in seen)

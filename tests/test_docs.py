@@ -8,8 +8,9 @@ import pytest
 
 import folder
 from folder import rewriting
-from folder.cli import main, peers
+from folder.cli import main
 from folder.cli.arguments import make_parser
+from folder.compat import commands as peers
 from folder.options import Options
 
 DOCS = Path(__file__).parent.parent / "docs"

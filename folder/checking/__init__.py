@@ -2,8 +2,7 @@
 
 from folder.checking.bench import check
 from folder.checking.bisection import blame
-from folder.checking.differences import Difference
-from folder.checking.result import CheckResult
 from folder.checking.staging import lower_assertions, session
+from folder.results import CheckResult, Difference
 
 __all__ = ["CheckResult", "Difference", "blame", "check", "lower_assertions", "session"]

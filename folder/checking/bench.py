@@ -11,13 +11,12 @@ from pathlib import Path
 import onnx_ir as ir
 
 from folder.assertions import STRIPPED_KEY
-from folder.checking.differences import Difference, measure, worst
+from folder.checking.differences import measure, worst
 from folder.checking.given import Inputs, read_inputs
 from folder.checking.graphs import stored_tensors
 from folder.checking.guards import COPIED_DIM, guard_reshapes
 from folder.checking.interface import expose_outputs, interface_fault, tolerated_shares
 from folder.checking.noise import nudge, nudge_weights
-from folder.checking.result import CheckResult
 from folder.checking.runtime import Failure, Feed, Outcome, Program, Runner, require_onnxruntime
 from folder.checking.search import Search, Trial, is_tripped
 from folder.checking.seeds import choose_seeds
@@ -25,6 +24,7 @@ from folder.checking.signature import Signature
 from folder.checking.staging import Edit, ModelSource, Subject
 from folder.checking.steps import cut_to_steps, steps_of, suspects
 from folder.checking.values import Recipe, make_feed
+from folder.results import CheckResult, Difference
 
 RUN_SECONDS = 60.0  # for one run, and as much again for each gigabyte of weights
 PATIENCE = 10  # so many times as long for a run that should succeed

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from folder.checking.graphs import Array
+from folder.results import Difference
 
 # As a share of the output's scale.
 TOLERANCES = {
@@ -17,32 +17,6 @@ TOLERANCES = {
     ir.DataType.FLOAT16: 4e-3,
     ir.DataType.BFLOAT16: 3e-2,
 }
-
-
-@dataclass(frozen=True)
-class Difference:
-    """The element of an output that is furthest out, relative to its tolerance."""
-
-    output: str
-    difference: float = 0.0
-    tolerance: float = 0.0
-    note: str = ""  # what differs, where a number does not tell
-
-    @property
-    def is_tolerated(self) -> bool:
-        return self.difference <= self.tolerance
-
-    @property
-    def ratio(self) -> float:
-        """The difference in tolerances or, where there is no tolerance, as it is."""
-        return self.difference / (self.tolerance or 1)
-
-    def __str__(self) -> str:
-        if self.note:
-            return f"{self.output!r}: {self.note}"
-        if not self.difference:
-            return f"{self.output!r}: equal"
-        return f"{self.output!r}: differs by {self.difference:.2g} (tolerance {self.tolerance:.2g})"
 
 
 def worst(differences: Iterable[Difference]) -> Difference:

@@ -29,9 +29,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         with never_collected():
             import_onnx_ir_without_sympy()
             from folder.cli.commands import COMMANDS  # loads the numeric libraries
-
-            if command != "check" and not arguments.get("check"):  # a check goes through many models
-                return COMMANDS[command](**arguments)
         return COMMANDS[command](**arguments)
 
     return guarded(run)

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from folder.cli.startup import never_collected
 from folder.cli.summary import shortened, summary
 from folder.cli.terminal import YELLOW, is_terminal, paint
 from folder.engine.journal import Watcher, logger
@@ -77,11 +78,25 @@ class _Printable(logging.Formatter):
         return printable(record.getMessage())
 
 
+class _Collector(Watcher):
+    """Python's collector would walk the graph again and again. It rests until a check makes more models."""
+
+    def __init__(self) -> None:
+        self.pause = contextlib.ExitStack()
+        self.pause.enter_context(never_collected())
+
+    def stage(self, name: str) -> None:
+        if name == "checking":
+            self.pause.close()
+
+
 @contextlib.contextmanager
 def _watching(quiet: bool, verbose: bool) -> Iterator[list[Watcher]]:
     """Shows the work as it goes: as a log, as a bar, or not at all."""
     with contextlib.ExitStack() as stack:
-        watchers: list[Watcher] = []
+        collector = _Collector()
+        stack.enter_context(collector.pause)
+        watchers: list[Watcher] = [collector]
         if verbose:
             handler = logging.StreamHandler()
             handler.setFormatter(_Printable())

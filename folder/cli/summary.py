@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 
+from folder.advice import grouped
 from folder.cli.terminal import BOLD, DIM, GREEN, YELLOW, paint
-from folder.report import Report
+from folder.results import Report
 from folder.sizes import format_size
-from folder.wording import counted, grouped, printable
+from folder.wording import counted, printable
 
 _MOST_ROWS = 24
 _MOST_LINES = 8

@@ -84,6 +84,6 @@ def simplify(
 
 
 if __name__ == "__main__":
-    from folder.cli.peers import onnxsim_main
+    from folder.compat.commands import onnxsim_main
 
     sys.exit(onnxsim_main())

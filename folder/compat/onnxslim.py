@@ -67,6 +67,6 @@ def slim(
 
 
 if __name__ == "__main__":
-    from folder.cli.peers import onnxslim_main
+    from folder.compat.commands import onnxslim_main
 
     sys.exit(onnxslim_main())

@@ -7,26 +7,25 @@ from collections.abc import Iterator, Sequence
 import onnx_ir as ir
 
 from folder import cutting, files, graphs
+from folder.advice import grouped, merged_flags
 from folder.engine.journal import Journal, Watcher
 from folder.explaining.causes import Trace
 from folder.explaining.spelling import spell_contents, spell_type
 from folder.facts.analysis import Analysis, Scope
 from folder.facts.views import Value
-from folder.job import collector_paused
 from folder.options import Options
 from folder.pipeline import Pipeline
-from folder.report import Report
+from folder.results import Report
 from folder.suggestions import no_such
-from folder.wording import counted, grouped, merged_flags
+from folder.wording import counted
 
 _MOST_CAUSES = 12
 
 
 def explain(path: str, name: str | None, options: Options, watchers: Sequence[Watcher]) -> list[str]:
-    with collector_paused():
-        model = files.load(path)
-        explainer = _ModelExplainer() if name is None else _ValueExplainer(model.graph, name)
-        report = Pipeline(model, options, Journal(watchers=[*watchers, explainer])).run()
+    model = files.load(path)
+    explainer = _ModelExplainer() if name is None else _ValueExplainer(model.graph, name)
+    report = Pipeline(model, options, Journal(watchers=[*watchers, explainer])).run()
     return [*explainer.lines(report), *(f"Warning: {each}" for each in report.warnings[:_MOST_CAUSES])]
 
 

@@ -1,6 +1,5 @@
 """ONNX's text formats, which a file's extension chooses."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +24,9 @@ def text_format_of(path: Path) -> str | None:
 
 def parse_text(data: bytes, name: str, path: Path) -> onnx.ModelProto:
     try:
-        with warnings.catch_warnings(action="ignore"):  # ONNX calls its own syntax experimental.
-            return onnx.load_model_from_string(data.decode("utf-8-sig"), name)
+        text = data.decode("utf-8-sig")
+        # ONNX's loader warns that its own syntax is experimental; its parser does not.
+        return onnx.parser.parse_model(text) if name == "onnxtxt" else onnx.load_model_from_string(text, name)
     except _PARSE_ERRORS as error:
         raise ModelError(f"{quoted(path)} is not a model in the {name} format: {_reason(error)}") from error
 

@@ -15,10 +15,10 @@ from folder.explaining.causes import Trace
 from folder.facts.analysis import Analysis
 from folder.facts.views import Node
 from folder.files.replace import Replacement
-from folder.report import Report
 from folder.reports.page import page
 from folder.reports.record import record
 from folder.reports.sketches import Example, example
+from folder.results import Report
 
 
 class Reporter(Watcher):

@@ -7,12 +7,13 @@ from importlib import resources
 from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
-from folder.report import Held
+from folder.advice import grouped
 from folder.reports.drawing import drawn
 from folder.reports.markup import tag, with_code
 from folder.reports.sketches import Example
+from folder.results import Held
 from folder.sizes import format_size
-from folder.wording import counted, grouped
+from folder.wording import counted
 
 _MOST_ROWS = 100
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import folder
+from folder.advice import merged_flags
 from folder.explaining.causes import Trace
-from folder.report import Report
-from folder.wording import merged_flags
-
-if TYPE_CHECKING:
-    from folder.checking import CheckResult
+from folder.results import CheckResult, Report
 
 SCHEMA_VERSION = 1
 

@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 import folder
-from folder.cli.peers import onnxsim_main, onnxslim_main
 from folder.compat import onnxsim, onnxslim, translation
+from folder.compat.commands import onnxsim_main, onnxslim_main
 from folder.rules import RULES
 from tests.cli.test_cli import python
 from tests.harness import ops, parse

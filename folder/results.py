@@ -1,11 +1,36 @@
-"""What a check found."""
+"""What a run did and what a check found, as plain data."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from folder.checking.differences import Difference
 from folder.wording import printable
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The element of an output that is furthest out, relative to its tolerance."""
+
+    output: str
+    difference: float = 0.0
+    tolerance: float = 0.0
+    note: str = ""  # what differs, where a number does not tell
+
+    @property
+    def is_tolerated(self) -> bool:
+        return self.difference <= self.tolerance
+
+    @property
+    def ratio(self) -> float:
+        """The difference in tolerances or, where there is no tolerance, as it is."""
+        return self.difference / (self.tolerance or 1)
+
+    def __str__(self) -> str:
+        if self.note:
+            return f"{self.output!r}: {self.note}"
+        if not self.difference:
+            return f"{self.output!r}: equal"
+        return f"{self.output!r}: differs by {self.difference:.2g} (tolerance {self.tolerance:.2g})"
 
 
 @dataclass(frozen=True)
@@ -40,3 +65,36 @@ class CheckResult:
                 "  sizes: " + "; ".join(f"{name} = {str(each)[1:-1]}" for name, each in tried.items())
             )
         return "\n".join(map(printable, lines))
+
+
+@dataclass(frozen=True)
+class Held:
+    """A rewrite that was held back, and the flag that would release it, if one would."""
+
+    subject: str
+    reason: str
+    flag: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """Nodes are counted by op, subgraphs and functions included. A Constant is data, and is left out."""
+
+    ops_before: Mapping[str, int]
+    ops_after: Mapping[str, int]
+    bytes_before: int | None
+    bytes_after: int | None
+    rules_fired: Mapping[str, int]
+    held_back: tuple[Held, ...]
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    seconds: float
+    check: CheckResult | None = None
+
+    @property
+    def nodes_before(self) -> int:
+        return sum(self.ops_before.values())
+
+    @property
+    def nodes_after(self) -> int:
+        return sum(self.ops_after.values())

@@ -10,7 +10,7 @@ _PRIMES = (2, 3, 5, 7, 11, 13)
 # Multiples of common strides, and the frames of common image and audio models.
 _LADDER = (8, 16, 32, 64, 48, 96, 128, 224, 256, 288, 320, 384, 512, 576, 640, 768, 1024, 2048, 4096, 16000)
 _MAX_SINGLED_OUT = 6
-_SWEPT = (*range(1, 257), *range(288, 1025, 32), *range(1025, 50_000, 997))
+_SWEPT = (*range(1, 257), *range(288, 1025, 32), *range(1025, 4096, 97))  # memory may grow as a square
 
 
 def first_guesses(signature: Signature, widths: list[int]) -> Iterator[Sizes]:

@@ -102,7 +102,7 @@ class _Decoder:
         for sparse in proto.sparse_initializer:
             initializers.append(self._initializer(sparse.values.name, self._tensors.sparse(sparse), scope))
         nodes = self._nodes(proto.node, scope)
-        outputs = [self._output(info, scope, nodes) for info in proto.output]
+        outputs = [self._output(info, scope, nodes, inputs) for info in proto.output]
         self._describe_all(proto.value_info, scope)
         for annotation in proto.quantization_annotation:
             if annotation.tensor_name in scope:
@@ -134,13 +134,19 @@ class _Decoder:
         value.const_value = tensor
         return value
 
-    def _output(self, info: onnx.ValueInfoProto, scope: Scope, nodes: list[ir.Node]) -> ir.Value:
+    def _output(
+        self, info: onnx.ValueInfoProto, scope: Scope, nodes: list[ir.Node], inputs: list[ir.Value]
+    ) -> ir.Value:
         value = scope[info.name]
         if info.name not in scope:
             self._early_reads += value in self._unproduced
             nodes.append(ir.Node("", "Identity", [value], outputs=[ir.Value(name=value.name)], name=""))
             value = nodes[-1].outputs[0]
             self._passed_out.append(value)
+        elif value.const_value is not None and value not in inputs:
+            declared = self._types.decode(info.type)
+            if declared[0] == value.type and declared[1] == value.shape:  # It may add denotations.
+                value.type, value.shape = declared
         return self._describe(value, info)
 
     def _name_passed_out(self) -> None:

@@ -285,3 +285,18 @@ def test_a_working_copy_of_external_tensors_is_saved_elsewhere(tmp_path, monkeyp
     ir.save(copy, "plain.onnx")
     assert files.save(copy, "ours.onnx").data_file.name == "ours.onnx.data"
     assert run("plain.onnx")[-1] == run("ours.onnx")[-1] == 2047
+
+
+def test_every_kind_of_value_keeps_its_denotations():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
+        g (float[2] x, seq(float[2]) s, float[2] d) => (float[2] y, float[2] w)
+        <float[2] d = {1, 2}, float[2] w = {3, 4}, float[2] t> { t = Add(x, d) y = Neg(t) }""")
+
+    def types(graph):
+        return [info.type for info in (*graph.input, *graph.output, *graph.value_info)]
+
+    for kind in types(model.graph):
+        kind.denotation = "TENSOR"
+        element = kind.sequence_type.elem_type if kind.HasField("sequence_type") else kind
+        element.tensor_type.shape.dim[0].denotation = "DATA_FEATURE"
+    assert types(files.to_proto(files.from_proto(model)).graph) == types(model.graph)

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
 from folder import cutting, files, functions, graphs, interface
 from folder.assertions import STRIPPED_KEY
-from folder.engine.annotation import annotate
+from folder.assumptions import METADATA_KEY, SEPARATOR, Assumption
+from folder.engine.annotation import annotate, forget_sizes, idle_loops
 from folder.engine.closing import close_graph
 from folder.engine.driver import Driver
 from folder.engine.editor import Editor
 from folder.engine.journal import Journal
+from folder.engine.loader import sizes_of
 from folder.engine.opening import open_graph
 from folder.engine.rule import Rule
+from folder.engine.veils import Survey, Veiler
 from folder.errors import ModelError
 from folder.facts.analysis import Analysis
 from folder.facts.brittleness import brittle_functions
@@ -96,14 +100,16 @@ class Pipeline:
         if options.freeze_inputs or model.ir_version < _FIRST_IR_WITH_CONSTANT_INITIALIZERS:
             interface.freeze_inputs(graph)
             model.ir_version = max(model.ir_version, _FIRST_IR_WITH_CONSTANT_INITIALIZERS)
-        specialise_optionals(graph, options.present, options.absent)
-        pins = interface.pin_shapes(graph, options, self.journal.warn)
         self._optimize_functions()
         operators = Operators(model, graph, options.assert_domains)
+        survey = Survey(graph, operators)
+        specialise_optionals(graph, options.present, options.absent)
+        pins = self._pin_shapes(survey)
         keep = set(cutting.named_values(graph, options.keep))
         if options.outputs:
             self._cut(operators, keep)
         assumptions = interface.read_assumptions(model, options.assume, pins)
+        _record_with_sizes(model, assumptions, pins)
         if operators.is_newer_than_onnx:
             self.journal.warn(
                 f"opset {operators.opset} is newer than the installed onnx, so its ops pass through"
@@ -124,13 +130,29 @@ class Pipeline:
             self.journal.analysed(analysis)
             return analysis
 
+        survey.settle_doubts(analyse)
         analysis = Driver(self.rules, editor, self.journal).run(analyse)
         self._account(analysis, editor)
         self.journal.finished(analysis)
         annotate(analysis)
+        idle = idle_loops(analysis)
         close_graph(editor)
+        if not analysis.root.knowledge.contradictory:  # otherwise no input runs, and loading should say so
+            Veiler(graph, survey, idle).load(graph)
         functions.remove_unused_functions(model)
         self._list_stripped()
+
+    def _pin_shapes(self, survey: Survey) -> dict[str, int]:
+        graph = self.model.graph
+        before = {value: sizes_of(value.shape) or () for value in graph.inputs}
+        pins = interface.pin_shapes(graph, self.options, self.journal.warn)
+        resized = [
+            value
+            for value, sizes in before.items()
+            if any(old not in (None, new) for old, new in zip(sizes, value.shape or (), strict=False))
+        ]
+        survey.doubtful |= forget_sizes(graph, resized)
+        return pins
 
     def _optimize_functions(self) -> None:
         """Calls are inlined. The body of one that stays is optimized for whatever any caller may pass."""
@@ -185,6 +207,19 @@ class Pipeline:
                     )
                 )
         self.notes += [f"removed {node}, an unknown op that nothing reads" for node in editor.dropped_unknown]
+
+
+def _record_with_sizes(model: ir.Model, assumptions: Sequence[Assumption], pins: Mapping[str, int]) -> None:
+    """An assumption on dims that stay must still make sense once its pinned dims are gone."""
+    staying = interface.dim_names(model.graph)
+    texts = {each.text: each.text for each in assumptions}
+    for each in assumptions:
+        for name in sorted(each.names.intersection(pins)) if each.names.intersection(staying) else ():
+            texts[each.text] = re.sub(
+                rf"(?<![\w.]){re.escape(name)}(?![\w.])", str(pins[name]), texts[each.text]
+            )
+    if any(old != new for old, new in texts.items()):
+        model.metadata_props[METADATA_KEY] = SEPARATOR.join(dict.fromkeys(texts.values()))
 
 
 def _all_nodes(model: ir.Model) -> Iterator[ir.Node]:

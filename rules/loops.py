@@ -98,7 +98,7 @@ def unroll_loop(build: Builder, node: Node) -> Replacement:
     if not isinstance(trips := loop.trips, int) or not trips:
         return None
     size, is_forced = loop.body.size, trips <= max(node.options.unroll, 1)
-    if is_forced and trips * size > _MOST_FORCED_NODES:
+    if is_forced and trips * max(size, 1) > _MOST_FORCED_NODES:
         raise HeldBack(f"would unroll to more than {_MOST_FORCED_NODES:,} nodes")
     require((is_forced or trips * (size + 1) <= _MOST_TRIED_NODES) and loop.body.is_repeatable)
     carried, rows, room = [each.initial for each in loop.carried], [], size + 1

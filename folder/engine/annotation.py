@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Collection, Iterator, Sequence
 
 import onnx_ir as ir
 
@@ -10,7 +11,7 @@ from folder import graphs
 from folder.engine.residuals import OTHER_SPELLING, residuals_to_respell
 from folder.facts.analysis import Analysis, Scope
 from folder.facts.declared import dim_name
-from folder.facts.dims import Dim, Dims, Symbol, spell, symbols
+from folder.facts.dims import Dim, Dims, Symbol, low, spell, symbols
 from folder.facts.fact import Fact, Kind
 from folder.facts.views import Region
 
@@ -22,6 +23,72 @@ def type_of(fact: Fact) -> ir.TypeProtocol | None:
         return None if fact.dtype is None else ir.TensorType(fact.dtype)
     element = type_of(fact.item)
     return element and (ir.SequenceType(element) if fact.kind is Kind.SEQUENCE else ir.OptionalType(element))
+
+
+def redeclare(value: ir.Value, shape: ir.Shape | None, dtype: ir.DataType | None = None) -> None:
+    """Gives the value another shape, and perhaps a tensor type. Its denotations stay."""
+    if dtype is not None:
+        value.type = ir.TensorType(dtype, denotation=value.type.denotation if value.type else None)
+    if shape is not None and (old := value.shape) is not None and len(old) == len(shape):
+        denotations = [old.get_denotation(axis) for axis in range(len(old))]
+        shape = ir.Shape(shape.dims, denotations=denotations) if any(denotations) else shape
+    value.shape = shape
+
+
+def scan_outputs(node: ir.Node) -> Sequence[ir.Value]:
+    """Those outputs of a Loop's body that are stacked."""
+    bodies = graphs.subgraphs(node) if graphs.op_name(node) == "Loop" else ()
+    return [value for body in bodies for value in body.outputs[len(body.inputs) - 1 :]]
+
+
+def forget_sizes(graph: ir.Graph, resized: Collection[ir.Value]) -> set[ir.Value]:
+    """Any number declared behind an input of another size may be stale. Returns the values there."""
+    behind = set(resized)
+    for node in graph if resized else ():
+        if not behind.isdisjoint(graphs.reads(node)):
+            for inner in graphs.walk([node]):
+                first = 2 * (inner.op_type == "Loop")  # its counter and condition have one element
+                behind.update(inner.outputs, *(body.inputs[first:] for body in graphs.subgraphs(inner)))
+    for value in behind.difference(graph.inputs, graph.outputs):
+        if value.shape is not None:
+            redeclare(value, ir.Shape([None if isinstance(dim, int) else dim for dim in value.shape]))
+    return behind
+
+
+def idle_loops(analysis: Analysis) -> set[ir.Node]:
+    """The Loops that may make no trip, and have scan outputs."""
+    loops = filter(scan_outputs, graphs.walk(analysis.root.graph) if len(analysis.scopes) > 1 else ())
+    return {loop for loop in loops if _may_idle(analysis.scopes.get(graphs.subgraphs(loop)[0]))}
+
+
+def _may_idle(body: Scope | None) -> bool:
+    return body is not None and low(body.trips or 0) <= 0
+
+
+def _facts(scope: Scope) -> Iterator[tuple[ir.Node, list[Fact]]]:
+    for node in scope.graph:
+        for body in filter(None, map(scope.analysis.scopes.get, graphs.subgraphs(node))):
+            yield from _facts(body)
+        yield node, [scope.value(value).fact for value in node.outputs]
+
+
+def _irreplaceable(analysis: Analysis) -> dict[ir.Value, ir.Shape]:
+    """The declared shapes behind ops without inference. There are none if any declaration proves stale."""
+    behind: set[ir.Value] = set()
+    declared: dict[ir.Value, ir.Shape] = {}
+    if not any(
+        analysis.operators.is_unknown(n) and not graphs.is_port(n) for n in graphs.walk(analysis.root.graph)
+    ):
+        return {}
+    for node, found in _facts(analysis.root):
+        is_behind = analysis.operators.is_unknown(node) or not behind.isdisjoint(graphs.reads(node))
+        for value, fact in zip(node.outputs, found, strict=True) if not graphs.is_port(node) else ():
+            if not _is_plausible(value, fact):
+                return {}
+            if is_behind and (fact.shape is None or not all(map(_follows_from_inputs, fact.shape))):
+                behind.add(value)
+                declared |= {} if value.shape is None else {value: value.shape}
+    return declared
 
 
 class _DimNames:
@@ -41,6 +108,12 @@ class _DimNames:
             for stated, size in itertools.zip_longest(value.shape or (), found):
                 if stated is not None and (label := dim_name(stated)):
                     self._meanings.setdefault(label, size)
+        self._kept = _irreplaceable(root.analysis)
+        for value, shape in self._kept.items():
+            found = root.analysis.scopes[value.graph].value(value).fact.shape or ()
+            for stated, size in itertools.zip_longest(shape, found):
+                if (label := dim_name(stated)) and (size is None or not _follows_from_inputs(size)):
+                    self._meanings.setdefault(label, None)
 
     def _unknown(self) -> str:
         return f"unknown{next(self._serials)}"
@@ -72,13 +145,22 @@ class _DimNames:
             self._shapes[dims] = ir.Shape(map(self.name, dims), frozen=True)
         return None if dims is None else self._shapes[dims]
 
+    def shape_of(self, value: ir.Value, dims: Dims | None) -> ir.Shape | None:
+        """Where facts say nothing, a declaration that cannot be replaced has the word."""
+        if (kept := self._kept.get(value)) is None or dims is None:
+            return self.shape(dims) if kept is None else kept
+        return ir.Shape(
+            stated if _is_given(stated) and not _follows_from_inputs(size) else self.name(size)
+            for stated, size in zip(kept, dims, strict=True)
+        )
+
 
 def annotate(analysis: Analysis) -> None:
     names = _DimNames(analysis.root)
     residuals = list(residuals_to_respell(Region(analysis.root)))
     _annotate_scope(analysis.root, names, owner=None)
     for value in residuals:
-        value.raw.shape = names.other_spelling(value.shape)
+        redeclare(value.raw, names.other_spelling(value.shape))
     for output in analysis.root.graph.outputs:
         _refine_output(output, analysis.root.value(output).fact, names)
 
@@ -95,7 +177,7 @@ def _annotate_scope(scope: Scope, names: _DimNames, owner: ir.Node | None) -> No
             and isinstance(value.type, ir.TensorType | None)
             and fact.dtype is not None
         ):
-            value.type, value.shape = ir.TensorType(fact.dtype), names.shape(fact.shape if is_sound else None)
+            redeclare(value, names.shape_of(value, fact.shape) if is_sound else None, fact.dtype)
         elif fact.item is not None:
             value.shape = None
 
@@ -111,11 +193,12 @@ def _annotate_scope(scope: Scope, names: _DimNames, owner: ir.Node | None) -> No
     # ONNX Runtime reads the rank of a loop's counter, and the shape of an empty scan output, from these.
     # It also fails on a Scan whose body leaves a rank open, so there a declaration outlasts ignorance.
     is_loop = owner.op_type == "Loop"
-    stacked = set(graph.outputs[len(graph.inputs) - 1 :] if is_loop else ())
+    stacked = set(scan_outputs(owner))
     for value in (*graph.inputs[2 * is_loop :], *graph.outputs):
         fact = scope.value(value).fact
         is_needed = owner.op_type == "Scan" and (fact.shape is None or not is_sound)
-        stays = (value.type and is_needed) or (value in stacked and _is_plausible(value, fact))
+        is_read = value in stacked and (_may_idle(scope) or _is_plausible(value, fact))
+        stays = (value.type and is_needed) or is_read
         value.type = value.type or type_of(fact)
         if not stays:
             write(value)
@@ -130,7 +213,15 @@ def _is_plausible(value: ir.Value, fact: Fact) -> bool:
 
 def _is_stale(stated: int | ir.SymbolicDim, size: Dim) -> bool:
     """A declared number is wrong where the size is another, or follows from the inputs' sizes."""
-    return isinstance(stated, int) and stated != size and all(s.name is not None for s in symbols(size))
+    return isinstance(stated, int) and 0 <= stated != size and _follows_from_inputs(size)
+
+
+def _follows_from_inputs(size: Dim) -> bool:
+    return all(symbol.name is not None for symbol in symbols(size))
+
+
+def _is_given(stated: int | ir.SymbolicDim) -> bool:
+    return stated >= 0 if isinstance(stated, int) else dim_name(stated) is not None
 
 
 def _refine_output(output: ir.Value, fact: Fact, names: _DimNames) -> None:
@@ -143,9 +234,6 @@ def _refine_output(output: ir.Value, fact: Fact, names: _DimNames) -> None:
         return
     dims: list[int | str | ir.SymbolicDim] = []
     for stated, size in zip(output.shape, fact.shape, strict=True):
-        is_given = dim_name(stated) or (
-            isinstance(stated, int) and stated >= 0 and not _is_stale(stated, size)
-        )
+        is_given = _is_given(stated) and not _is_stale(stated, size)
         dims.append(stated if is_given and not isinstance(size, int) else names.name(size))
-    denotations = [output.shape.get_denotation(axis) for axis in range(len(dims))]
-    output.shape = ir.Shape(dims, denotations=denotations)
+    redeclare(output, ir.Shape(dims))

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from folder import files, graphs
 from folder.cloning import copy_declaration
 from folder.engine import links
+from folder.engine.annotation import redeclare
 from folder.engine.editor import Editor
 from folder.engine.opening import IDENTITY_TAKES_SEQUENCES, editable_graphs
 from folder.facts.outcomes import known
@@ -37,10 +38,7 @@ def close_graph(editor: Editor, *, is_function: bool = False) -> None:
         assert value.const_value is not None
         value.const_value.name = value.name
         if not value.is_graph_output():
-            value.type, value.shape = (
-                ir.TensorType(value.const_value.dtype),
-                ir.Shape(value.const_value.shape.numpy()),
-            )
+            redeclare(value, ir.Shape(value.const_value.shape.numpy()), value.const_value.dtype)
         if not is_function:
             is_interface = value.is_graph_output() or value in editor.kept
             (graph if is_interface else _innermost_home(value, paths)).initializers.add(value)
@@ -88,7 +86,7 @@ def _dissolve_ports(graph: ir.Graph, editor: Editor, *, takes_initializers: bool
         producer, is_free = source.producer(), source not in claimed
         is_fixed = source.is_graph_input() or producer in editor.pinned or source in editor.kept
         is_local = source.graph is graph or (takes_initializers and _is_pooled(source))
-        if graph is not editor.graph and source.is_graph_input() and _holds_sequence(source):
+        if graph is not editor.graph and source.is_graph_input() and holds_sequence(source.type):
             is_free = False  # ONNX Runtime would empty the outer sequence, for all its readers
         if is_free and is_local and (source.name == output.name or not is_fixed):
             if not source.is_graph_input():
@@ -103,8 +101,8 @@ def _dissolve_ports(graph: ir.Graph, editor: Editor, *, takes_initializers: bool
     graph.outputs.extend(final[output] for output in outputs)
 
 
-def _holds_sequence(value: ir.Value) -> bool:
-    declared = value.type.elem_type if isinstance(value.type, ir.OptionalType) else value.type
+def holds_sequence(declared: ir.TypeProtocol | None) -> bool:
+    declared = declared.elem_type if isinstance(declared, ir.OptionalType) else declared
     return isinstance(declared, ir.SequenceType)
 
 

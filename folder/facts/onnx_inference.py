@@ -14,7 +14,7 @@ from folder.facts.dims import Dim
 from folder.facts.fact import MAX_ELEMENTS, UNKNOWN, Fact, Kind
 from folder.facts.views import Node
 
-_FAILURES = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
+FAILURES = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
 _TRIAL_SIZE = 2**7 * 3**2 * 5 * 7  # a multiple of most counts of heads, groups and blocks
 
 
@@ -43,7 +43,7 @@ def infer_with_onnx(node: Node) -> list[Fact]:
             return onnx.shape_inference.infer_node_outputs(
                 signature.schema, proto, types, data, None, imports
             )
-        except _FAILURES:
+        except FAILURES:
             return {}
 
     found = run()

@@ -111,13 +111,31 @@ def squeeze_if_one(scope):
 
 def branch_for_another_width(scope):
     """A branch that suits only some widths, which inference learns once the shape code has folded."""
-    x = scope.pick("matrix", lambda value: value.name == "x")  # folder trusts no width in a sequence input
-    if x is None:
-        return
-    condition, then, otherwise = ops.condition(scope), scope.child(), scope.child()
+    x, condition = scope.pick("matrix"), ops.condition(scope)
+    then, otherwise = scope.child(), scope.child()
     width = then.call("Abs", then.constant("int64[1]", scope.rng.choice([1, 3, 3, 4])))
     scaled = then.emit(x, "Mul", x, then.call("Expand", then.constant("float", 2), width))
     _write_if(scope, condition, [then, otherwise], [[scaled], [x]])
+
+
+def branch_for_other_sizes(scope):
+    """A branch that fails to load once the rows are known, though it loads while they are not."""
+    x, condition = scope.pick("matrix"), ops.condition(scope)
+    then, otherwise = scope.child(), scope.child()
+    rows = ops.dim(then, x, axis=0)
+    step = then.call("Sub", rows, then.constant("int64", scope.rng.randint(1, 2)))
+    match scope.rng.randrange(4):
+        case 0:
+            made = then.call("Reshape", x, then.constant("int64[2]", -1, 2))
+        case 1:
+            made = then.call("Div", then.call("Cast <to = 7>", x), step)
+        case 2:
+            made = then.call("Range", then.constant("int64", 0), rows, step)
+        case _:
+            made, indices = scope.program.name("t"), scope.program.name("t")
+            then.write([made, indices], "TopK <axis = 0>", [x, then.constant("int64[1]", 2)])
+    total = then.call("ReduceMax <keepdims = 0>", then.call("Cast <to = 1>", made))
+    _write_if(scope, condition, [then, otherwise], [[then.emit(x, "Add", x, total)], [x]])
 
 
 def _trip_count(scope):
@@ -191,7 +209,8 @@ def loop(scope):
     _bind(scope, finals + stacks, f"Loop <body = {graph}>", trips, start, *initials)
     for stack in stacks:
         ops.dim(scope, stack)
-        if sure_trips > 0:  # after no trip, the spec leaves the other dims open
+        scope.emit(ops.INT, "ReduceSum <keepdims = 0>", scope.call("Shape", stack))
+        if sure_trips > 0 or scope.chance(0.5):
             scope.emit(Value("", "matrix", scope.new_rows()), "Flatten <axis = 2>", stack)
 
 
@@ -296,6 +315,7 @@ STATEMENTS = [
     (0.5, 11, True, guarded_assertion),
     (0.5, 11, True, squeeze_if_one),
     (0.25, 11, True, branch_for_another_width),
+    (0.5, 11, True, branch_for_other_sizes),
     (5, 11, True, loop),
     (1.5, 11, True, scan),
     (1.5, 17, True, sequence_map),

@@ -14,6 +14,7 @@ from folder.errors import FolderError
 from folder.options import Options
 from folder.pipeline import Pipeline
 from tests.facts.audit import FalseFact, audit, lowered
+from tests.fuzz.specialising import options_of
 
 EXACT = "exact"  # the doc string of a model that is to be optimized with `exact=True`
 TALLY = Counter()  # of this process: the rules that fired, and what was compared
@@ -21,9 +22,8 @@ _SHARES = {onnx.TensorProto.FLOAT16: 2e-2, onnx.TensorProto.FLOAT: 1e-4}
 
 
 def optimize_strictly(model):
-    pipeline = Pipeline(
-        loaded := files.from_proto(model), Options(strict=True, exact=model.doc_string == EXACT)
-    )
+    options = Options(strict=True, exact=model.doc_string == EXACT, **options_of(model))
+    pipeline = Pipeline(loaded := files.from_proto(model), options)
     TALLY.update(pipeline.run().rules_fired.keys())
     return files.to_proto(loaded)
 
@@ -38,6 +38,7 @@ def compare(model, feeds, optimize):
     if not cases:
         return None
     TALLY.update({"models that run": 1, "runs compared": len(cases)})
+    TALLY["models with options"] += any(options_of(model).values())
     try:
         result = optimize(_copy(model))
     except FolderError as error:
@@ -169,8 +170,11 @@ def keeps_contract(model, feed):
 
 
 def _fact_fault(model, feeds):
+    if not feeds:
+        return None
     try:
-        TALLY["claims audited"] += audit(model, feeds, lambda feed: keeps_contract(model, feed)).claims
+        found = audit(model, feeds, lambda feed: keeps_contract(model, feed), **options_of(model))
+        TALLY.update({"claims audited": found.claims, "subgraph runs audited": found.subgraph_runs})
     except FalseFact as error:
         return f"false fact: {error}"
     return None
@@ -186,6 +190,7 @@ def _describe(feed):
 
 
 def _fixpoint_fault(result, optimize):
+    result.graph.ClearField("doc_string")  # the model itself now holds what its options said
     try:
         again = optimize(_copy(result))
     except Exception as error:

@@ -13,6 +13,7 @@ from tests.fuzz.differential import EXACT
 from tests.fuzz.graphs_builder import Graph, Tensor, code_of, motif
 from tests.fuzz.graphs_sizes import RUNS, need
 from tests.fuzz.graphs_spelling import condition, scalar
+from tests.fuzz.specialising import specialised
 
 NEWEST = 28  # that ONNX Runtime loads
 OPSETS = (*range(7, NEWEST + 1), 11, 13, 14, 17, 18, 20, 23)
@@ -37,7 +38,8 @@ def program(seed):
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", g.opset)], ir_version=10)
     model.doc_string = EXACT if g.is_exact else ""
-    return model, [{name: arrays[run] for name, (_, arrays) in inputs.items()} for run in range(RUNS)]
+    feeds = [{name: arrays[run] for name, (_, arrays) in inputs.items()} for run in range(RUNS)]
+    return specialised(model, feeds, seed)
 
 
 def _needed(nodes, outputs):

@@ -11,6 +11,7 @@ import onnx.parser
 
 from tests.fuzz import control, operations
 from tests.fuzz.scope import Program, Scope, Value
+from tests.fuzz.specialising import specialised
 
 SIZES = [(2, 3), (1, 1), (0, 2), (3, 0), (4, 4), (1, 2)]
 
@@ -32,7 +33,8 @@ def program(seed):
         [header, f"program ({declared[0]}) => ({declared[1]}) {scope.body()}", *shared.functions]
     )
     values = np.random.default_rng(seed)
-    return onnx.parser.parse_model(text), [_feed(inputs, {"N": n, "M": m}, values) for n, m in SIZES]
+    feeds = [_feed(inputs, {"N": n, "M": m}, values) for n, m in SIZES]
+    return specialised(onnx.parser.parse_model(text), feeds, seed)
 
 
 def _inputs(shared):

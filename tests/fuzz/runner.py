@@ -1,6 +1,7 @@
 """Runs a generator's seeds in a child process, which ONNX Runtime may crash."""
 
 import argparse
+import gc
 import importlib
 import multiprocessing
 import traceback
@@ -79,6 +80,8 @@ class Child:
 
 
 def _serve(pipe):
+    gc.freeze()
+    gc.set_threshold(100_000)  # graphs are full of cycles, and collecting them early takes long
     while True:
         function, arguments = pipe.recv()
         try:

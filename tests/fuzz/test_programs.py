@@ -5,6 +5,7 @@ from folder import files
 from folder.checking.graphs import all_nodes
 from tests.fuzz.differential import EXACT, checker_complaint, compare, outcomes, runs, trips
 from tests.fuzz.programs import program
+from tests.fuzz.specialising import options_of
 
 SEEDS = range(80)
 
@@ -34,6 +35,8 @@ def test_a_seed_decides_the_program():
 )
 def test_optimized_programs_compute_the_same(seeds, options):
     def optimize(model):
-        return folder.optimize(model, strict=True, exact=model.doc_string == EXACT, **options)
+        return folder.optimize(
+            model, strict=True, exact=model.doc_string == EXACT, **options, **options_of(model)
+        )
 
     assert {seed: fault for seed in seeds if (fault := compare(*program(seed), optimize))} == {}

@@ -27,9 +27,13 @@ def _microsoft(*names: str) -> list[str]:
     *_microsoft("Gelu", "FastGelu", "QuickGelu", "BiasGelu", "BiasSoftmax", "GroupNorm", "RotaryEmbedding")
 )
 @infers(*_microsoft("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"))
-@infers(*IN_DEFAULT_DOMAIN)
 def keeps_shape(node: Node) -> Fact:
     return node[0].fact.like()
+
+
+@infers(*IN_DEFAULT_DOMAIN)
+def simplified_normalization(node: Node) -> Fact:
+    return facts.tensor(node[1].fact.dtype, node[0].fact.shape)
 
 
 @infers(*_microsoft("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"))

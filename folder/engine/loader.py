@@ -1,0 +1,214 @@
+"""What a runtime knows of a model as it loads it: ONNX's inference, the declared shapes and the constants.
+
+It looks into every subgraph, whether that will run or not. Only numbers can clash, so dim names are left out.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import onnx
+import onnx_ir as ir
+
+from folder import files, graphs
+from folder.facts.onnx_inference import FAILURES
+from folder.facts.schemas import Operators
+
+Sizes = tuple[int | None, ...]
+
+_MOST_READ_ELEMENTS = 1024  # inference reads sizes, axes and scales, which are vectors or scalars
+
+
+class Sight(NamedTuple):
+    """What is seen of one value. The sizes of a sequence or an optional are those of its elements."""
+
+    type: ir.TypeProtocol | None = None
+    sizes: Sizes | None = None
+    constant: ir.TensorProtocol | None = None
+
+
+def sizes_of(shape: ir.Shape | None) -> Sizes | None:
+    return None if shape is None else tuple(d if isinstance(d, int) and d >= 0 else None for d in shape)
+
+
+def clash(a: Sizes | None, b: Sizes | None) -> bool:
+    if a is None or b is None or a == b:
+        return False
+    return len(a) != len(b) or any(x != y and None not in (x, y) for x, y in zip(a, b, strict=True))
+
+
+class Loader:
+    """Goes through plain ONNX in program order. Subclasses act where a runtime would object."""
+
+    def __init__(self, operators: Operators) -> None:
+        self.operators = operators
+        self.sights: dict[ir.Value | None, Sight] = {None: Sight()}
+        self._imports = [onnx.helper.make_opsetid(*entry) for entry in operators.opsets.items()]
+        self._answers: dict[object, list[Sight] | None] = {}
+
+    def refused(self, node: ir.Node) -> list[Sight]:
+        """Called for a node that does not load. Returns what is seen of its outputs."""
+        return []
+
+    def contradicted(self, value: ir.Value, inferred: Sizes) -> None:
+        """Called for a value whose declared shape is not the inferred one."""
+
+    def left(self, owner: ir.Node, body: ir.Graph) -> None:
+        """Called after a subgraph's last node."""
+
+    def load(self, graph: ir.Graph, given: Sequence[Sight] = ()) -> None:
+        for value, sight in itertools.zip_longest(graph.inputs, given, fillvalue=None):
+            if value is not None:
+                self.see(value, sight or Sight())
+        for value in graph.initializers.values():
+            if value.const_value is not None and not value.is_graph_input():
+                self.sights[value] = _of_constant(value.const_value)
+        for node in list(graph):
+            self.visit(node)
+
+    def visit(self, node: ir.Node) -> None:
+        operands = self.operands(node)
+        for body in graphs.subgraphs(node):
+            self.load(body, self._given(node, body, operands))
+            self.left(node, body)
+        found = self.infer(node, operands)
+        found = self.refused(node) if found is None else found
+        for index, value in enumerate(node.outputs):
+            self.see(value, found[index] if index < len(found) else Sight())
+
+    def operands(self, node: ir.Node) -> list[Sight]:
+        return [self.sights.get(value, Sight()) for value in node.inputs]
+
+    def see(self, value: ir.Value, inferred: Sight) -> None:
+        sizes, declared = inferred.sizes, sizes_of(value.shape)
+        if sizes is None:
+            sizes = declared
+        elif clash(sizes, declared):
+            self.contradicted(value, sizes)
+        elif declared is not None:
+            sizes = tuple(b if a is None else a for a, b in zip(sizes, declared, strict=True))
+        self.sights[value] = Sight(inferred.type or _declared_type(value), sizes, inferred.constant)
+
+    def infer(self, node: ir.Node, operands: Sequence[Sight]) -> list[Sight] | None:
+        """None if the node does not load with such operands, and nothing where ONNX cannot tell."""
+        if (signature := self.operators.signature(node)) is None:
+            return []
+        if node.op_type == "Constant" and (tensor := graphs.literal(node)) is not None:
+            return [_of_constant(tensor)]
+        if any(
+            raw is not None and each.type is None for raw, each in zip(node.inputs, operands, strict=True)
+        ):
+            return []
+        if _kernel_refuses(node, operands):
+            return None
+        key = (
+            node.op_identifier(),
+            tuple(bool(value.name) for value in node.outputs),
+            tuple((each.type, each.sizes, id(_readable(each))) for each in operands),
+            tuple((name, _identity(each.value)) for name, each in node.attributes.data.items()),
+        )
+        if key not in self._answers or graphs.subgraphs(node):
+            proto, types = self._spell(node, operands)
+            data = {
+                name: onnx.numpy_helper.from_array(files.read_array(tensor))
+                for name, each in zip(proto.input, operands, strict=True)
+                if (tensor := _readable(each)) is not None
+            }
+            try:
+                found = onnx.shape_inference.infer_node_outputs(
+                    signature.schema, proto, types, data, None, self._imports
+                )
+                self._answers[key] = [_of_type(found.get(name, onnx.TypeProto())) for name in proto.output]
+            except FAILURES:
+                self._answers[key] = None
+        return self._answers[key]
+
+    def _given(self, node: ir.Node, body: ir.Graph, operands: Sequence[Sight]) -> list[Sight]:
+        """What inference hands to a subgraph's inputs."""
+        if not body.inputs or not self.operators.is_control_flow(node):
+            return []
+        proto, types = self._spell(node, operands)
+        inputs = [onnx.ValueInfoProto(name=name, type=each) for name, each in types.items()]
+        alone = onnx.helper.make_model(
+            onnx.GraphProto(node=[proto], input=inputs), opset_imports=self._imports
+        )
+        attributes = onnx.shape_inference.infer_shapes(alone).graph.node[0].attribute
+        return [_of_type(value.type) for each in attributes for value in each.g.input]
+
+    def _spell(
+        self, node: ir.Node, operands: Sequence[Sight]
+    ) -> tuple[onnx.NodeProto, dict[str, onnx.TypeProto]]:
+        """The node alone. Of a subgraph there is only what has been seen of its outputs."""
+        names = ["" if value is None else f"x{index}" for index, value in enumerate(node.inputs)]
+        outputs = [f"y{index}" if value.name else "" for index, value in enumerate(node.outputs)]
+        proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain, input=names, output=outputs)
+        for attribute in node.attributes.values():
+            if attribute.type is not ir.AttributeType.GRAPH:
+                proto.attribute.append(ir.serde.serialize_attribute(attribute))
+                continue
+            stub = proto.attribute.add(name=attribute.name, type=onnx.AttributeProto.GRAPH).g
+            for index, value in enumerate(attribute.value.inputs):
+                stub.input.add(name=f"in{index}", type=_type_proto(Sight(_declared_type(value))))
+            for index, value in enumerate(attribute.value.outputs):
+                stub.output.add(name=f"out{index}", type=_type_proto(self.sights.get(value, Sight())))
+        return proto, {name: _type_proto(each) for name, each in zip(names, operands, strict=True) if name}
+
+
+def _kernel_refuses(node: ir.Node, operands: Sequence[Sight]) -> bool:
+    """ONNX Runtime's kernels check two kinds of constant as they are made: divisors and scales."""
+    constants = [each.constant for each in operands]
+    if node.op_type in ("Div", "Mod") and (divisor := constants[-1] if constants else None) is not None:
+        return divisor.dtype.is_integer() and not files.read_array(divisor).all()
+    if node.op_type in ("Resize", "Upsample") and len(constants) > 1:
+        scales = [] if (given := constants[:3][-1]) is None else files.read_array(given).ravel().tolist()
+        ranks = {"linear": (2, 3, 4, 5), "cubic": (2, 4)}.get(node.attributes.get_string("mode") or "")
+        is_spatial = len(scales) < 4 or (scales[0] == 1 and 1 in (scales[1], len(scales) == 4 and scales[3]))
+        is_in_range = all(scale >= 1 if node.op_type == "Upsample" else scale > 0 for scale in scales)
+        return bool(scales) and not (is_in_range and (not ranks or (len(scales) in ranks and is_spatial)))
+    return False
+
+
+def _identity(attribute: object) -> Hashable:
+    if isinstance(attribute, list | tuple):
+        return tuple(map(_identity, attribute))
+    return attribute if isinstance(attribute, int | float | str | bytes) else id(attribute)
+
+
+def _readable(sight: Sight) -> ir.TensorProtocol | None:
+    tensor = sight.constant
+    if tensor is None or len(tensor.shape) > 1 or tensor.dtype is ir.DataType.STRING:
+        return None
+    most = _MOST_READ_ELEMENTS if tensor.dtype.is_integer() else math.isqrt(_MOST_READ_ELEMENTS)
+    return tensor if tensor.size <= most else None
+
+
+def _declared_type(value: ir.Value) -> ir.TypeProtocol | None:
+    """None for a map, too."""
+    leaf = value.type
+    while isinstance(leaf, ir.SequenceType | ir.OptionalType):
+        leaf = leaf.elem_type
+    return value.type if isinstance(leaf, ir.TensorType) else None
+
+
+def _of_constant(tensor: ir.TensorProtocol) -> Sight:
+    return Sight(ir.TensorType(tensor.dtype), tuple(tensor.shape.numpy()), tensor)
+
+
+def _of_type(proto: onnx.TypeProto) -> Sight:
+    try:
+        shape = ir.serde.deserialize_type_proto_for_shape(proto)
+        return Sight(ir.serde.deserialize_type_proto_for_type(proto), sizes_of(shape))
+    except ir.serde.SerdeError:  # a map, for which onnx_ir has no type
+        return Sight()
+
+
+def _type_proto(sight: Sight) -> onnx.TypeProto:
+    proto = onnx.TypeProto()
+    if sight.type is not None:
+        ir.serde.serialize_type_into(proto, sight.type)
+        if sight.sizes is not None:
+            ir.serde.serialize_shape_into(proto, ir.Shape(sight.sizes))
+    return proto

@@ -1,0 +1,200 @@
+"""Keeps what folding and pinning have revealed from changing how a model loads.
+
+A runtime checks code that never runs, and shapes an empty scan output by what it sees of the loop's body.
+Where it would now see too much, the value passes through a veil: a few nodes that change nothing, and that
+inference cannot see through. Rules see through them, so a second run takes them off and puts them back.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from folder import files, graphs
+from folder.engine.annotation import redeclare, scan_outputs, type_of
+from folder.engine.closing import holds_sequence
+from folder.engine.loader import Loader, Sight, Sizes, sizes_of
+from folder.facts.analysis import Analysis
+from folder.facts.outcomes import known
+from folder.facts.schemas import Operators, find_signature
+
+_BRANCHES_MAY_DIFFER = 11  # in shape, from this opset on
+
+
+class Survey(Loader):
+    """How the original loads. Each scan output is declared as it is seen, and rules hand that on."""
+
+    def __init__(self, graph: ir.Graph, operators: Operators) -> None:
+        super().__init__(operators)
+        self.refused_ops: set[str] = set()
+        self.doubtful: set[ir.Value] = set()  # a runtime may see more of these than ONNX does
+        self._scanned: list[tuple[ir.Node, int, ir.Value]] = []
+        if any(map(graphs.subgraphs, graph)):
+            self.load(graph)
+
+    def refused(self, node: ir.Node) -> list[Sight]:
+        self.refused_ops.add(node.op_type)
+        return []
+
+    def see(self, value: ir.Value, inferred: Sight) -> None:
+        """Of a sequence's elements ONNX Runtime keeps only the declared shape."""
+        super().see(value, Sight(inferred.type) if holds_sequence(inferred.type) else inferred)
+
+    def visit(self, node: ir.Node) -> None:
+        """ONNX Runtime infers its own ops, and follows the numbers of a static shape through arithmetic."""
+        super().visit(node)
+        inner = (value for body in graphs.subgraphs(node) for value in body.outputs)
+        is_static = node.op_type in ("Shape", "Size") and all(
+            each.sizes is not None and None not in each.sizes for each in self.operands(node)
+        )
+        if (
+            is_static
+            or self.operators.is_unknown(node)
+            or not self.doubtful.isdisjoint([*node.inputs, *inner])
+        ):
+            self.doubtful.update(node.outputs)
+
+    def left(self, owner: ir.Node, body: ir.Graph) -> None:
+        for position, value in enumerate(scan_outputs(owner)):
+            _declare(value, self.sights.get(value, Sight()))
+            self._scanned.append((owner, position, value))
+
+    def settle_doubts(self, analyse: Callable[[], Analysis]) -> None:
+        """Where it is in doubt what a runtime sees of a scan output, it is taken to see the facts."""
+        places = [(loop, position) for loop, position, value in self._scanned if value in self.doubtful]
+        scopes = analyse().scopes if places else {}
+        for loop, position in places:
+            if (scope := scopes.get((value := scan_outputs(loop)[position]).graph)) is not None:
+                fact = scope.value(value).fact
+                sizes = tuple(size if isinstance(size, int) else None for size in fact.shape or ())
+                _declare(value, Sight(type_of(fact), None if fact.shape is None else sizes))
+
+
+def _declare(value: ir.Value, sight: Sight) -> None:
+    """Adds the numbers that are seen to those that are declared."""
+    if sight.type is not None and sight.sizes is not None and sight.sizes != sizes_of(value.shape):
+        stated = value.shape if value.shape and len(value.shape) == len(sight.sizes) else sight.sizes
+        dims = [old if new is None else new for old, new in zip(stated, sight.sizes, strict=True)]
+        redeclare(value, ir.Shape(dims), sight.type.dtype)
+
+
+def _dtype(sight: Sight) -> ir.DataType:
+    return (sight.type and sight.type.dtype) or ir.DataType.UNDEFINED
+
+
+class Veiler(Loader):
+    """Mends the closed graph. The scan outputs of loops that may be `idle` must look as they are declared."""
+
+    def __init__(self, graph: ir.Graph, survey: Survey, idle: Collection[ir.Node]) -> None:
+        super().__init__(survey.operators)
+        self._graph, self._survey, self._idle = graph, survey, idle
+
+    def contradicted(self, value: ir.Value, inferred: Sizes) -> None:
+        """The declaration gives way, even where it is ONNX that errs."""
+        stated = list(value.shape or ())
+        stated = stated if len(stated) == len(inferred) else [ir.SymbolicDim(None)] * len(inferred)
+        pairs = zip(stated, inferred, strict=True)
+        redeclare(
+            value, ir.Shape([None if isinstance(a, int) and b not in (a, None) else a for a, b in pairs])
+        )
+
+    def refused(self, node: ir.Node) -> list[Sight]:
+        """Hides one operand if that is enough, or else all. A malformed node stays as it is."""
+        if node.op_type in self._survey.refused_ops - {"If"} or node.graph is None:
+            self._hoist_constants(node)
+            return []
+        seen = self.operands(node)
+        tensors = [index for index, each in enumerate(seen) if isinstance(each.type, ir.TensorType)]
+        for hidden in (*([index] for index in reversed(tensors)), tensors):
+            operands = [self._veiled(each) if index in hidden else each for index, each in enumerate(seen)]
+            if (found := self.infer(node, operands)) is not None:
+                for index in hidden:
+                    nodes = self._veil(node.inputs[index], node.outputs[0], hides_rank=True)
+                    node.graph.insert_before(node, nodes)
+                    node.replace_input_with(index, nodes[-1].outputs[0])
+                return found
+        if node.op_type == "If" and self.operators.opset < _BRANCHES_MAY_DIFFER:
+            for body in graphs.subgraphs(node):
+                for index, value in enumerate(body.outputs):
+                    if (sizes := self.sights.get(value, Sight()).sizes) and isinstance(
+                        value.type, ir.TensorType
+                    ):
+                        self._veil_output(body, index, ir.Shape([None] * len(sizes)))
+        return self.infer(node, seen) or []
+
+    def left(self, owner: ir.Node, body: ir.Graph) -> None:
+        for index, value in enumerate(scan_outputs(owner), start=len(body.inputs) - 1):
+            sight, declared = self.sights.get(value, Sight()), sizes_of(value.shape)
+            can_hide = declared is not None or self._veiled(sight).sizes is None
+            if owner not in self._idle or not can_hide:
+                _declare(value, sight)
+            elif sight.type is not None and sight.sizes != declared:
+                self._veil_output(body, index, value.shape)
+
+    def _hoist_constants(self, node: ir.Node) -> None:
+        """ONNX's checker, which may have passed the node, reads no constant of an outer graph."""
+        for value in graphs.operands(node):
+            if (
+                value.is_initializer()
+                and value.graph not in (None, self._graph)
+                and not value.is_graph_input()
+            ):
+                self._graph.initializers.add(known(value.graph).initializers.pop(value.name or ""))
+
+    def _veil_output(self, body: ir.Graph, index: int, shape: ir.Shape | None) -> None:
+        value = body.outputs[index]
+        body.extend(nodes := self._veil(value, value, hides_rank=shape is None))
+        body.outputs[index] = output = nodes[-1].outputs[0]
+        output.type, output.shape = value.type, shape
+        if value.producer() is not None:
+            value.name, output.name = output.name, value.name
+        self.see(output, Sight(self.sights[value].type))
+
+    def _veiled(self, sight: Sight) -> Sight:
+        hides_rank = sight.sizes is None or self._fits_sequence(sight)
+        return Sight(sight.type, None if hides_rank else (None,) * len(sight.sizes or ()))
+
+    def _fits_sequence(self, sight: Sight) -> bool:
+        insert = find_signature("", "SequenceInsert", self.operators.opset)
+        name = f"tensor({_dtype(sight).name.lower()})"
+        return insert is not None and name in insert.schema.inputs[1].types
+
+    def _veil(self, value: ir.Value | None, namesake: ir.Value, *, hides_rank: bool) -> list[ir.Node]:
+        """A trip through a sequence hides all, even from a runtime that folds. A Reshape costs no copy."""
+        sight, nodes = self.sights[value], list[ir.Node]()
+
+        def add(op_type: str, inputs: Sequence[ir.Value | None], **attributes: Any) -> ir.Value:
+            output = ir.Value(name=self._unique(f"{namesake.name}_veil"))
+            settings = ir.convenience.convert_attributes(attributes)
+            nodes.append(ir.Node("", op_type, inputs, settings, outputs=[output], name=output.name))
+            return output
+
+        def zeros(*shape: int) -> ir.Value:
+            floats = add("Constant", [], value=files.tensor_of(np.zeros(shape, np.float32)))
+            return add("Cast", [floats], to=int(ir.DataType.INT64))
+
+        if hides_rank and self._fits_sequence(sight):
+            empty = add("SequenceEmpty", [], dtype=int(_dtype(sight)))
+            result = add("SequenceAt", [add("SequenceInsert", [empty, value]), zeros()])
+        else:
+            result = add("Reshape", [value, zeros(len(sight.sizes or ()))])
+        self.sights[result] = self._veiled(sight)
+        return nodes
+
+    @functools.cached_property
+    def _names(self) -> set[str | None]:
+        nodes = list(graphs.walk(self._graph))
+        bodies = [self._graph, *(body for node in nodes for body in graphs.subgraphs(node))]
+        values = [value for body in bodies for value in (*body.inputs, *body.initializers.values())]
+        values += [value for node in nodes for value in node.outputs]
+        return {node.name for node in nodes} | {value.name for value in values}
+
+    def _unique(self, stem: str) -> str:
+        name = next(name for n in itertools.count() if (name := f"{stem}{n}") not in self._names)
+        self._names.add(name)
+        return name

@@ -37,6 +37,8 @@ class Signature:
 @functools.cache
 def find_signature(domain: str, op_type: str, opset: int) -> Signature | None:
     """None for an unknown op. In an opset newer than the installed onnx any op may have changed."""
+    if not op_type.isascii():  # onnx raises on one that was not UTF-8
+        return None
     if opset > _NEWEST_OPSETS.get(domain, 0) or not onnx.defs.has(op_type, opset, domain):
         return None
     schema = onnx.defs.get_schema(op_type, opset, domain)

@@ -106,7 +106,7 @@ def test_an_input_keeps_its_denotations(options):
     assert (kept.denotation, kept.tensor_type.shape.dim[0].denotation) == ("IMAGE", "DATA_BATCH")
 
 
-@pytest.mark.parametrize("spoiled", [b"inner"])
+@pytest.mark.parametrize("spoiled", [b"Relu", b"inner"])
 def test_a_name_that_is_not_utf8_passes_through_but_is_not_text(cli, spoiled):
     model = parse("g (float[n] x) => (float[n] y) { inner = Relu(x) y = Exp(inner) }")
     name = b"\xff" + spoiled[1:]

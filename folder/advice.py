@@ -2,35 +2,48 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from folder.results import Held
-from folder.sizes import parse_size
+from folder.sizes import ceil_size
+
+
+class Advice(str):
+    """A flag as it is typed, or other advice. A plain string is a flag that has no amount."""
+
+    topic = ""  # of advice on one topic, the largest amount releases all
+    amount = 0
+    is_flag = True
+
+
+def _advice(text: str, topic: str = "", amount: int = 0, is_flag: bool = True) -> Advice:
+    made = Advice(text)
+    made.topic, made.amount, made.is_flag = topic or text, amount, is_flag
+    return made
+
+
+WITHOUT_EXACT = _advice("running without --exact", is_flag=False)
+
+
+def max_growth(size: int) -> Advice:
+    return _advice(f"--max-growth {ceil_size(size)}", "--max-growth", size)
+
+
+def _data(flag: str) -> Advice:
+    return flag if isinstance(flag, Advice) else _advice(flag)
 
 
 def advice(flag: str, quote: str = "") -> str:
-    return f"pass {quote}{flag}{quote}" if flag.startswith("--") else f"try {flag}"
-
-
-def flag_name(flag: str) -> str:
-    return flag.split()[0] if flag.startswith("--") else flag
-
-
-def flag_amount(flag: str | None) -> int:
-    """The number in a flag such as `--max-growth 40MB` or `--unroll 8`, or else 0."""
-    found = re.fullmatch(r"--\S+ ([0-9]{1,18}[A-Z]?B?)", flag or "")
-    return parse_size(found[1]) if found else 0
+    return f"pass {quote}{flag}{quote}" if _data(flag).is_flag else f"try {flag}"
 
 
 def merged_flags(flags: Iterable[str]) -> list[str]:
     """One command line: of the flags that differ only in their amount, the largest."""
-    merged: dict[str, str] = {}
-    for flag in flags:
-        key = flag_name(flag) if flag_amount(flag) else flag
-        merged[key] = max(merged.get(key, flag), flag, key=flag_amount)
-    return [flag if flag.startswith("--") else f"(and try {flag})" for flag in merged.values()]
+    merged: dict[str, Advice] = {}
+    for flag in map(_data, flags):
+        merged[flag.topic] = max(merged.get(flag.topic, flag), flag, key=lambda each: each.amount)
+    return [flag if flag.is_flag else f"(and try {flag})" for flag in merged.values()]
 
 
 class HeldGroup(NamedTuple):
@@ -47,6 +60,8 @@ def grouped(held: Iterable[Held]) -> list[HeldGroup]:
     """One group for each flag, or each reason that no flag lifts; the largest first."""
     groups: dict[str, list[Held]] = {}
     for each in held:
-        groups.setdefault(flag_name(each.flag) if each.flag else each.reason, []).append(each)
+        groups.setdefault(_data(each.flag).topic if each.flag else each.reason, []).append(each)
     ranked = sorted(groups.values(), key=len, reverse=True)
-    return [HeldGroup(max(group, key=lambda each: flag_amount(each.flag)), len(group)) for group in ranked]
+    return [
+        HeldGroup(max(group, key=lambda each: _data(each.flag or "").amount), len(group)) for group in ranked
+    ]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from folder import advice
 from folder.facts.evaluation import stored_size
 from folder.rewriting import Builder, HeldBack, Node, Replacement, op, rule
-from folder.sizes import ceil_size, format_size
+from folder.sizes import format_size
 
 
 @rule(op())
@@ -35,4 +36,4 @@ def _explain_size(node: Node) -> None:
     ):
         made, read = (sum(stored_size(v.fact) or 0 for v in side) for side in (node.outputs, node.operands))
         if made - read > node.options.max_growth and node.is_pure:
-            raise HeldBack(f"would add {format_size(made)}", f"--max-growth {ceil_size(made)}")
+            raise HeldBack(f"would add {format_size(made)}", advice.max_growth(made))

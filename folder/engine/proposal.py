@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from folder import files, graphs
+from folder import advice, files, graphs
 from folder.engine.builder import Builder
 from folder.engine.editor import Editor
 from folder.engine.rule import Replacement
 from folder.facts.analysis import Analysis
 from folder.facts.outcomes import HeldBack, known, require
 from folder.facts.views import Node, Value
-from folder.sizes import ceil_size, format_size
+from folder.sizes import format_size
 
 
 class Proposal:
@@ -61,7 +61,7 @@ class Proposal:
             require(all(node.raw in doomed for node in inner))
         growth = build.added_bytes - sum(files.stored_bytes(known(value.const_value)) for value in freed)
         if growth > allowance:
-            raise HeldBack(f"would add {format_size(growth)}", f"--max-growth {ceil_size(growth)}")
+            raise HeldBack(f"would add {format_size(growth)}", advice.max_growth(growth))
 
     def store_constants(self) -> None:
         """Computes the large constants, one at a time."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from folder.advice import WITHOUT_EXACT
 from folder.facts.types import FLOATS
 from folder.rewriting import Array, Builder, HeldBack, Node, Replacement, Rule, Value, known, op, require
 
@@ -20,7 +21,7 @@ def folding_rule(op_name: str, evaluate: Callable[..., Any]) -> Rule:
         pairs = zip(node.outputs, answer if isinstance(answer, tuple) else [answer], strict=True)
         results = {output: build.constant(_fitted(np.asarray(array), output)) for output, array in pairs}
         if node.options.exact and any(value.dtype in FLOATS for value in results.values()):
-            raise HeldBack("might be rounded differently", "running without --exact")
+            raise HeldBack("might be rounded differently", WITHOUT_EXACT)
         return results
 
     doc = f"{op_name} on constants is computed by its evaluator."

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from folder import evaluator
+from folder.advice import WITHOUT_EXACT
 from folder.facts import fact as facts
 from folder.facts.constant import SMALL_BYTES, Array, Constant
 from folder.facts.enclosures import ENCLOSED_OPS, enclose
@@ -18,7 +19,7 @@ from folder.facts.views import Node
 
 _LARGE_WEIGHT = 4096  # elements
 _SCRATCH_BYTES = 64_000_000  # the most that is computed beyond what could be stored
-_ROUNDS = Obstacle("would be rounded differently", "running without --exact")
+_ROUNDS = Obstacle("would be rounded differently", WITHOUT_EXACT)
 _MAY_TIP = Obstacle(
     "could be rounded to the other side of a step that decides a size, an index or a condition"
 )

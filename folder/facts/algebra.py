@@ -9,8 +9,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-
-import numpy as np
+from fractions import Fraction
 
 from folder.facts.dims import (
     INF,
@@ -247,7 +246,8 @@ class Float32(Atom):
     @staticmethod
     def of(dim: Dim) -> Dim:
         if isinstance(dim, int):
-            return int(np.float32(dim))
+            step = 1 << max(dim.bit_length() - 24, 0)
+            return round(Fraction(dim, step)) * step
         if max(-dim.low, dim.high) <= FLOAT32_EXACT or as_atom(dim, Float32):
             return dim
         return Float32.as_dim((dim,), min(dim.low, FLOAT32_EXACT) if dim.low >= -FLOAT32_EXACT else -INF)

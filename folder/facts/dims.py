@@ -122,8 +122,7 @@ class Poly:
             if other in (0, 1):
                 return self if other else 0
             scaled = tuple([(monomial, c * other) for monomial, c in self.terms])
-            least, most = span_product(span(self), (other, other))
-            return Poly(scaled, _body(scaled), self.offset * other, least, most)
+            return Poly(scaled, _body(scaled), self.offset * other, *span_product(span(self), (other, other)))
         bounds = span_product(span(self), span(other))
         if len(self.key) * (len(other.terms) + 1) + len(other.key) * (len(self.terms) + 1) > LONGEST_KEY:
             return Product.as_dim((*operands(self, Product), *operands(other, Product)), *bounds)
@@ -139,7 +138,9 @@ class Poly:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return 0 if self == other else self + -other
+        if isinstance(other, Poly) and self.body == other.body:
+            return self.offset - other.offset
+        return self + -other
 
     def __rsub__(self, other: int) -> Dim:
         return -self + other

@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 import operator
-from fractions import Fraction
 from unittest import mock
 
 import numpy as np
@@ -48,8 +47,9 @@ def wrap(x, least, most):
 
 
 def float32(x):
-    step = 2 ** max(abs(x).bit_length() - 24, 0)
-    return round(Fraction(x, step)) * step
+    if abs(x) >= 2**63:
+        raise OverflowError
+    return int(np.int64(x).astype(np.float32))
 
 
 MEANINGS = {
@@ -243,6 +243,10 @@ def test_a_multiple_divides_exactly():
     knowledge = Knowledge(SYMBOLS)
     knowledge.assume(equal(mod(n, 32), 0))
     assert knowledge.refine(floordiv(n + 15, 16) * 16) == knowledge.refine(n)
+
+
+def test_a_cast_to_float32_rounds_once():
+    assert algebra.as_float32(2**60 + 2**36 + 1) == float32(2**60 + 2**36 + 1) == 2**60 + 2**37
 
 
 def test_formulas_read_well():

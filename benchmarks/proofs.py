@@ -26,9 +26,9 @@ import onnx
 import z3
 
 import folder
-from folder.facts import algebra, dims, proofs
-from folder.facts.dims import Atom, Dim, Poly, Symbol
-from folder.facts.knowledge import Knowledge
+from folder.symbolic import algebra, dims, proofs
+from folder.symbolic.dims import Atom, Dim, Poly, Symbol
+from folder.symbolic.knowledge import Knowledge
 
 EFFORT = 3_000_000  # Z3's own count of steps for one claim, past which it is open
 

@@ -9,13 +9,13 @@ import onnx_ir as ir
 
 from folder.assumptions import METADATA_KEY, SEPARATOR, Assumption, parse_assumption
 from folder.errors import UsageError
-from folder.facts import algebra
 from folder.facts.analysis import Analysis
 from folder.facts.declared import dim_name
-from folder.facts.dims import Dim
 from folder.facts.ops.elementwise import COMPARISONS
 from folder.options import Options
 from folder.suggestions import no_such
+from folder.symbolic import algebra
+from folder.symbolic.dims import Dim
 
 _ON_DIMS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "+": operator.add,

@@ -6,9 +6,9 @@ from folder.engine.rule import Replacement, Rule, rule, sweep
 from folder.engine.seen import Seen
 from folder.facts.constant import Array
 from folder.facts.custom import CustomOp
-from folder.facts.dims import Dim, Dims
 from folder.facts.outcomes import HeldBack, Undecided, known, require
 from folder.facts.views import Ints, Node, Region, Value
+from folder.symbolic.dims import Dim, Dims
 
 __all__ = [
     "Array",

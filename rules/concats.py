@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from folder.facts.dims import high, low, product
 from folder.facts.fact import as_ints
 from folder.facts.types import INT64
 from folder.rewriting import Builder, Node, Replacement, Undecided, Value, known, op, require, rule
 from folder.rules.operands import private_producer, sole_reader
 from folder.rules.pieces import Piece, cut_out, piece_of
+from folder.symbolic.dims import high, low, product
 
 _SHORTEST_ROW = 64  # elements that a Gather must copy at a time to keep up with Slice and Concat
 _MOST_ROWS = 1024

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from folder.facts.dims import low
 from folder.facts.fact import as_ints
 from folder.facts.types import DOUBLE, FLOAT, FLOAT16
 from folder.rewriting import Array, Builder, Node, Value, const, known, op, require, rule
@@ -20,6 +19,7 @@ from folder.rules.coefficients import (
     times,
 )
 from folder.rules.operands import ARITHMETIC, MOVE_OPS, REALS, affine, fits_into, private_producer
+from folder.symbolic.dims import low
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _LAYER_OPS = (

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from folder.facts import fact as facts
 from folder.facts.contents import broadcast_ramp, ramp_of
-from folder.facts.dims import low
 from folder.facts.fact import Fact, Ramp, as_ints
 from folder.facts.ops.reshaping import strides
-from folder.facts.proofs import is_nonnegative
 from folder.facts.types import INT64, RANGES, STRING
 from folder.rewriting import Builder, Dim, Dims, Node, Value, known, op, require, rule
 from folder.rules.targets import sources, view
+from folder.symbolic.dims import low
+from folder.symbolic.proofs import is_nonnegative
 
 _LARGEST_READ = 1 << 18  # elements of constant indices
 

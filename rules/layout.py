@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from folder.facts.algebra import exact_quotient
 from folder.facts.ops.reshaping import permutation
 from folder.rewriting import Builder, Dim, Dims, Node, Region, Replacement, Value, known, op, require, rule
 from folder.rules.operands import MOVE_OPS, private_producer
 from folder.rules.targets import view
+from folder.symbolic.algebra import exact_quotient
 
 _LONGEST_CHAIN = 6
 _HIGHEST_RANK = 6  # many runtimes transpose no more axes

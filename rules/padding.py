@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from folder.facts.dims import low
 from folder.facts.fact import as_ints
 from folder.facts.ops.reshaping import VIEW_OPS
 from folder.facts.ops.slicing import pad_amounts
 from folder.rewriting import Builder, Ints, Node, Value, known, op, require, rule
 from folder.rules.slices import padding_value
 from folder.rules.targets import view
+from folder.symbolic.dims import low
 
 
 def _total_pads(window: Node, before: Ints, after: Ints) -> list[int]:

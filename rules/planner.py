@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from onnx_ir import DataType
 
-from folder.facts import algebra
-from folder.facts.algebra import exact_quotient
-from folder.facts.dims import Atom, Poly, all_terms, as_atom, from_atom, from_terms, low
 from folder.facts.fact import as_ints
 from folder.facts.types import BOOL, FLOAT, INT32, INT64, RANGES
 from folder.rewriting import Dim, Dims, Ints, Value
+from folder.symbolic import algebra
+from folder.symbolic.algebra import exact_quotient
+from folder.symbolic.dims import Atom, Poly, all_terms, as_atom, from_atom, from_terms, low
 
 _DEPTH = 5
 _MOST_RELATIVES = 12  # known sizes that are tried as parts of a wanted one

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from folder.facts.dims import low
 from folder.facts.ops.reductions import REDUCE_OPS, reduced_axes
 from folder.facts.ops.reshaping import VIEW_OPS
 from folder.facts.types import FLOATS
 from folder.rewriting import Builder, Node, Value, op, require, rule
 from folder.rules.targets import view
+from folder.symbolic.dims import low
 
 # Not the others: on one element they still take its magnitude, square or logarithm.
 _PLAIN = op("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMin", "ReduceMax")

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from folder.facts.dims import low
 from folder.facts.fact import as_ints
 from folder.facts.ops.elementwise import COMPARISONS, UNARY_OPS
 from folder.facts.ops.reshaping import VIEW_OPS
 from folder.facts.ops.slicing import cuts, sliced_axes, split_sizes
-from folder.facts.proofs import is_nonnegative
 from folder.facts.types import RANGES
 from folder.rewriting import Builder, Dim, Node, Replacement, Value, known, op, require, rule
 from folder.rules.targets import expand_targets, reshape_targets, sources, view
+from folder.symbolic.dims import low
+from folder.symbolic.proofs import is_nonnegative
 
 _VIEW = op(*VIEW_OPS)
 _POINTWISE_OPS = UNARY_OPS | {"Add", "Cast", "Clip", "Div", "Max", "Min", "Mul", "Sub", *COMPARISONS}

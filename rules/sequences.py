@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from folder.facts.algebra import differ
 from folder.facts.fact import Kind, as_ints
 from folder.facts.ops.containers import piece_sizes, position
 from folder.facts.types import INT64
 from folder.rewriting import Builder, Node, Replacement, Value, known, op, require, rule
+from folder.symbolic.algebra import differ
 
 _EDITS = ("SequenceInsert", "SequenceErase")
 _MOST_ELEMENTS = 1024  # past this, a sequence that is read after each edit would cost quadratic time

@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from folder.facts import dims
 from folder.facts.fact import as_ints
 from folder.facts.ops.reshaping import VIEW_OPS, permutation
 from folder.facts.ops.slicing import split_sizes
@@ -15,6 +14,7 @@ from folder.rewriting import Builder, Node, Region, Replacement, Value, known, o
 from folder.rules.operands import REALS, private_producer, sole_reader
 from folder.rules.pieces import split
 from folder.rules.targets import view
+from folder.symbolic import dims
 
 # Two save no node. Many more, as in the layers of a decoder, would keep all their results in memory at once.
 _GROUP_SIZES = (3, 4)

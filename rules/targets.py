@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from folder.facts.algebra import exact_quotient
-from folder.facts.dims import low, product
 from folder.facts.fact import as_ints
 from folder.facts.ops.reshaping import VIEW_OPS
 from folder.rewriting import Builder, Dim, Dims, Ints, Node, Value
+from folder.symbolic.algebra import exact_quotient
+from folder.symbolic.dims import low, product
 
 _FIRST_WITH_ALLOWZERO = 14
 _LONGEST_CHAIN = 4

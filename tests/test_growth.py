@@ -7,9 +7,9 @@ import pytest
 import folder
 from folder import files
 from folder.evaluator import text_bytes
-from folder.facts import algebra
-from folder.facts.dims import INF, LONGEST_KEY, as_atom, product
-from folder.facts.knowledge import Knowledge, Symbols
+from folder.symbolic import algebra
+from folder.symbolic.dims import INF, LONGEST_KEY, as_atom, product
+from folder.symbolic.knowledge import Knowledge, Symbols
 from tests.harness import ops, optimized, parse
 
 

@@ -11,9 +11,9 @@ from folder import graphs
 from folder.engine.residuals import OTHER_SPELLING, residuals_to_respell
 from folder.facts.analysis import Analysis, Scope
 from folder.facts.declared import dim_name
-from folder.facts.dims import Dim, Dims, Symbol, low, spell, symbols
 from folder.facts.fact import Fact, Kind
 from folder.facts.views import Region
+from folder.symbolic.dims import Dim, Dims, Symbol, low, spell, symbols
 
 _LONGEST_NAME = 60
 

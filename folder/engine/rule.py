@@ -13,9 +13,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from folder.engine.patterns import Match, Pattern
-from folder.facts.dims import Poly
 from folder.facts.outcomes import known
 from folder.facts.views import Node, Value
+from folder.symbolic.dims import Poly
 
 # One value for the first output; one for each output (None where nothing reads it); or any values, each
 # with its replacement. None declines.

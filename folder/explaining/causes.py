@@ -14,9 +14,9 @@ import onnx_ir as ir
 from folder import graphs
 from folder.advice import advice
 from folder.facts.analysis import Analysis, Scope
-from folder.facts.dims import Dim, Symbol, as_atom, symbols
 from folder.facts.fact import Fact
 from folder.facts.views import Node, Value
+from folder.symbolic.dims import Dim, Symbol, as_atom, symbols
 
 _MEASURING_OPS = frozenset({"OptionalHasElement", "SequenceLength", "Shape", "Size"})
 _SIZED_BY_ANY_OPERAND = frozenset(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from folder.facts.dims import Dim, spell
 from folder.facts.fact import Fact, Kind
+from folder.symbolic.dims import Dim, spell
 
 _MOST_ELEMENTS = 8
 

@@ -10,8 +10,8 @@ import onnx_ir as ir
 
 from folder import graphs
 from folder.engine.annotation import type_of
-from folder.facts.dims import Dim, spell
 from folder.facts.views import Node, Value
+from folder.symbolic.dims import Dim, spell
 
 _MOST_NODES = 256
 _MOST_READERS = 32  # of one value

@@ -12,15 +12,15 @@ from folder.errors import ModelError
 from folder.facts import fact as facts
 from folder.facts.brittleness import Brittleness
 from folder.facts.declared import Declarations
-from folder.facts.dims import Dim, Poly, high, low
 from folder.facts.fact import UNKNOWN, Fact, Kind
 from folder.facts.inference import infer
-from folder.facts.knowledge import Knowledge, Symbols
 from folder.facts.outcomes import Fault, Obstacle
 from folder.facts.schemas import CONTROL_FLOW_OPS, Operators
 from folder.facts.types import RANGES
 from folder.facts.views import Node, Value
 from folder.options import Options
+from folder.symbolic.dims import Dim, Poly, high, low
+from folder.symbolic.knowledge import Knowledge, Symbols
 
 _LONGEST_FORMULA = 160  # characters of a dim's key; past it the dim becomes a symbol
 _MOST_FRESH_ELEMENTS = 8

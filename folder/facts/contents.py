@@ -8,13 +8,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from folder.facts import fact as facts
-from folder.facts.algebra import maximum, minimum
 from folder.facts.constant import Array
-from folder.facts.dims import Dim, Dims, high, low, total
 from folder.facts.evaluation import evaluate
 from folder.facts.fact import MAX_ELEMENTS, Fact, Ramp, as_ints, whole_elements
 from folder.facts.types import INTEGERS, RANGES
 from folder.facts.views import Node
+from folder.symbolic.algebra import maximum, minimum
+from folder.symbolic.dims import Dim, Dims, high, low, total
 
 _LARGEST_SCANNED = 1 << 16  # elements of a constant that are read to find its bounds or its ramp
 _MOST_COMPARED = 8

@@ -7,9 +7,9 @@ from collections import Counter
 import onnx_ir as ir
 
 from folder.facts import fact as facts
-from folder.facts.dims import Dim, Dims
 from folder.facts.fact import UNKNOWN, Fact
-from folder.facts.knowledge import Symbols
+from folder.symbolic.dims import Dim, Dims
+from folder.symbolic.knowledge import Symbols
 
 _PLACEHOLDERS = frozenset({"", "?", "None", "-1"})
 

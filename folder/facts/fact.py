@@ -13,8 +13,8 @@ import numpy as np
 import onnx_ir as ir
 
 from folder.facts.constant import Array, Constant
-from folder.facts.dims import Dim, Dims, Poly
 from folder.facts.types import DOUBLE, FLOAT, RANGES, STRING
+from folder.symbolic.dims import Dim, Dims, Poly
 
 MAX_ELEMENTS = 64  # tensors up to this size are tracked element by element
 _MOST_INDEXED = 2**58  # elements in the largest array that numpy can describe, whatever the type

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 from folder.facts import fact as facts
 from folder.facts.constant import SMALL_BYTES
-from folder.facts.dims import Dim, Dims, symbols
 from folder.facts.evaluation import stored_size
 from folder.facts.fact import UNKNOWN, Fact, Kind
 from folder.facts.outcomes import known
 from folder.facts.views import Node
+from folder.symbolic.dims import Dim, Dims, symbols
 
 JoinDims = Callable[[Dim, Dim], Dim | None]
 

@@ -10,9 +10,9 @@ import onnx_ir as ir
 
 from folder import graphs
 from folder.facts import fact as facts
-from folder.facts.dims import Dim
 from folder.facts.fact import MAX_ELEMENTS, UNKNOWN, Fact, Kind
 from folder.facts.views import Node
+from folder.symbolic.dims import Dim
 
 FAILURES = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
 _TRIAL_SIZE = 2**7 * 3**2 * 5 * 7  # a multiple of most counts of heads, groups and blocks

@@ -13,11 +13,11 @@ import onnx_ir as ir
 
 from folder import files, graphs
 from folder.facts.constant import Array
-from folder.facts.dims import INF, Bound, Dim, Dims, product
 from folder.facts.fact import Fact, as_ints, whole_elements
 from folder.facts.outcomes import Undecided, known, require
 from folder.facts.schemas import CONTROL_FLOW_OPS, RANDOM_OPS
 from folder.facts.types import byte_size
+from folder.symbolic.dims import INF, Bound, Dim, Dims, product
 
 if TYPE_CHECKING:
     from folder.facts.analysis import Scope

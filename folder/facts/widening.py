@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import onnx_ir as ir
 
-from folder.facts.dims import Dim
 from folder.facts.fact import Fact
 from folder.facts.joins import is_older, join, only_type
 from folder.facts.views import Node
+from folder.symbolic.dims import Dim
 
 if TYPE_CHECKING:
     from folder.facts.analysis import Scope

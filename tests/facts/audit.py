@@ -12,12 +12,12 @@ from folder import files, graphs, interface
 from folder.checking import lower_assertions
 from folder.checking.worker import open_session
 from folder.engine.opening import open_graph
-from folder.facts.algebra import substitute
 from folder.facts.analysis import Analysis
-from folder.facts.dims import Symbol, as_atom, high, low
 from folder.facts.fact import Kind
 from folder.facts.schemas import Operators
 from folder.options import Options
+from folder.symbolic.algebra import substitute
+from folder.symbolic.dims import Symbol, as_atom, high, low
 
 _LARGEST_COMPARED = 1 << 16
 _MOST_TRIPS = 8  # of one loop that are audited

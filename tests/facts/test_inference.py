@@ -2,7 +2,7 @@
 
 import pytest
 
-from folder.facts.dims import spell
+from folder.symbolic.dims import spell
 from tests.facts.audit import audit, infer
 from tests.harness import random_feeds
 from tests.rules.snippets import model

@@ -9,11 +9,11 @@ import numpy as np
 import onnx_ir as ir
 
 from folder.facts import fact as facts
-from folder.facts.dims import Dim, low, spell, symbols
 from folder.facts.fact import Fact
 from folder.facts.outcomes import Fault
 from folder.facts.types import BOOL, INT32
 from folder.facts.views import Node, Value
+from folder.symbolic.dims import Dim, low, spell, symbols
 
 if TYPE_CHECKING:
     from folder.facts.analysis import Scope

@@ -7,10 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from onnx_ir import DataType
 
-from folder.facts import algebra
 from folder.facts import fact as facts
-from folder.facts.algebra import equal
-from folder.facts.dims import Dim
 from folder.facts.evaluation import evaluate
 from folder.facts.fact import Fact
 from folder.facts.ops.elementwise import fits
@@ -18,6 +15,9 @@ from folder.facts.outcomes import known
 from folder.facts.registry import infers
 from folder.facts.types import BOOL, DOUBLE, FLOAT, INT64, INTEGERS, RANGES
 from folder.facts.views import Node
+from folder.symbolic import algebra
+from folder.symbolic.algebra import equal
+from folder.symbolic.dims import Dim
 
 _TYPES_BY_CODE = {dtype.value: dtype for dtype in DataType if dtype is not DataType.UNDEFINED}
 

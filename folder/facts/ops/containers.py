@@ -5,14 +5,14 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from folder.facts import fact as facts
-from folder.facts.algebra import ceildiv
-from folder.facts.dims import Dim, Dims, low, total, within
 from folder.facts.fact import UNKNOWN, Fact, Kind
 from folder.facts.joins import common_item
 from folder.facts.outcomes import Fault, Undecided, known, require
 from folder.facts.registry import infers
 from folder.facts.types import BOOL, FLOAT, INT64
 from folder.facts.views import Node
+from folder.symbolic.algebra import ceildiv
+from folder.symbolic.dims import Dim, Dims, low, total, within
 
 MAX_ITEMS = 256  # sequences up to this length are tracked element by element
 

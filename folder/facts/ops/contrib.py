@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from folder.facts import fact as facts
-from folder.facts.algebra import floordiv
-from folder.facts.dims import total
 from folder.facts.fact import UNKNOWN, Fact
 from folder.facts.ops.elementwise import broadcast_shapes
 from folder.facts.ops.linear import gemm_shape, matmul_shape, recurrent_shapes
@@ -13,6 +11,8 @@ from folder.facts.outcomes import require
 from folder.facts.registry import infers
 from folder.facts.types import FLOAT, INT32
 from folder.facts.views import Node
+from folder.symbolic.algebra import floordiv
+from folder.symbolic.dims import total
 
 IN_DEFAULT_DOMAIN = (
     "SimplifiedLayerNormalization",

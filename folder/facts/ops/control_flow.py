@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from folder.facts import fact as facts
-from folder.facts.algebra import choose
-from folder.facts.dims import Dim, high, low, within
 from folder.facts.fact import Fact, Kind
 from folder.facts.joins import is_older, join, only_type
 from folder.facts.outcomes import require
 from folder.facts.registry import infers
 from folder.facts.types import BOOL
 from folder.facts.views import Node, Value
+from folder.symbolic.algebra import choose
+from folder.symbolic.dims import Dim, high, low, within
 
 if TYPE_CHECKING:
     from folder.facts.analysis import Scope

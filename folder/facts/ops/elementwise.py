@@ -9,18 +9,18 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from onnx_ir import DataType
 
-from folder.facts import algebra
 from folder.facts import fact as facts
-from folder.facts.algebra import at_least, choose, equal, maximum, minimum
 from folder.facts.constant import Array
 from folder.facts.contents import bounds_of, broadcast_ramp, hull, is_short, ramp_bounds
-from folder.facts.dims import Dim, Dims, all_terms, high, low, total
 from folder.facts.evaluation import evaluate
 from folder.facts.fact import Fact, Ramp, as_ints, whole_elements
 from folder.facts.outcomes import known, require
 from folder.facts.registry import infers
 from folder.facts.types import BOOL, DOUBLE, FLOAT, INT64, INTEGERS, RANGES
 from folder.facts.views import Node
+from folder.symbolic import algebra
+from folder.symbolic.algebra import at_least, choose, equal, maximum, minimum
+from folder.symbolic.dims import Dim, Dims, all_terms, high, low, total
 
 COMPARISONS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "Equal": equal,

@@ -6,16 +6,16 @@ import numpy as np
 import onnx_ir as ir
 
 from folder.facts import fact as facts
-from folder.facts.algebra import ceildiv, maximum
 from folder.facts.constant import Array
 from folder.facts.contents import ramp_bounds
-from folder.facts.dims import high, within
 from folder.facts.fact import MAX_ELEMENTS, Fact, Ramp
 from folder.facts.ops.reshaping import entries
 from folder.facts.outcomes import Fault, Undecided, require
 from folder.facts.registry import infers
 from folder.facts.types import INT64, INTEGERS
 from folder.facts.views import Node
+from folder.symbolic.algebra import ceildiv, maximum
+from folder.symbolic.dims import high, within
 
 _NOT_FILLABLE = (ir.DataType.STRING, ir.DataType.COMPLEX64, ir.DataType.COMPLEX128)
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from folder.facts import fact as facts
 from folder.facts.contents import is_short, selection
-from folder.facts.dims import high, low, product, within
 from folder.facts.fact import Fact
 from folder.facts.outcomes import Fault, known, require
 from folder.facts.registry import infers
 from folder.facts.types import INT64
 from folder.facts.views import Node, Value
+from folder.symbolic.dims import high, low, product, within
 
 
 def _check_range(what: str, least: float, most: float, size: int) -> None:

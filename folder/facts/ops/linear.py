@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from folder.facts import algebra
 from folder.facts import fact as facts
-from folder.facts.dims import Dim, Dims
 from folder.facts.fact import Fact
 from folder.facts.ops.elementwise import broadcast_shapes
 from folder.facts.outcomes import require
 from folder.facts.registry import infers
 from folder.facts.types import INT32
 from folder.facts.views import Node, Value
+from folder.symbolic import algebra
+from folder.symbolic.dims import Dim, Dims
 
 _FIRST_WITH_BATCHED_GEMM = 29
 

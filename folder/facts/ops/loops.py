@@ -9,8 +9,6 @@ import numpy as np
 import onnx_ir as ir
 
 from folder.facts import fact as facts
-from folder.facts.algebra import at_least, choose, maximum, minimum, substitute
-from folder.facts.dims import INF, Bound, Dim, Dims, as_atom, high, low
 from folder.facts.fact import Fact, as_ints
 from folder.facts.ops.control_flow import truth_of
 from folder.facts.ops.elementwise import fits
@@ -20,6 +18,8 @@ from folder.facts.stepping import is_worth_stepping, step_through
 from folder.facts.types import BOOL, INT64, INTEGERS
 from folder.facts.views import Node, Region, Value
 from folder.facts.widening import DEEPEST_WIDENING, Pass, Widening
+from folder.symbolic.algebra import at_least, choose, maximum, minimum, substitute
+from folder.symbolic.dims import INF, Bound, Dim, Dims, as_atom, high, low
 
 _MOST_COUNTED_TRIPS = 2**23  # so few that a counter overflows neither int32 nor float32
 

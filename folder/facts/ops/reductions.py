@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from folder.facts import fact as facts
-from folder.facts.algebra import maximum, minimum
-from folder.facts.dims import Dim, Product, atoms, low, product, total
 from folder.facts.fact import Fact
 from folder.facts.ops.elementwise import fits
 from folder.facts.outcomes import require
 from folder.facts.registry import infers
 from folder.facts.types import BOOL, DOUBLE, INT64, RANGES
 from folder.facts.views import Ints, Node
+from folder.symbolic.algebra import maximum, minimum
+from folder.symbolic.dims import Dim, Product, atoms, low, product, total
 
 REDUCE_OPS = tuple(
     f"Reduce{name}"

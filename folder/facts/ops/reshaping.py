@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from folder.facts import algebra
 from folder.facts import fact as facts
 from folder.facts.contents import broadcast_ramp, is_short, ramp_of, selection
-from folder.facts.dims import Dim, Dims, as_atom, high, low, product, within
 from folder.facts.fact import Fact, Ramp, as_ints
 from folder.facts.ops.elementwise import broadcast_shapes
 from folder.facts.outcomes import Undecided, known, require
 from folder.facts.registry import infers
 from folder.facts.views import Ints, Node, Value
+from folder.symbolic import algebra
+from folder.symbolic.dims import Dim, Dims, as_atom, high, low, product, within
 
 VIEW_OPS = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
 _HIGHEST_RANK = 64

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from folder.facts import fact as facts
-from folder.facts.algebra import maximum, minimum
 from folder.facts.contents import bounds_of
-from folder.facts.dims import Dim
 from folder.facts.fact import Fact
 from folder.facts.outcomes import require
 from folder.facts.registry import infers
 from folder.facts.types import INTEGERS, RANGES
 from folder.facts.views import Node
+from folder.symbolic.algebra import maximum, minimum
+from folder.symbolic.dims import Dim
 
 
 @infers("Identity", "folder::Output")

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from folder.facts import fact as facts
-from folder.facts.algebra import at_least, ceildiv, choose, floordiv, maximum, minimum
 from folder.facts.contents import common_fill, hull, is_short, moved_elements, ramp_of, selection
-from folder.facts.dims import Dim, Dims, high, key_of, low, total, within
 from folder.facts.fact import MAX_ELEMENTS, Fact, Ramp
 from folder.facts.outcomes import Undecided, known, require
 from folder.facts.registry import infers
 from folder.facts.views import Ints, Node
+from folder.symbolic.algebra import at_least, ceildiv, choose, floordiv, maximum, minimum
+from folder.symbolic.dims import Dim, Dims, high, key_of, low, total, within
 
 _BEYOND_ANY_SIZE = 2**62
 _INT32_MAX = 2**31 - 1  # ONNX Runtime reads this end, too, as "to the end"

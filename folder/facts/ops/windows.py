@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from folder.facts import fact as facts
-from folder.facts.algebra import as_float32, ceildiv, floordiv, truncdiv
-from folder.facts.dims import Dim, Dims, high, low, within
 from folder.facts.fact import Fact
 from folder.facts.outcomes import Undecided, require
 from folder.facts.registry import infers
 from folder.facts.types import INT32, INT64
 from folder.facts.views import Node, Value
+from folder.symbolic.algebra import as_float32, ceildiv, floordiv, truncdiv
+from folder.symbolic.dims import Dim, Dims, high, low, within
 
 
 class Window(NamedTuple):

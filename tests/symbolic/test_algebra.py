@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from folder.facts import algebra
-from folder.facts.algebra import (
+from folder.symbolic import algebra
+from folder.symbolic.algebra import (
     at_least,
     broadcast,
     differ,
@@ -23,8 +23,8 @@ from folder.facts.algebra import (
     mod,
     substitute,
 )
-from folder.facts.dims import Atom, Symbol, as_atom, atoms, low, spell
-from folder.facts.knowledge import Knowledge, Symbols
+from folder.symbolic.dims import Atom, Symbol, as_atom, atoms, low, spell
+from folder.symbolic.knowledge import Knowledge, Symbols
 
 SYMBOLS = Symbols()
 b, s, n = (SYMBOLS.fresh(name=name) for name in "bsn")
@@ -68,7 +68,7 @@ MEANINGS = {
 
 
 def unexpanded(x, y):
-    with mock.patch("folder.facts.dims.LONGEST_KEY", 0):
+    with mock.patch("folder.symbolic.dims.LONGEST_KEY", 0):
         return x * y
 
 

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 
-from folder.facts.dims import (
+from folder.symbolic.dims import (
     INF,
     Atom,
     Bound,
@@ -31,7 +31,7 @@ from folder.facts.dims import (
     operands,
     within,
 )
-from folder.facts.proofs import is_nonnegative
+from folder.symbolic.proofs import is_nonnegative
 
 _LONGEST_DIVISION = 32
 _MOST_COMPARED = 32  # operands of a min, max or broadcast that each further one is held against

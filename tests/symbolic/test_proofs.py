@@ -6,9 +6,9 @@ import pytest
 import z3
 
 from benchmarks.proofs import Claim, Formulas, Recorder, main, verdict
-from folder.facts import algebra
-from folder.facts.dims import within
-from folder.facts.knowledge import Knowledge, Symbols
+from folder.symbolic import algebra
+from folder.symbolic.dims import within
+from folder.symbolic.knowledge import Knowledge, Symbols
 from tests.harness import parse
 
 SYMBOLS = Symbols()

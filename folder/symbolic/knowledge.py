@@ -6,8 +6,8 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from folder.facts import algebra
-from folder.facts.dims import (
+from folder.symbolic import algebra
+from folder.symbolic.dims import (
     INF,
     LONGEST_KEY,
     Atom,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from folder.facts.dims import Dim, Poly, from_atom, from_terms
+from folder.symbolic.dims import Dim, Poly, from_atom, from_terms
 
 _EFFORT = 3
 _MOST_TERMS = 6

@@ -77,6 +77,13 @@ def test_what_only_the_checker_passed_it_still_passes():
     optimized(model, run=False)
 
 
+def test_a_node_that_onnx_refused_all_along_gets_no_veil():
+    text = """g (float[1,n] x) => (float[?,?,?,?] y) <int64 step = {2}, float[2] window = {1, 1}> {
+        y = STFT(x, step, window)
+    }"""
+    assert optimized(text).ops == ["STFT"]
+
+
 def stacking(declared, size="n", trips=""):
     return f"""g (float[{size}] x, int64 m) => (int64[?] y) <int64 two = {{2}}> {{
         rows = Loop({trips or "m"}, "") <body = b (int64 i, bool go) => (bool on, float[{declared}] row) {{

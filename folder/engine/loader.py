@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import onnx
@@ -43,11 +43,11 @@ def clash(a: Sizes | None, b: Sizes | None) -> bool:
 class Loader:
     """Goes through plain ONNX in program order. Subclasses act where a runtime would object."""
 
-    def __init__(self, operators: Operators) -> None:
+    def __init__(self, operators: Operators, answers: dict[object, list[Sight] | None]) -> None:
         self.operators = operators
         self.sights: dict[ir.Value | None, Sight] = {None: Sight()}
         self._imports = [onnx.helper.make_opsetid(*entry) for entry in operators.opsets.items()]
-        self._answers: dict[object, list[Sight] | None] = {}
+        self.answers = answers  # of inference: most nodes are like an earlier one
 
     def refused(self, node: ir.Node) -> list[Sight]:
         """Called for a node that does not load. Returns what is seen of its outputs."""
@@ -107,10 +107,10 @@ class Loader:
         key = (
             node.op_identifier(),
             tuple(bool(value.name) for value in node.outputs),
-            tuple((each.type, each.sizes, id(_readable(each))) for each in operands),
-            tuple((name, _identity(each.value)) for name, each in node.attributes.data.items()),
+            tuple((each.type, each.sizes, _contents(each)) for each in operands),
+            tuple((name, _identity(each)) for name, each in node.attributes.data.items()),
         )
-        if key not in self._answers or graphs.subgraphs(node):
+        if key not in self.answers:
             proto, types = self._spell(node, operands)
             data = {
                 name: onnx.numpy_helper.from_array(files.read_array(tensor))
@@ -121,10 +121,10 @@ class Loader:
                 found = onnx.shape_inference.infer_node_outputs(
                     signature.schema, proto, types, data, None, self._imports
                 )
-                self._answers[key] = [_of_type(found.get(name, onnx.TypeProto())) for name in proto.output]
+                self.answers[key] = [_of_type(found.get(name, onnx.TypeProto())) for name in proto.output]
             except FAILURES:
-                self._answers[key] = None
-        return self._answers[key]
+                self.answers[key] = None
+        return self.answers[key]
 
     def _given(self, node: ir.Node, body: ir.Graph, operands: Sequence[Sight]) -> list[Sight]:
         """What inference hands to a subgraph's inputs."""
@@ -171,10 +171,14 @@ def _kernel_refuses(node: ir.Node, operands: Sequence[Sight]) -> bool:
     return False
 
 
-def _identity(attribute: object) -> Hashable:
-    if isinstance(attribute, list | tuple):
-        return tuple(map(_identity, attribute))
-    return attribute if isinstance(attribute, int | float | str | bytes) else id(attribute)
+def _identity(attribute: ir.Attr) -> object:
+    """Plain values are compared. A tensor, a type or a graph is like no other."""
+    plain = tuple(attribute.value) if isinstance(attribute.value, list | tuple) else (attribute.value,)
+    return plain if all(isinstance(each, int | float | str | bytes) for each in plain) else object()
+
+
+def _contents(sight: Sight) -> bytes | None:
+    return None if (tensor := _readable(sight)) is None else files.read_array(tensor).tobytes()
 
 
 def _readable(sight: Sight) -> ir.TensorProtocol | None:

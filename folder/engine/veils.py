@@ -23,6 +23,7 @@ from folder.facts.analysis import Analysis
 from folder.facts.outcomes import known
 from folder.facts.schemas import Operators, find_signature
 
+_FOLLOWED_OPS = ("Gather", "Cast", "Squeeze", "Unsqueeze", "Add", "Sub", "Mul", "Div")
 _BRANCHES_MAY_DIFFER = 11  # in shape, from this opset on
 
 
@@ -30,12 +31,12 @@ class Survey(Loader):
     """How the original loads. Each scan output is declared as it is seen, and rules hand that on."""
 
     def __init__(self, graph: ir.Graph, operators: Operators) -> None:
-        super().__init__(operators)
+        super().__init__(operators, {})
         self.refused_ops: set[str] = set()
         self.doubtful: set[ir.Value] = set()  # a runtime may see more of these than ONNX does
         self._scanned: list[tuple[ir.Node, int, ir.Value]] = []
-        if any(map(graphs.subgraphs, graph)):
-            self.load(graph)
+        self._numbers: set[ir.Value] = set()  # and it may know the contents of these
+        self.load(graph)
 
     def refused(self, node: ir.Node) -> list[Sight]:
         self.refused_ops.add(node.op_type)
@@ -48,16 +49,20 @@ class Survey(Loader):
     def visit(self, node: ir.Node) -> None:
         """ONNX Runtime infers its own ops, and follows the numbers of a static shape through arithmetic."""
         super().visit(node)
-        inner = (value for body in graphs.subgraphs(node) for value in body.outputs)
-        is_static = node.op_type in ("Shape", "Size") and all(
-            each.sizes is not None and None not in each.sizes for each in self.operands(node)
-        )
-        if (
-            is_static
-            or self.operators.is_unknown(node)
-            or not self.doubtful.isdisjoint([*node.inputs, *inner])
-        ):
-            self.doubtful.update(node.outputs)
+        operands, bodies = graphs.operands(node), graphs.subgraphs(node)
+        reads_numbers = not bodies and not self._numbers.isdisjoint(operands)
+        if node.op_type in ("Shape", "Size") and all(map(self._is_static, operands)):
+            self._numbers.update(node.outputs)
+        elif reads_numbers and node.op_type in _FOLLOWED_OPS:
+            self._numbers.update(node.outputs)
+            reads_numbers = False
+        sources = [*operands, *(value for body in bodies for value in body.outputs)]
+        if reads_numbers or self.operators.is_unknown(node) or not self.doubtful.isdisjoint(sources):
+            self.doubtful.update(itertools.filterfalse(self._is_static, node.outputs))
+
+    def _is_static(self, value: ir.Value) -> bool:
+        sizes = self.sights.get(value, Sight()).sizes
+        return sizes is not None and None not in sizes
 
     def left(self, owner: ir.Node, body: ir.Graph) -> None:
         for position, value in enumerate(scan_outputs(owner)):
@@ -91,7 +96,7 @@ class Veiler(Loader):
     """Mends the closed graph. The scan outputs of loops that may be `idle` must look as they are declared."""
 
     def __init__(self, graph: ir.Graph, survey: Survey, idle: Collection[ir.Node]) -> None:
-        super().__init__(survey.operators)
+        super().__init__(survey.operators, survey.answers)
         self._graph, self._survey, self._idle = graph, survey, idle
 
     def contradicted(self, value: ir.Value, inferred: Sizes) -> None:

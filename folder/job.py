@@ -11,12 +11,13 @@ from typing import Any, TypeAlias
 import onnx
 import onnx_ir as ir
 
-from folder import files, interface
+from folder import files
 from folder.engine.journal import Journal, Watcher
 from folder.errors import CheckError, UsageError
 from folder.options import Options, listed, read_option, read_switch
-from folder.pipeline import Pipeline, with_extensions
 from folder.results import Report
+from folder.run import pins
+from folder.run.pipeline import Pipeline, with_extensions
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = FilePath | onnx.ModelProto | ir.Model
@@ -126,5 +127,5 @@ class Job:
         """The check takes its sizes from the optimized model's inputs."""
         if self._tested.input_shapes:
             model = files.working_copy(model)
-            interface.pin_shapes(model.graph, self._tested, warn=lambda _: None)
+            pins.pin_shapes(model.graph, self._tested, warn=lambda _: None)
         return model

@@ -1,14 +1,61 @@
-"""All that a rule needs: patterns, the builder, and views of values and nodes with their facts."""
+"""All that a rule needs: patterns, the builder, and views of values and nodes with their facts.
 
+Built-in rules import nothing else of folder. Only the names that docs/writing-rules.md lists are public.
+"""
+
+from folder.engine.annotation import type_of
 from folder.engine.builder import Builder
-from folder.engine.patterns import const, op
+from folder.engine.patterns import COMMUTATIVE_OPS, Either, Operand, Pattern, const, op
 from folder.engine.rule import Replacement, Rule, rule, sweep
 from folder.engine.seen import Seen
-from folder.facts.constant import Array
+from folder.facts.constant import SMALL_BYTES, Array
+from folder.facts.contents import bounds_of, broadcast_ramp, ramp_of
 from folder.facts.custom import CustomOp
+from folder.facts.evaluation import stored_size
+from folder.facts.fact import MAX_ELEMENTS, Fact, Kind, Ramp, as_ints, of_array
+from folder.facts.infer.assertions import TOKEN
+from folder.facts.infer.casts import cast_target
+from folder.facts.infer.containers import piece_sizes, position, presence
+from folder.facts.infer.control_flow import BRANCHES, truth_of
+from folder.facts.infer.elementwise import BROADCASTING_OPS, COMPARISONS, UNARY_OPS, broadcast_shapes
+from folder.facts.infer.reductions import REDUCE_OPS, reduced_axes
+from folder.facts.infer.reshaping import VIEW_OPS, permutation, strides
+from folder.facts.infer.slicing import cuts, pad_amounts, sliced_axes, split_sizes
 from folder.facts.outcomes import HeldBack, Undecided, known, require
 from folder.facts.views import Ints, Node, Region, Value
-from folder.symbolic.dims import Dim, Dims
+from folder.ops.types import (
+    BFLOAT16,
+    BOOL,
+    DOUBLE,
+    FLOAT,
+    FLOAT16,
+    FLOATS,
+    INT32,
+    INT64,
+    INTEGERS,
+    RANGES,
+    STRING,
+    byte_size,
+)
+from folder.options import advice
+from folder.options.byte_counts import format_size
+from folder.symbolic import algebra
+from folder.symbolic.algebra import differ, exact_quotient
+from folder.symbolic.dims import (
+    Atom,
+    Dim,
+    Dims,
+    Poly,
+    all_terms,
+    as_atom,
+    from_atom,
+    from_terms,
+    high,
+    low,
+    product,
+    total,
+)
+from folder.symbolic.proofs import is_nonnegative
 
 __all__ = [
     "Array",

@@ -6,22 +6,32 @@ import math
 
 import numpy as np
 
-from folder.facts.types import FLOATS, INTEGERS
-from folder.rewriting import Builder, Node, Replacement, Value, const, known, op, require, rule
-from folder.rules.coefficients import rounded
-from folder.rules.operands import ARITHMETIC, REALS, affine, fits_into, private_producer
+from folder.rewriting import (
+    FLOATS,
+    INTEGERS,
+    Builder,
+    Node,
+    Replacement,
+    Value,
+    const,
+    known,
+    op,
+    require,
+    rule,
+)
+from folder.rules.support.coefficients import rounded
+from folder.rules.support.operands import ARITHMETIC, REALS, affine, fits_into, private_producer
 
 _ROUNDING = op("Ceil", "Floor", "Round")
 _CLAMPS = op("Clip", "Relu", "Min", "Max")
 
 
 @rule(op("Add", "Sub", "Mul", "Div", "Pow")("x", const("neutral")))
-def drop_neutral_operand(node: Node, x: Value, neutral: Value) -> Value | None:
+def drop_neutral_operand(build: Builder, node: Node, x: Value, neutral: Value) -> Value | None:
     """To multiply, divide or raise by 1, to subtract 0, or to add an integer 0 does nothing."""
     if (fill := neutral.fill) is None or fill != (node.op not in ("Add", "Sub")) or not fits_into(neutral, x):
         return None
-    if node.op == "Pow" and node.options.exact and x.dtype.bitwidth > 32 and x.dtype in INTEGERS:
-        return None  # ONNX Runtime goes through float64
+    require(not build.target.is_erratic(node))
     if fill == 0 and neutral.dtype in FLOATS and (math.copysign(1, fill.item()) < 0) != (node.op == "Add"):
         return None  # -0.0 + 0.0 is 0.0
     return x
@@ -42,7 +52,6 @@ def drop_double_negation(x: Value) -> Value:
 @rule(op("Add", "Sub")("a", op.Neg("b")), shared=True)
 def absorb_negation(build: Builder, node: Node, a: Value, b: Value) -> Value:
     """To add a negation is to subtract, and to subtract one is to add."""
-    require(not node.is_quantized)
     return build.Sub(a, b) if node.op == "Add" else build.Add(a, b)
 
 
@@ -77,15 +86,15 @@ def merge_integer_constants(build: Builder, node: Node, x: Value, a: Value, b: V
     return build.copy(node, x, build.stored(build.copy(node, a, b)[0].fact))[0]
 
 
-@rule(ARITHMETIC(), inexact=True)
+@rule(ARITHMETIC.after(*ARITHMETIC.ops), inexact=True)
 def merge_float_constants(build: Builder, node: Node) -> Value | None:
     """A chain of additions and multiplications by constants is one Mul and one Add at most."""
+    require(any(private_producer(x, *ARITHMETIC.ops) for x in node.operands))
     steps, length = None, 0
     source: Node | None = node
-    while source is not None and _has_one_variable(source) and not source.is_quantized:
-        if steps is None and not any(private_producer(x, *ARITHMETIC.ops) for x in source.operands):
-            return None
-        steps, length = affine(source) if steps is None else affine(source).then(steps), length + 1
+    while source is not None and _has_one_variable(source):
+        step = affine(build, source)
+        steps, length = step if steps is None else step.then(steps), length + 1
         x, scale, shift = steps
         if length > max(1, (scale is not None) + (shift is not None)):
             x = x if scale is None else build.Mul(x, rounded(build, scale, x.dtype))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from folder.facts.ops.assertions import TOKEN
-from folder.rewriting import Builder, Node, Replacement, op, rule
+from folder.rewriting import TOKEN, Builder, Node, Replacement, op, rule
 
 
 def _remove(build: Builder, node: Node) -> Replacement:
@@ -14,11 +13,10 @@ def _remove(build: Builder, node: Node) -> Replacement:
 @rule(op.Assert())
 def drop_proved_assert(build: Builder, node: Node) -> Replacement:
     """An assertion that facts prove goes, and a token that something reads becomes a constant."""
-    return _remove(build, node) if node.raw in node.scope.analysis.proved else None
+    return _remove(build, node) if node.is_proved else None
 
 
 @rule(op.Assert())
 def strip_assert(build: Builder, node: Node) -> Replacement:
     """With --strip-asserts an assertion goes though it is not proved."""
-    is_stripped = node.options.strip_asserts and node.scope.analysis.operators.is_assertion(node.raw)
-    return _remove(build, node) if is_stripped else None
+    return _remove(build, node) if node.options.strip_asserts and node.is_assertion else None

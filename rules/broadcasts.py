@@ -4,10 +4,26 @@ from __future__ import annotations
 
 import math
 
-from folder.facts.fact import as_ints
-from folder.facts.ops.elementwise import BROADCASTING_OPS, UNARY_OPS, broadcast_shapes
-from folder.facts.types import BFLOAT16, BOOL, FLOATS, INT32, INT64
-from folder.rewriting import Builder, Dims, Node, Value, const, known, op, require, rule
+from folder.rewriting import (
+    BFLOAT16,
+    BOOL,
+    BROADCASTING_OPS,
+    FLOATS,
+    INT32,
+    INT64,
+    UNARY_OPS,
+    Builder,
+    Dims,
+    Node,
+    Value,
+    as_ints,
+    broadcast_shapes,
+    const,
+    known,
+    op,
+    require,
+    rule,
+)
 
 _BROADCASTING = op(*BROADCASTING_OPS)
 _SMALLEST_SHRUNK = 1024  # elements; a smaller constant, such as a bias, keeps the shape that fusions expect
@@ -21,17 +37,8 @@ def _shape_stays(node: Node, index: int, shape: Dims) -> bool:
     return broadcast_shapes(shapes) == node.result.shape
 
 
-def _shapes_show(node: Node) -> bool:
-    """Whether, under `--exact`, the bits of the result depend on how the operands broadcast.
-
-    In ONNX Runtime a scalar exponent takes a path of its own, and so the sign of a zero that the
-    others pick varies.
-    """
-    return node.options.exact and node.op in ("Pow", "Where", "Min", "Max") and node.result.dtype in FLOATS
-
-
 def _with_input(build: Builder, node: Node, index: int, value: Value) -> Value:
-    require(not _shapes_show(node))
+    require(not build.target.is_erratic(node))
     return build.copy(node, *node.inputs[:index], value)[0]
 
 
@@ -52,7 +59,7 @@ def _only_broadcasts(node: Node) -> bool:
     return old is not None and new == (1,) * (len(new or ()) - len(old)) + old
 
 
-@rule(_BROADCASTING())
+@rule(_BROADCASTING.after("Expand", "Unsqueeze", "Reshape"))
 def drop_expand_before_broadcast(build: Builder, node: Node) -> Value | None:
     """An op that broadcasts needs no Expand or leading 1s before it, if other inputs give the shape."""
     for index, value in enumerate(node.operands):
@@ -98,7 +105,7 @@ def merge_expands(build: Builder, node: Node, first: Node, x: Value, result: Val
     return build.Expand(x, node[1]) if broadcast_shapes([x.shape, node[1].elements]) == result.shape else None
 
 
-@rule(op(*UNARY_OPS, *BROADCASTING_OPS, "Cast")())
+@rule(op(*UNARY_OPS, *BROADCASTING_OPS, "Cast").after("Expand"))
 def expand_last(build: Builder, node: Node) -> Value | None:
     """An elementwise op on one expanded tensor, and on scalars, runs before the Expand."""
     large = [value for value in node.operands if value.fact.shape != ()]
@@ -137,6 +144,6 @@ def decide_where(
     if condition.fill is None:
         return None
     taken, other = (a, b) if known(condition.fill) else (b, a)
-    require(not _shapes_show(node))
+    require(not build.target.is_erratic(node))
     is_cheap = other.is_constant or broadcast_shapes([taken.shape, condition.shape]) == result.shape
     return _broadcast_like(build, taken, result, [condition, other]) if is_cheap else None

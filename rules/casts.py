@@ -4,11 +4,28 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from folder.facts.contents import bounds_of
-from folder.facts.ops.casts import cast_target
-from folder.facts.types import BFLOAT16, BOOL, DOUBLE, FLOAT, FLOAT16, FLOATS, INT32, INT64, INTEGERS, RANGES
-from folder.rewriting import Builder, Node, Value, op, require, rule
-from folder.symbolic.dims import high, low
+from folder.rewriting import (
+    BFLOAT16,
+    BOOL,
+    DOUBLE,
+    FLOAT,
+    FLOAT16,
+    FLOATS,
+    INT32,
+    INT64,
+    INTEGERS,
+    RANGES,
+    Builder,
+    Node,
+    Value,
+    bounds_of,
+    cast_target,
+    high,
+    low,
+    op,
+    require,
+    rule,
+)
 
 _DIGITS = {BFLOAT16: 8, FLOAT16: 11, FLOAT: 24, DOUBLE: 53}
 _WHOLE_RANGES = RANGES | {dtype: (-(2**digits), 2**digits) for dtype, digits in _DIGITS.items()}

@@ -9,15 +9,28 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from folder.facts.fact import as_ints
-from folder.facts.ops.elementwise import BROADCASTING_OPS, UNARY_OPS
-from folder.facts.ops.reductions import REDUCE_OPS, reduced_axes
-from folder.facts.ops.reshaping import permutation
-from folder.facts.ops.slicing import pad_amounts, sliced_axes
-from folder.rewriting import Builder, Ints, Node, Region, Replacement, Undecided, Value, known, require, rule
-from folder.rules.layout import transposed
-from folder.rules.operands import FIRST_WITH_ONE_SOFTMAX_AXIS
-from folder.rules.targets import view
+from folder.rewriting import (
+    BROADCASTING_OPS,
+    REDUCE_OPS,
+    UNARY_OPS,
+    Builder,
+    Ints,
+    Node,
+    Region,
+    Replacement,
+    Undecided,
+    Value,
+    as_ints,
+    known,
+    pad_amounts,
+    permutation,
+    reduced_axes,
+    require,
+    sliced_axes,
+    sweep,
+)
+from folder.rules.support.operands import FIRST_WITH_ONE_SOFTMAX_AXIS
+from folder.rules.support.spellings import transposed, view
 
 _MANY_OPERAND_OPS = BROADCASTING_OPS | {"Concat"}
 _ONE_OPERAND_OPS = UNARY_OPS | {"Cast", "Clip"}
@@ -38,7 +51,7 @@ def _data(node: Node) -> list[Value]:
 
 
 def _move(node: Node, perm: Ints) -> _Move:
-    require(node.is_pure and not node.is_quantized and all(x.rank <= len(perm) for x in _data(node)))
+    require(node.is_pure and all(x.rank <= len(perm) for x in _data(node)))
     require(node.result.producer is not None and len(perm) > 1)
     if node.op in _AXIS_OPS:
         require("Softmax" not in node.op or node.opset >= FIRST_WITH_ONE_SOFTMAX_AXIS)
@@ -70,7 +83,7 @@ class _Zones:
         self.perms: dict[Value, Ints] = {}  # of each value that is the Transpose of one to be had for free
         self.transposes: set[Node] = set()
         self.moves: dict[Node, _Move] = {}
-        for node in region.nodes:
+        for node in region.nodes if region.nodes_of("Transpose") else ():
             with contextlib.suppress(Undecided):
                 self._note(node)
         for node in reversed(list(self.moves)):
@@ -78,7 +91,7 @@ class _Zones:
                 del self.moves[node]
 
     def _note(self, node: Node) -> None:
-        if node.op == "Transpose" and node.is_pure and not node.is_quantized and node.result.producer:
+        if node.op == "Transpose" and node.is_pure and node.result.producer:
             self.perms[node.result] = permutation(node)
             self.transposes.add(node)
         elif node.op in _FREE_OPS and self.perms:
@@ -162,7 +175,7 @@ def _moved_back(build: Builder, x: Value, perm: Ints) -> Value:
     return transposed(build, known(view(build, x, shape)), _inverse(perm))
 
 
-@rule(inexact=True)
+@sweep(inexact=True)
 def cancel_transposes(build: Builder, region: Region) -> Replacement:
     """Elementwise ops, reductions, slices and joins change layout where that leaves fewer Transposes."""
     zones = _Zones(region)
@@ -173,7 +186,7 @@ def cancel_transposes(build: Builder, region: Region) -> Replacement:
             zone = _Zone(zones, nodes)
             require(zone.transposes_freed and taken.isdisjoint((*zone.entries, *zone.exits)))
             replacements = build.vetted(zone.rebuild(build))
-            require(len(build.placed) - start < len(nodes) + zone.transposes_freed)
+            require(build.count - start < len(nodes) + zone.transposes_freed)
             found |= replacements
             taken.update(zone.entries, zone.exits)
     return found or None

@@ -6,21 +6,40 @@ import math
 
 import numpy as np
 
-from folder.engine.patterns import Pattern
-from folder.facts.fact import as_ints
-from folder.facts.ops.reductions import reduced_axes
-from folder.facts.types import FLOAT, FLOAT16
-from folder.rewriting import Builder, Node, Value, const, known, op, require, rule
-from folder.rules.coefficients import require_kept
-from folder.rules.operands import ARITHMETIC, FIRST_WITH_ONE_SOFTMAX_AXIS, affine, fits_into
+from folder.rewriting import (
+    FLOAT,
+    FLOAT16,
+    Builder,
+    Either,
+    Node,
+    Operand,
+    Pattern,
+    Value,
+    as_ints,
+    const,
+    known,
+    op,
+    reduced_axes,
+    require,
+    rule,
+)
+from folder.rules.support.coefficients import require_kept
+from folder.rules.support.operands import ARITHMETIC, FIRST_WITH_ONE_SOFTMAX_AXIS, affine, fits_into
 
 
-def _squares(x: str) -> tuple[Pattern, ...]:
-    return op.Pow(x, 2), op.Mul(x, x)
+def _quotient(a: Operand, b: Operand) -> Either:
+    return op.Div(a, b) | op.Mul(a, op.Reciprocal(b) | op.Div(1, b))
 
 
-def _root_mean(square: Pattern) -> Pattern:
-    return op.Sqrt(op.Add(op.ReduceMean(square, keepdims=1).bind("spread"), const("epsilon")))
+def _scaled(x: Operand, factor: float) -> Either:
+    return op.Mul(x, factor) | op.Div(x, 1 / factor)
+
+
+def _over_root_mean_square(x: Operand, name: str) -> Either:
+    """`x` is bound to `name`."""
+    spread = op.ReduceMean(op.Pow(name, 2) | op.Mul(name, name), keepdims=1).bind("spread")
+    padded = op.Add(spread, const("epsilon"))
+    return _quotient(x, op.Sqrt(padded) | op.Pow(padded, 0.5)) | op.Mul(x, op.Pow(padded, -0.5))
 
 
 def _normalization(build: Builder, op_type: str, x: Value, spread: Node, epsilon: Value) -> Value:
@@ -36,47 +55,35 @@ def _normalization(build: Builder, op_type: str, x: Value, spread: Node, epsilon
 _CENTRED = op.Sub("x", op.ReduceMean("x", keepdims=1).bind("mean")).bind("centred")
 
 
-@rule(*(op.Div(_CENTRED, _root_mean(square)) for square in _squares("centred")), inexact=True)
+@rule(_over_root_mean_square(_CENTRED, "centred"), inexact=True)
 def compose_layer_normalization(build: Builder, x: Value, mean: Node, spread: Node, epsilon: Value) -> Value:
     """`(x - mean) / sqrt(variance + epsilon)` over the last axes is a LayerNormalization."""
     require(reduced_axes(mean) == reduced_axes(spread))
     return _normalization(build, "LayerNormalization", x, spread, epsilon)
 
 
-@rule(*(op.Div("x", _root_mean(square)) for square in _squares("x")), inexact=True)
+@rule(_over_root_mean_square("x", "x"), inexact=True)
 def compose_rms_normalization(build: Builder, x: Value, spread: Node, epsilon: Value) -> Value:
     """`x / sqrt(mean(x * x) + epsilon)` over the last axes is an RMSNormalization."""
     return _normalization(build, "RMSNormalization", x, spread, epsilon)
 
 
-def _gelus(*curves: Pattern) -> list[Pattern]:
-    """`x * 0.5 * (1 + curve)`, with the three factors grouped in each way."""
-    return [
-        pattern
-        for gate in (op.Add(curve, 1) for curve in curves)
-        for pattern in (
-            op.Mul(op.Mul("x", gate), 0.5),
-            op.Mul(op.Mul("x", 0.5), gate),
-            op.Mul("x", op.Mul(gate, 0.5)),
-        )
-    ]
+def _gelu(curve: Pattern) -> Either:
+    """`x * 0.5 * (1 + curve)`, with the three factors grouped in any way."""
+    gate = op.Add(curve, 1)
+    return _scaled(op.Mul("x", gate), 0.5) | op.Mul(_scaled("x", 0.5), gate) | op.Mul("x", _scaled(gate, 0.5))
 
 
-@rule(*_gelus(op.Erf(op.Div("x", math.sqrt(2))), op.Erf(op.Mul("x", math.sqrt(0.5)))), inexact=True)
+@rule(_gelu(op.Erf(_scaled("x", math.sqrt(0.5)))), inexact=True)
 def compose_gelu(build: Builder, x: Value) -> Value:
     """`x / 2 * (1 + erf(x / sqrt(2)))` is a Gelu."""
     return build.Gelu(x)
 
 
-_CUBES = op.Pow("x", 3), op.Mul("x", op.Mul("x", "x"))
+_CUBE = op.Pow("x", 3) | op.Mul("x", op.Mul("x", "x"))
 
 
-@rule(
-    *_gelus(
-        *(op.Tanh(op.Mul(op.Add("x", op.Mul(cube, 0.044715)), math.sqrt(2 / math.pi))) for cube in _CUBES)
-    ),
-    inexact=True,
-)
+@rule(_gelu(op.Tanh(op.Mul(op.Add("x", op.Mul(_CUBE, 0.044715)), math.sqrt(2 / math.pi)))), inexact=True)
 def compose_tanh_gelu(build: Builder, x: Value) -> Value:
     """The approximation of Gelu by Tanh is a Gelu that says so."""
     return build.Gelu(x, approximate="tanh")
@@ -86,7 +93,7 @@ _RELU6 = op.Clip("x", min=0, max=6)
 _GATE = op.Clip(op.Add("x", 3), min=0, max=6)
 
 
-@rule(op.Div(_RELU6, 6), op.Mul(_RELU6, 1 / 6), inexact=True)
+@rule(_scaled(_RELU6, 1 / 6), inexact=True)
 def compose_hard_sigmoid(build: Builder, x: Value) -> Value:
     """`clip(x, 0, 6) / 6` is a HardSigmoid."""
     return build.HardSigmoid(x, alpha=1 / 6, beta=0.0)
@@ -95,7 +102,7 @@ def compose_hard_sigmoid(build: Builder, x: Value) -> Value:
 @rule(op.HardSigmoid(ARITHMETIC.bind("step")), op.Clip(ARITHMETIC.bind("step"), min=0, max=1), inexact=True)
 def fuse_into_hard_sigmoid(build: Builder, node: Node, step: Node) -> Value:
     """A scalar factor or term before a HardSigmoid, or before a Clip to [0, 1], is a HardSigmoid's own."""
-    x, scale, shift = affine(step)
+    x, scale, shift = affine(build, step)
     require(all(part is None or part.size == 1 for part in (scale, shift)))
     alpha, beta = node.number("alpha", 1.0), node.number("beta", 0.0)
     term = 0.0 if shift is None else alpha * shift.item()
@@ -106,7 +113,7 @@ def fuse_into_hard_sigmoid(build: Builder, node: Node, step: Node) -> Value:
     return build.HardSigmoid(x, alpha=alpha, beta=beta)
 
 
-@rule(op.Div(op.Mul("x", _GATE), 6), op.Mul(op.Mul("x", _GATE), 1 / 6), inexact=True)
+@rule(_scaled(op.Mul("x", _GATE), 1 / 6), inexact=True)
 def compose_hard_gate(build: Builder, x: Value) -> Value:
     """`x * clip(x + 3, 0, 6) / 6` is `x` times its HardSigmoid."""
     return build.Mul(x, build.HardSigmoid(x, alpha=1 / 6, beta=0.5))
@@ -137,7 +144,7 @@ def compose_leaky_relu(build: Builder, x: Value, slope: Value) -> Value | None:
 _POWERS = op.Exp(op.Sub("x", op.ReduceMax("x", keepdims=1).bind("peak"))).bind("powers")
 
 
-@rule(op.Div(_POWERS, op.ReduceSum("powers", keepdims=1).bind("total")), inexact=True)
+@rule(_quotient(_POWERS, op.ReduceSum("powers", keepdims=1).bind("total")), inexact=True)
 def compose_softmax(build: Builder, x: Value, peak: Node, total: Node) -> Value:
     """`exp(x - max)` divided by its sum is a Softmax."""
     axes = reduced_axes(total)

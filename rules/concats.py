@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from folder.facts.fact import as_ints
-from folder.facts.types import INT64
-from folder.rewriting import Builder, Node, Replacement, Undecided, Value, known, op, require, rule
-from folder.rules.operands import private_producer, sole_reader
-from folder.rules.pieces import Piece, cut_out, piece_of
-from folder.symbolic.dims import high, low, product
+from folder.rewriting import (
+    INT64,
+    Builder,
+    Node,
+    Replacement,
+    Undecided,
+    Value,
+    as_ints,
+    high,
+    known,
+    low,
+    op,
+    product,
+    require,
+    rule,
+)
+from folder.rules.support.operands import private_producer, sole_reader
+from folder.rules.support.pieces import CUTTING_OPS, Piece, cut_out, piece_of
 
-_SHORTEST_ROW = 64  # elements that a Gather must copy at a time to keep up with Slice and Concat
 _MOST_ROWS = 1024
 _MOST_SEARCHED = 256  # operands of a Concat that each of its readers may look through
 
@@ -34,16 +45,16 @@ def _same_axis(a: Node, b: Node) -> bool:
     return a.int("axis") == b.int("axis") or _axis(a) == _axis(b)
 
 
-@rule(op.Concat())
+@rule(op.Concat.after("Concat"))
 def flatten_concats(build: Builder, node: Node, result: Value) -> Value | None:
     """Nested Concats along one axis are one."""
     outer = sole_reader(result)
-    if outer and outer.op == "Concat" and outer.raw.graph is node.raw.graph and _same_axis(node, outer):
+    if outer and outer.op == "Concat" and outer.is_beside(node) and _same_axis(node, outer):
         return None  # the outermost takes them all at once
     parts, waiting, is_nested = [], node.operands[::-1], False
     while waiting:
         inner = private_producer(x := waiting.pop(), "Concat")
-        if inner is not None and _same_axis(inner, node) and not inner.is_quantized:
+        if inner is not None and _same_axis(inner, node):
             waiting += inner.operands[::-1]
             is_nested = True
         else:
@@ -51,7 +62,7 @@ def flatten_concats(build: Builder, node: Node, result: Value) -> Value | None:
     return build.Concat(*parts, axis=node.int("axis")) if is_nested else None
 
 
-@rule(op.Concat())
+@rule(op.Concat.after(*CUTTING_OPS))
 def rejoin_pieces(build: Builder, node: Node) -> Value | None:
     """Neighbouring pieces of a tensor that a Concat puts back together need not be cut apart."""
     axis = _axis(node)
@@ -74,13 +85,13 @@ def cancel_split(node: Node, split: Node, x: Value) -> Value | None:
     return x if node.operands == split.outputs and _same_axis(node, split) else None
 
 
-@rule(op.Concat())
+@rule(op.Concat(op(*CUTTING_OPS).any_output()), shared=True)
 def reorder_by_gather(build: Builder, node: Node, result: Value) -> Value | None:
     """A Concat of pieces of one tensor, such as a roll, is a Gather."""
     x, axis, _, _ = known(piece_of(node[0]))
     pieces = [known(piece_of(part)) for part in node.operands]
     require(axis == _axis(node) and all(piece[:2] == (x, axis) for piece in pieces))
-    require(low(product(x.shape[axis + 1 :])) >= _SHORTEST_ROW and not known(node[0].producer).is_quantized)
+    require(low(product(x.shape[axis + 1 :])) >= build.target.shortest_gathered_row)
     require(
         high(result.shape[axis]) <= _MOST_ROWS and all(piece.end <= low(x.shape[axis]) for piece in pieces)
     )
@@ -91,9 +102,7 @@ def reorder_by_gather(build: Builder, node: Node, result: Value) -> Value | None
 
 def _within_operand(concat: Node, piece: Piece) -> Piece:
     """The same piece, taken from the one operand that holds it."""
-    require(
-        piece.axis == _axis(concat) and len(concat.raw.inputs) <= _MOST_SEARCHED and not concat.is_quantized
-    )
+    require(piece.axis == _axis(concat) and len(concat.inputs) <= _MOST_SEARCHED)
     first = piece.first
     for x in concat.operands:
         size = x.shape[piece.axis]

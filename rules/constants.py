@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from folder import advice
-from folder.facts.evaluation import stored_size
-from folder.rewriting import Builder, HeldBack, Node, Replacement, op, rule
-from folder.sizes import format_size
+from folder.rewriting import Builder, HeldBack, Node, Replacement, advice, format_size, op, rule, stored_size
 
 
 @rule(op())

@@ -2,46 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable
 
-from folder.facts.fact import Fact
-from folder.facts.likeness import are_alike
-from folder.facts.ops.control_flow import BRANCHES, truth_of
-from folder.facts.types import BOOL
-from folder.rewriting import Builder, Node, Region, Replacement, Value, op, require, rule
-
-
-def branches(node: Node) -> list[Region]:
-    """Then and else. An If that is decided has only one, and is undecided here."""
-    return [node.region(name) for name in BRANCHES.values()]
+from folder.rewriting import (
+    BOOL,
+    BRANCHES,
+    Builder,
+    Fact,
+    Node,
+    Replacement,
+    Value,
+    op,
+    require,
+    rule,
+    truth_of,
+)
+from folder.rules.support.branches import branches, remake_if
 
 
 def _results(node: Node) -> list[tuple[Value, Value, Value]]:
     """Each output, with the value that either branch gives it."""
     return list(zip(node.outputs, *(branch.outputs for branch in branches(node)), strict=True))
-
-
-def remake_if(
-    build: Builder,
-    node: Node,
-    condition: Value,
-    regions: Sequence[Region],
-    kept: Sequence[int | None],
-    finish: Callable[[Builder, list[Value]], list[Value]],
-) -> list[Value]:
-    """An If with copies of `regions`, whose outputs pass through `finish`.
-
-    `kept` names, for each new output, the old one whose declaration it keeps.
-    """
-    bodies = {}
-    for name, region in zip(BRANCHES.values(), regions, strict=True):
-
-        def fill(inner: Builder, _: list[Value], region: Region = region) -> list[Value]:
-            return finish(inner, inner.inline(region))
-
-        bodies[name] = build.region(fill, (), [None if i is None else region.raw.outputs[i] for i in kept])
-    build.supersede(node)
-    return build.remake(node, [condition], len(kept), **bodies)
 
 
 @rule(op.If("condition"))
@@ -56,8 +37,8 @@ def inline_decided_if(build: Builder, node: Node, condition: Value) -> Replaceme
 @rule(op.If())
 def drop_impossible_branch(build: Builder, node: Node) -> Replacement:
     """An If with a branch whose shapes clash is its other branch: runtimes refuse to load such a clash."""
-    possible, impossible = sorted(branches(node), key=lambda branch: branch.scope.knowledge.contradictory)
-    require(impossible.scope.knowledge.contradictory and not possible.scope.knowledge.contradictory)
+    possible, impossible = sorted(branches(node), key=lambda branch: branch.is_impossible)
+    require(impossible.is_impossible and not possible.is_impossible)
     require(not any(each.has_effects for each in impossible.nodes))
     build.supersede(node)
     return build.inline(possible)
@@ -67,7 +48,7 @@ def drop_impossible_branch(build: Builder, node: Node) -> Replacement:
 def merge_equal_branches(build: Builder, node: Node) -> Replacement:
     """An If whose branches do the same is either of them."""
     then, otherwise = branches(node)
-    require(are_alike(then.raw, otherwise.raw) and then.is_repeatable)
+    require(then.is_like(otherwise) and then.is_repeatable)
     build.supersede(node)
     return build.inline(then)
 
@@ -85,8 +66,10 @@ def bypass_if(node: Node) -> Replacement:
     replacements, firsts = {}, dict[Hashable, Value]()
     for output, a, b in _results(node):
         if output.read_count and a.fact.kind is output.fact.kind:
-            same = node.scope.value(a.raw) if a.raw is b.raw else firsts.setdefault((a.raw, b.raw), output)
-            replacements[output] = same
+            pair = a.identity, b.identity
+            replacements[output] = (
+                node.seen_here(a) if pair[0] is pair[1] else firsts.setdefault(pair, output)
+            )
     return {old: new for old, new in replacements.items() if new is not old} or None
 
 
@@ -119,6 +102,6 @@ def drop_unread_if_outputs(build: Builder, node: Node, condition: Value) -> Repl
         new = remake_if(build, node, condition, branches(node), read, lambda _, old: [old[i] for i in read])
         return dict.fromkeys(outputs) | {outputs[i]: value for i, value in zip(read, new, strict=True)}
     _, a, b = _results(node)[0]
-    require(len(outputs) > 1 or a.raw is not b.raw or a.raw.const_value is None)
+    require(len(outputs) > 1 or a.identity is not b.identity or not a.is_stored)
     remake_if(build, node, condition, branches(node), [None], lambda inner, _: [inner.constant(True)])
     return dict.fromkeys(outputs)

@@ -4,10 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
-from folder.facts.fact import as_ints
-from folder.facts.types import DOUBLE, FLOAT, FLOAT16
-from folder.rewriting import Array, Builder, Node, Value, const, known, op, require, rule
-from folder.rules.coefficients import (
+from folder.rewriting import (
+    DOUBLE,
+    FLOAT,
+    FLOAT16,
+    Array,
+    Builder,
+    Node,
+    Value,
+    as_ints,
+    const,
+    known,
+    low,
+    op,
+    require,
+    rule,
+)
+from folder.rules.support.coefficients import (
     doubles,
     plus,
     reciprocal,
@@ -18,8 +31,7 @@ from folder.rules.coefficients import (
     stored_product,
     times,
 )
-from folder.rules.operands import ARITHMETIC, MOVE_OPS, REALS, affine, fits_into, private_producer
-from folder.symbolic.dims import low
+from folder.rules.support.operands import ARITHMETIC, MOVE_OPS, REALS, affine, fits_into, private_producer
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _LAYER_OPS = (
@@ -41,7 +53,7 @@ def _along(numbers: Array, axis: int, rank: int) -> Array:
 
 
 def _is_inference(norm: Node) -> bool:
-    return len(norm.raw.outputs) == 1 and not norm.int("training_mode", 0) and bool(norm.int("spatial", 1))
+    return len(norm.outputs) == 1 and not norm.int("training_mode", 0) and bool(norm.int("spatial", 1))
 
 
 def _scaled_weight(build: Builder, layer: Node, scale: Array) -> Value:
@@ -59,7 +71,7 @@ def _scaled_weight(build: Builder, layer: Node, scale: Array) -> Value:
 def _absorb(build: Builder, layer: Node, scale: Array | None, shift: Array | None) -> Value:
     """The layer, followed by a scale and a shift that broadcast to its result."""
     dtype = layer.result.dtype
-    require(dtype in REALS and layer[1].is_constant and len(layer.raw.outputs) == 1)
+    require(dtype in REALS and layer[1].is_constant and len(layer.outputs) == 1)
     require(layer[1].dtype in REALS[REALS.index(dtype) :])  # a narrower weight would round the factor
     require(layer.op != "BatchNormalization" or _is_inference(layer))
     require(layer.op != "MatMul" or layer[1].rank > 1)
@@ -108,36 +120,35 @@ def fuse_batchnorm_into_matmul(build: Builder, node: Node, product: Node, x: Val
 def _feeds(node: Node, *ops: str) -> Node | None:
     """The private producer of the node's one operand that is no constant."""
     variables = [x for x in node.operands if not x.is_constant]
-    source = private_producer(variables[0], *ops) if len(variables) == 1 else None
-    return None if source is None or source.is_quantized else source
+    return private_producer(variables[0], *ops) if len(variables) == 1 else None
 
 
-@rule(ARITHMETIC(), inexact=True)
+@rule(ARITHMETIC.after(*_LAYER_OPS), inexact=True)
 def fuse_scale_and_shift(build: Builder, node: Node) -> Value | None:
     """A constant Mul, Div, Add, Sub or Neg goes into the convolution, product or normalization before it."""
     layer = _feeds(node, *_LAYER_OPS)
-    return None if layer is None else _absorb(build, layer, *affine(node)[1:])
+    return None if layer is None else _absorb(build, layer, *affine(build, node)[1:])
 
 
-@rule(op("Mul", "Div"), inexact=True)
+@rule(op("Mul", "Div").after("Add", *MOVE_OPS), inexact=True)
 def fuse_distant_scale(build: Builder, node: Node) -> Value | None:
     """A constant factor goes into the weights of a layer past its bias, and past reshapes and Transposes."""
     if _feeds(node, "Add", *MOVE_OPS) is None:
         return None
-    x, scale, _ = affine(node)
+    x, scale, _ = affine(build, node)
     way: list[Node] = []
     while len(way) < _LONGEST_WAY and (step := private_producer(x, "Add", *MOVE_OPS)):
         way.append(step)
-        x = affine(step).x if step.op == "Add" else step[0]
+        x = affine(build, step).x if step.op == "Add" else step[0]
     layer, factor = known(private_producer(x, *_CONVOLUTIONS, "Gemm", "MatMul")), known(scale)
-    require(way and layer[1].read_count == 1 and not any(each.is_quantized for each in (*way, layer)))
+    require(way and layer[1].read_count == 1)
     if any(step.op != "Add" for step in way):
         require(factor.size == 1)
         factor = factor.reshape(())
     x = _absorb(build, layer, factor, None)
     for step in reversed(way):
         if step.op == "Add":
-            require_modest(shift := known(affine(step).shift), x.dtype)
+            require_modest(shift := known(affine(build, step).shift), x.dtype)
             x = build.Add(x, stored_product(build, shift, factor, x.dtype))
         else:
             x = build.copy(step, x)[0]
@@ -182,7 +193,7 @@ def _is_padded(conv: Node) -> bool:
 @rule(op.Conv(ARITHMETIC.bind("step"), const("weight")), inexact=True)
 def fuse_input_scale_and_shift(build: Builder, node: Node, step: Node, weight: Value) -> Value:
     """A constant factor goes into the Conv after it, and so does a constant term if the Conv pads nothing."""
-    x, scale, shift = affine(step)
+    x, scale, shift = affine(build, step)
     require(x.dtype is not FLOAT16)  # the step may be what keeps the sums in range
     if shift is None:
         return build.copy(node, x, _with_scaled_input(build, node, known(scale)))[0]
@@ -196,7 +207,7 @@ def fuse_input_scale_and_shift(build: Builder, node: Node, step: Node, weight: V
 @rule(op.Conv(op.Add(op("Mul", "Div").bind("step"), const("term")), const("weight")), inexact=True)
 def fuse_input_scale_past_shift(build: Builder, node: Node, step: Node, term: Value) -> Value:
     """In a Conv of `x * a + b`, the factor goes into the weights and `x + b / a` is left."""
-    x, scale, _ = affine(step)
+    x, scale, _ = affine(build, step)
     require(x.dtype is not FLOAT16 and fits_into(term, x) and known(scale).size <= low(term.size))
     _bias_that_outlasts(node, doubles(term))
     shifted = build.Add(x, stored_product(build, doubles(term), reciprocal(known(scale)), x.dtype))

@@ -5,15 +5,30 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from folder.facts import fact as facts
-from folder.facts.contents import broadcast_ramp, ramp_of
-from folder.facts.fact import Fact, Ramp, as_ints
-from folder.facts.ops.reshaping import strides
-from folder.facts.types import INT64, RANGES, STRING
-from folder.rewriting import Builder, Dim, Dims, Node, Value, known, op, require, rule
-from folder.rules.targets import sources, view
-from folder.symbolic.dims import low
-from folder.symbolic.proofs import is_nonnegative
+from folder.rewriting import (
+    INT64,
+    RANGES,
+    STRING,
+    Builder,
+    Dim,
+    Dims,
+    Fact,
+    Node,
+    Ramp,
+    Value,
+    as_ints,
+    broadcast_ramp,
+    is_nonnegative,
+    known,
+    low,
+    of_array,
+    op,
+    ramp_of,
+    require,
+    rule,
+    strides,
+)
+from folder.rules.support.spellings import sources, view
 
 _LARGEST_READ = 1 << 18  # elements of constant indices
 
@@ -33,7 +48,7 @@ def _coordinates(indices: Value) -> list[Ramp]:
     if indices.is_constant:
         require(math.prod(known(as_ints(indices.shape))) <= _LARGEST_READ)
         array = indices.array
-        parts = [facts.of_array(array[..., k : k + 1]) for k in range(array.shape[-1])]
+        parts = [of_array(array[..., k : k + 1]) for k in range(array.shape[-1])]
     elif (node := indices.producer) and node.op == "Concat" and indices.axis(node.int("axis")) == len(outer):
         parts = [value.fact for value in node.operands]
     else:

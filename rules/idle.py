@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from folder.facts.ops.casts import cast_target
-from folder.facts.ops.reshaping import VIEW_OPS
-from folder.facts.ops.slicing import cuts, pad_amounts
-from folder.rewriting import Node, Value, op, rule
-from folder.symbolic.dims import high
+from folder.rewriting import VIEW_OPS, Node, Value, cast_target, cuts, high, op, pad_amounts, rule
 
 
 @rule(op(*VIEW_OPS, "Expand", "Tile")("x"))

@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
-import onnx_ir as ir
-
-from folder import graphs
-from folder.facts.ops.control_flow import BRANCHES, truth_of
-from folder.rewriting import Builder, Node, Region, Replacement, Undecided, Value, sweep
+from folder.rewriting import BRANCHES, Builder, Node, Region, Replacement, Undecided, Value, sweep, truth_of
+from folder.rules.support.branches import branches
 
 
 @dataclass(eq=False)
@@ -22,7 +19,7 @@ class _Group:
     is_fixed: bool = False
 
 
-@sweep
+@sweep()
 def join_ifs(build: Builder, region: Region) -> Replacement:
     """Ifs on one condition, or on opposite ones, join: each branch then sees what the earlier one made."""
     replacements: dict[Value, Value | None] = {}
@@ -40,19 +37,19 @@ def join_ifs(build: Builder, region: Region) -> Replacement:
 
 def _groups(region: Region) -> Iterator[_Group]:
     """One pass in program order, however many Ifs there are."""
-    if sum(raw.op_type == "If" for raw in region.raw) < 2:
+    if len(region.nodes_of("If")) < 2:
         return
     groups: list[_Group] = []
     latest: dict[Hashable, _Group] = {}
-    places: dict[ir.Value, int] = {}
-    owners: dict[ir.Value, _Group] = {}
+    places: dict[Value, int] = {}
+    owners: dict[Value, _Group] = {}
 
-    def is_ready(value: ir.Value, group: _Group) -> bool:
+    def is_ready(value: Value, group: _Group) -> bool:
         owner = owners.get(value)
         return owner is group or (owner.place if owner else places.get(value, -1)) < group.place
 
     for place, node in enumerate(region.nodes):
-        read, group = graphs.reads(node.raw), None
+        read, group = node.reads, None
         if _may_join(node):
             key, opposite = _keys(node[0])
             is_negated = key not in latest and opposite in latest
@@ -64,32 +61,32 @@ def _groups(region: Region) -> Iterator[_Group]:
             elif not group.is_fixed:
                 group.anchor, group.place = node, place
             group.members.append((node, is_negated))
-            owners.update(dict.fromkeys(node.raw.outputs, group))
+            owners.update(dict.fromkeys(node.outputs, group))
         for value in read:
             if value in owners and owners[value] is not group:
                 owners[value].is_fixed = True
-        places.update(dict.fromkeys(node.raw.outputs, place))
+        places.update(dict.fromkeys(node.outputs, place))
     yield from groups
 
 
 def _may_join(node: Node) -> bool:
-    if node.op != "If" or node.raw in node.scope.analysis.pinned:
+    if node.op != "If" or node.is_pinned:
         return False
     try:
-        return all(node.region(name).is_repeatable for name in BRANCHES.values())
+        return all(branch.is_repeatable for branch in branches(node))
     except Undecided:
         return False
 
 
-def _captured(node: Node) -> list[ir.Value]:
+def _captured(node: Node) -> list[Value]:
     """What its branches read from outside. Its own condition need not be ready: the group's stands in."""
-    return [value for body in graphs.subgraphs(node.raw) for value in graphs.captured(body)]
+    return [node.seen_here(value) for branch in branches(node) for value in branch.captured]
 
 
 def _keys(condition: Value) -> tuple[Hashable, Hashable]:
     """What equal conditions share, and what opposite ones do."""
     truth = truth_of(condition.fact)
-    return (condition.raw, None) if truth is None else (truth, 1 - truth)
+    return (condition.identity, None) if truth is None else (truth, 1 - truth)
 
 
 def _join(build: Builder, group: _Group) -> list[Value]:
@@ -99,15 +96,15 @@ def _join(build: Builder, group: _Group) -> list[Value]:
     return build.remake(first, [first[0]], sum(len(node.outputs) for node, _ in group.members), **bodies)
 
 
-def _joined_branch(build: Builder, group: _Group, taken: bool) -> ir.Graph:
+def _joined_branch(build: Builder, group: _Group, taken: bool) -> object:
     parts = [(node, node.region(BRANCHES[taken != is_negated])) for node, is_negated in group.members]
 
     def fill(inner: Builder, _: list[Value]) -> list[Value]:
         made: dict[Value, Value] = {}
         for node, branch in parts:
-            read = map(node.scope.value, graphs.captured(branch.raw))
+            read = map(node.seen_here, branch.captured)
             results = inner.inline(branch, outer={value: made[value] for value in read if value in made})
             made.update(zip(node.outputs, results, strict=True))
         return list(made.values())
 
-    return build.region(fill, (), [output for _, branch in parts for output in branch.raw.outputs])
+    return build.region(fill, (), [output for _, branch in parts for output in branch.ports])

@@ -4,18 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from folder.facts.ops.reshaping import permutation
-from folder.rewriting import Builder, Dim, Dims, Node, Region, Replacement, Value, known, op, require, rule
-from folder.rules.operands import MOVE_OPS, private_producer
-from folder.rules.targets import view
-from folder.symbolic.algebra import exact_quotient
+from folder.rewriting import (
+    Builder,
+    Dim,
+    Dims,
+    Node,
+    Region,
+    Replacement,
+    Value,
+    exact_quotient,
+    known,
+    op,
+    permutation,
+    require,
+    rule,
+    sweep,
+)
+from folder.rules.support.operands import MOVE_OPS, private_producer
+from folder.rules.support.spellings import transposed, view
 
 _LONGEST_CHAIN = 6
-_HIGHEST_RANK = 6  # many runtimes transpose no more axes
-
-
-def transposed(build: Builder, x: Value, perm: Sequence[int]) -> Value:
-    return x if list(perm) == sorted(perm) else build.Transpose(x, perm=list(perm))
 
 
 @rule(op.Transpose("x"))
@@ -75,7 +83,7 @@ class _Shuffle:
             return transposed(build, x, _around_ones(order, x.shape, shape))
         if not is_cut_already:
             x = known(view(build, x, old))
-        require(x.rank <= _HIGHEST_RANK)
+        require(x.rank <= build.target.highest_transposed_rank)
         perm = _around_ones(order, x.shape, (1,) * (x.rank - len(new)) + new)
         return known(view(build, transposed(build, x, perm), shape))
 
@@ -100,29 +108,27 @@ def merge_moves(build: Builder, node: Node, result: Value) -> Value | None:
         chain.append(source)
     while len(chain) > 1 and any(each.op == "Transpose" for each in chain):
         with build.tentatively() as start:
-            require(not chain[-1].is_quantized)
             shuffle = _Shuffle(chain[-1][0].shape)
             for each in reversed(chain):
                 if each.op == "Transpose":
                     shuffle.transpose(each[0].shape, permutation(each))
             merged = shuffle.spell(build, chain[-1][0], result.shape)
-            require(len(build.placed) - start < len(chain))
+            require(build.count - start < len(chain))
             return merged
         chain.pop()
     return None
 
 
-@rule()
+@sweep(saves=0)
 def transpose_to_reshape(build: Builder, region: Region) -> Replacement:
     """A Transpose that moves only dims of size 1 is a reshape, which copies nothing."""
-    build.must_save(0)
     found: dict[Value, Value | None] = {}
-    for node in region.nodes:
-        if node.op == "Transpose" and node.result.producer is not None:
+    for node in region.nodes_of("Transpose"):
+        if node.result.producer is not None:
             with build.tentatively():
                 x = node[0]
                 solid = [axis for axis in permutation(node) if x.shape[axis] != 1]
-                require(solid == sorted(solid) and node.is_pure and not node.is_quantized)
+                require(solid == sorted(solid) and node.is_pure)
                 build.move_to(node)
                 found[node.result] = known(view(build, found.get(x) or x, node.result.shape))
     return found or None

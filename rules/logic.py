@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from folder.facts.types import BOOL, INTEGERS
-from folder.rewriting import Builder, Node, Value, const, op, require, rule
-from folder.rules.operands import fits_into
+from folder.rewriting import BOOL, INTEGERS, Builder, Node, Value, const, op, require, rule
+from folder.rules.support.operands import fits_into
 
 _OPPOSITES = {"Less": "GreaterOrEqual", "Greater": "LessOrEqual"}
 _OPPOSITES |= {b: a for a, b in _OPPOSITES.items()}

@@ -5,16 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import numpy as np
-import onnx_ir as ir
 
-from folder import graphs
-from folder.engine.iteration import Carried, Iteration, Stack
-from folder.facts.constant import SMALL_BYTES
-from folder.facts.evaluation import stored_size
-from folder.facts.fact import Fact
-from folder.facts.ops.control_flow import truth_of
-from folder.rewriting import Builder, HeldBack, Node, Replacement, Undecided, Value, known, op, require, rule
-from folder.rules.sequences import stack
+from folder.rewriting import (
+    SMALL_BYTES,
+    Builder,
+    Fact,
+    HeldBack,
+    Node,
+    Replacement,
+    Undecided,
+    Value,
+    known,
+    op,
+    require,
+    rule,
+    stored_size,
+    truth_of,
+)
+from folder.rules.support.iteration import Carried, Iteration, Stack
+from folder.rules.support.pieces import stack
 
 _LOOPS = op("Loop", "Scan")
 _MOST_TRIED_NODES = 2048  # that are unrolled to see whether they fold away
@@ -34,7 +43,7 @@ def drop_idle_loop(build: Builder, node: Node) -> Replacement:
 
 def _empty(build: Builder, scanned: Stack) -> Value:
     """ONNX Runtime takes the numbers that the body declares or that it infers, and 0 for the other dims."""
-    declared, found = known(scanned.declared.shape), scanned.piece.shape
+    declared, found = known(scanned.declared.declared_shape), scanned.piece.shape
     require(len(declared) == len(found))
     shape = []
     for stated, size in zip(declared, found, strict=True):
@@ -60,7 +69,7 @@ def drop_unchanged_carried(build: Builder, node: Node) -> Replacement:
 def _is_unchanged(carried: Carried) -> bool:
     fact = carried.before.fact
     is_always_empty = fact.item is not None and fact.count == 0 and carried.initial.fact.count == 0
-    return carried.after.raw in (carried.before.raw, carried.initial.raw) or is_always_empty
+    return carried.after.identity in (carried.before.identity, carried.initial.identity) or is_always_empty
 
 
 @rule(_LOOPS)
@@ -74,21 +83,10 @@ def drop_dead_carried(build: Builder, node: Node) -> Replacement:
 
 
 def _dead_carried(loop: Iteration) -> list[Carried]:
-    following = {each.before.raw: each.after.raw for each in loop.carried}
-    pending = [value.raw for value in loop.own_results]
-    pending += [each.before.raw for each in loop.carried if each.final.read_count]
-    pending += [each.piece.raw for each in loop.stacks if each.whole.read_count]
-    pending += [raw for node in loop.body.nodes if node.has_effects for raw in graphs.reads(node.raw)]
-    needed, visited = set[ir.Value](), set[ir.Node]()
-    while pending:
-        if (value := pending.pop()) not in needed and value.graph is loop.body.raw:
-            needed.add(value)
-            if (producer := value.producer()) is None:
-                pending += [following[value]] if value in following else []
-            elif producer not in visited:
-                visited.add(producer)
-                pending += graphs.reads(producer)
-    return [each for each in loop.carried if each.before.raw not in needed]
+    read = [each.before for each in loop.carried if each.final.read_count]
+    read += [each.piece for each in loop.stacks if each.whole.read_count]
+    needed = loop.body.needed([*loop.own_results, *read], carried={c.before: c.after for c in loop.carried})
+    return [each for each in loop.carried if each.before not in needed]
 
 
 @rule(_LOOPS)
@@ -103,15 +101,15 @@ def unroll_loop(build: Builder, node: Node) -> Replacement:
     require((is_forced or trips * (size + 1) <= _MOST_TRIED_NODES) and loop.body.is_repeatable)
     carried, rows, room = [each.initial for each in loop.carried], [], size + 1
     for trip in range(trips):
-        built = len(build.placed)
+        built = build.count
         results = build.inline(loop.body, loop.arranged(_own_inputs(build, loop, trip, trips), carried))
         carried = results[loop.is_loop :][: len(carried)]
         rows.append(results[loop.is_loop + len(carried) :])
-        room -= _lasting(node, (raw for raw, _ in build.placed[built:]))
+        room -= _lasting(build.nodes(built))
         require(is_forced or room >= 0)
-    built = len(build.placed)
+    built = build.count
     wholes = [_stacked(build, each, [row[at] for row in rows]) for at, each in enumerate(loop.stacks)]
-    require(is_forced or room >= _lasting(node, (raw for raw, _ in build.placed[built:])))
+    require(is_forced or room >= _lasting(build.nodes(built)))
     build.require_no_fault()
     build.supersede(node)
     return [*carried, *wholes]
@@ -143,17 +141,10 @@ def _stacked(build: Builder, scanned: Stack, pieces: list[Value]) -> Value | Non
     return stack(build, pieces[::-1] if scanned.is_reversed else pieces, scanned.axis)
 
 
-def _lasting(loop: Node, built: Iterable[ir.Node]) -> int:
+def _lasting(nodes: Iterable[Node]) -> int:
     """How many of these new nodes other rules will not remove."""
-    analysis, count = loop.scope.analysis, 0
-    for raw in built:
-        node = Node(raw, analysis.scopes.get(raw.graph, loop.scope))
-        if graphs.is_port(raw) or raw in analysis.proved or _dissolves(node):
-            continue
-        bodies = graphs.subgraphs(raw)
-        live = [body for body in bodies if body in analysis.scopes]
-        count += (len(live) == len(bodies)) + sum(_lasting(loop, body) for body in live)
-    return count
+    staying = [node.regions for node in nodes if not (node.is_proved or _dissolves(node))]
+    return sum(all(bodies) + sum(_lasting(body.nodes) for body in bodies if body) for bodies in staying)
 
 
 def _dissolves(node: Node) -> bool:

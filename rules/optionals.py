@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from folder.engine.annotation import type_of
-from folder.engine.iteration import Iteration, element_of
-from folder.facts.fact import Kind
-from folder.facts.ops.containers import presence
-from folder.rewriting import Builder, Node, Replacement, Value, known, op, require, rule
-from folder.rules.control_flow import branches, remake_if
+from folder.rewriting import (
+    Builder,
+    Kind,
+    Node,
+    Replacement,
+    Value,
+    known,
+    op,
+    presence,
+    require,
+    rule,
+    type_of,
+)
+from folder.rules.support.branches import branches, remake_if
+from folder.rules.support.iteration import Iteration, element_of
 
 
 @rule(op.OptionalGetElement(op.Optional("x")))

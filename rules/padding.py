@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import math
 
-from folder.facts.fact import as_ints
-from folder.facts.ops.reshaping import VIEW_OPS
-from folder.facts.ops.slicing import pad_amounts
-from folder.rewriting import Builder, Ints, Node, Value, known, op, require, rule
-from folder.rules.slices import padding_value
-from folder.rules.targets import view
-from folder.symbolic.dims import low
+from folder.rewriting import (
+    VIEW_OPS,
+    Builder,
+    Ints,
+    Node,
+    Value,
+    as_ints,
+    known,
+    low,
+    op,
+    pad_amounts,
+    require,
+    rule,
+)
+from folder.rules.support.operands import padding_value
+from folder.rules.support.spellings import view
 
 
 def _total_pads(window: Node, before: Ints, after: Ints) -> list[int]:

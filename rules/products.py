@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from folder.facts.ops.reshaping import VIEW_OPS, permutation
-from folder.rewriting import Builder, Node, Value, const, op, require, rule
-from folder.rules.coefficients import require_modest
-from folder.rules.operands import REALS, fits_into
+from folder.rewriting import VIEW_OPS, Builder, Node, Value, const, op, permutation, require, rule
+from folder.rules.support.coefficients import require_modest
+from folder.rules.support.operands import REALS, fits_into
 
 _VIEW = op(*VIEW_OPS)
 

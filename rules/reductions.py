@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from folder.facts.ops.reductions import REDUCE_OPS, reduced_axes
-from folder.facts.ops.reshaping import VIEW_OPS
-from folder.facts.types import FLOATS
-from folder.rewriting import Builder, Node, Value, op, require, rule
-from folder.rules.targets import view
-from folder.symbolic.dims import low
+from folder.rewriting import (
+    FLOATS,
+    REDUCE_OPS,
+    VIEW_OPS,
+    Builder,
+    Node,
+    Value,
+    low,
+    op,
+    reduced_axes,
+    require,
+    rule,
+)
+from folder.rules.support.spellings import view
 
 # Not the others: on one element they still take its magnitude, square or logarithm.
 _PLAIN = op("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMin", "ReduceMax")
@@ -27,7 +35,7 @@ def choose_keepdims(build: Builder, reduction: Node, x: Value, result: Value) ->
     shape = tuple(
         1 if axis in axes else size for axis, size in enumerate(x.shape) if keeps or axis not in axes
     )
-    require(shape == result.shape and not reduction.is_quantized)
+    require(shape == result.shape)
     return build.copy(reduction, keepdims=int(keeps))[0]
 
 

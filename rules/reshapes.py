@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
-from folder.facts.fact import as_ints
-from folder.facts.ops.elementwise import COMPARISONS, UNARY_OPS
-from folder.facts.ops.reshaping import VIEW_OPS
-from folder.facts.ops.slicing import cuts, sliced_axes, split_sizes
-from folder.facts.types import RANGES
-from folder.rewriting import Builder, Dim, Node, Replacement, Value, known, op, require, rule
-from folder.rules.targets import expand_targets, reshape_targets, sources, view
-from folder.symbolic.dims import low
-from folder.symbolic.proofs import is_nonnegative
+from folder.rewriting import (
+    COMPARISONS,
+    RANGES,
+    UNARY_OPS,
+    VIEW_OPS,
+    Builder,
+    Dim,
+    Node,
+    Replacement,
+    Value,
+    as_ints,
+    cuts,
+    is_nonnegative,
+    known,
+    low,
+    op,
+    require,
+    rule,
+    sliced_axes,
+    split_sizes,
+)
+from folder.rules.support.spellings import expand_targets, reshape_targets, sources, view
 
 _VIEW = op(*VIEW_OPS)
 _POINTWISE_OPS = UNARY_OPS | {"Add", "Cast", "Clip", "Div", "Max", "Min", "Mul", "Sub", *COMPARISONS}
@@ -112,5 +125,4 @@ def spell_even_split(build: Builder, node: Node, sizes: Value) -> Replacement:
     if sizes.is_constant or len(set(parts := split_sizes(node))) > 1:
         return None
     counts_outputs = "num_outputs" in known(node.signature).defaults
-    require(not counts_outputs or low(parts[0]) > 0)  # ONNX Runtime then refuses an empty axis
     return build.copy(node, split=None, num_outputs=len(parts) if counts_outputs else None)

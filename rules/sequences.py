@@ -7,27 +7,27 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from folder.facts.fact import Kind, as_ints
-from folder.facts.ops.containers import piece_sizes, position
-from folder.facts.types import INT64
-from folder.rewriting import Builder, Node, Replacement, Value, known, op, require, rule
-from folder.symbolic.algebra import differ
+from folder.rewriting import (
+    INT64,
+    Builder,
+    Kind,
+    Node,
+    Replacement,
+    Value,
+    as_ints,
+    differ,
+    known,
+    op,
+    piece_sizes,
+    position,
+    require,
+    rule,
+)
+from folder.rules.support.pieces import stack
 
 _EDITS = ("SequenceInsert", "SequenceErase")
 _MOST_ELEMENTS = 1024  # past this, a sequence that is read after each edit would cost quadratic time
 _MOST_MAPPED_NODES = 1024
-
-
-def stack(build: Builder, parts: Sequence[Value], axis: int) -> Value:
-    """The tensors, which have one shape, along a new axis."""
-    shape = parts[0].fact.static_shape
-    if len(parts) > 1 and shape and all(shape) and all(part.fact.shape == shape for part in parts):
-        axis %= len(shape) + 1
-        if axis < len(shape):
-            return build.Reshape(build.Concat(*parts, axis=axis), [*shape[:axis], len(parts), *shape[axis:]])
-    if axis < 0 and build.opset < 11:
-        axis += parts[0].rank + 1
-    return build.Concat(*(build.Unsqueeze(part, axes=[axis]) for part in parts), axis=axis)
 
 
 def _elements(sequence: Value) -> list[Value]:
@@ -72,7 +72,7 @@ def pick_element(node: Node, sequence: Value) -> Value:
     """The element at a known position is the tensor that was put there."""
     source = known(sequence.producer)
     require(source.op == "SequenceConstruct")
-    return node.scope.value(known(source.raw.inputs[position(node)]))
+    return source.operand(position(node))
 
 
 @rule(op.SequenceAt("sequence", "index"))

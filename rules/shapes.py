@@ -6,13 +6,10 @@ import contextlib
 from dataclasses import dataclass
 
 import numpy as np
-import onnx_ir as ir
 
-from folder import graphs
-from folder.facts.fact import as_ints
-from folder.rewriting import Builder, Node, Region, Replacement, Undecided, Value, known, sweep
-from folder.rules.planner import Plan, Planner, Step, Want, vector
-from folder.rules.targets import expand_targets, reshape_targets
+from folder.rewriting import Builder, Node, Region, Replacement, Undecided, Value, as_ints, known, sweep
+from folder.rules.support.planner import Plan, Planner, Step, Want, vector
+from folder.rules.support.spellings import expand_targets, reshape_targets
 
 # What it costs to read the shape of a tensor other than an input, in each of the plans that are tried.
 # The first prefers inputs only in a tie; the second finds more to share.
@@ -36,17 +33,6 @@ def _want(value: Value) -> Want | None:
     return Want(fact.elements, known(fact.static_shape), value.dtype)
 
 
-def _needed(region: Region, nodes: list[Node], code: set[ir.Value]) -> dict[ir.Node, list[ir.Value]]:
-    """The nodes that an output or an effect needs other than for a size, each with what it reads."""
-    values, needed = set(graphs.results(region.raw)), {}
-    for node in reversed(nodes):
-        is_read = not values.isdisjoint(node.raw.outputs) and code.isdisjoint(node.raw.outputs)
-        if is_read or node.has_effects or node.raw in node.scope.analysis.pinned:
-            needed[node.raw] = graphs.reads(node.raw)
-            values.update(needed[node.raw])
-    return needed
-
-
 def _other_targets(reader: Node, value: Value) -> dict[Want, bool]:
     """What a Reshape or an Expand could read in place of `value`, each with the `allowzero` that it needs."""
     with contextlib.suppress(Undecided):
@@ -65,28 +51,25 @@ class _Survey:
 
     def __init__(self, region: Region) -> None:
         self.region, self.nodes = region, region.nodes
-        pinned = region.scope.analysis.pinned
-        self.code = {
-            node.raw.outputs[0] for node in self.nodes if node.is_shape_code and node.raw not in pinned
+        self.code = {node.result for node in self.nodes if node.is_shape_code and not node.is_pinned}
+        values = region.needed(region.outputs, leaves=self.code) - self.code if self.code else set()
+        # The nodes that an output or an effect needs other than for a size.
+        self.needed = {
+            node for node in self.nodes if self.code and (values.intersection(node.outputs) or node.must_stay)
         }
-        self.needed = _needed(region, self.nodes, self.code) if self.code else {}
 
-    def plan(self, inner_surcharge: float) -> tuple[list[_Edit], Planner]:
+    def plan(self, opset: int, inner_surcharge: float) -> tuple[list[_Edit], Planner]:
         """The edits, and the planner that holds the steps that they take."""
-        scope, edits = self.region.scope, []
-        planner = Planner(scope.analysis.operators.opset, inner_surcharge)
-        outer = (
-            (v for node in self.nodes for v in node.operands if not self.region.owns(v))
-            if scope.parent
-            else ()
-        )
-        for value in (*self.region.inputs, *outer):
+        region, planner, edits = self.region, Planner(opset, inner_surcharge), []
+        outer = (v for node in self.nodes for v in node.operands if not region.owns(v))
+        for value in (*region.inputs, *(outer if region.is_nested else ())):
             _offer(planner, value, is_input=True, is_needed=True)
-        ports = [Node(known(output.producer()), scope) for output in dict.fromkeys(self.region.raw.outputs)]
+        ports = [known(port.producer) for port in dict.fromkeys(region.ports)]
         for node in (*self.nodes, *ports):
-            read = graphs.operands(node.raw) if graphs.is_port(node.raw) else self.needed.get(node.raw, ())
-            for raw in dict.fromkeys(raw for raw in read if raw in self.code):
-                value = scope.value(raw)
+            is_needed = node in self.needed
+            for value in dict.fromkeys(node.reads if is_needed or node.is_port else ()):
+                if value not in self.code:
+                    continue
                 own, others = known(_want(value)), _other_targets(node, value)
                 if (choice := planner.choose([own, *others])) is None:
                     planner.offer(own, value)  # its own nodes stay
@@ -94,9 +77,9 @@ class _Survey:
                     edits.append(
                         _Edit(node, value, choice[1], None if choice[0] == own else others[choice[0]])
                     )
-            for raw in node.raw.outputs:
-                if raw not in self.code and raw.name and not graphs.is_port(node.raw):
-                    _offer(planner, scope.value(raw), is_input=False, is_needed=node.raw in self.needed)
+            for value in () if node.is_port else node.outputs:
+                if value not in self.code and value.is_given:
+                    _offer(planner, value, is_input=False, is_needed=is_needed)
         return edits, planner
 
 
@@ -118,15 +101,17 @@ def _built(build: Builder, plan: Plan, made: dict[Want, Value]) -> Value:
     return made[plan.gives]
 
 
-@sweep
+@sweep()
 def rebuild_shape_code(build: Builder, region: Region) -> Replacement:
     """The sizes that data ops need are computed afresh, once each, if that takes fewer nodes."""
     survey = _Survey(region)
     if not survey.code:
         return None
-    edits, planner = survey.plan(_TIE_BREAK)
+    edits, planner = survey.plan(build.opset, _TIE_BREAK)
     if any(step.surcharge for step in planner.taken.values()):
-        edits, planner = min((edits, planner), survey.plan(_STRONG_PREFERENCE), key=lambda p: len(p[1].taken))
+        edits, planner = min(
+            (edits, planner), survey.plan(build.opset, _STRONG_PREFERENCE), key=lambda p: len(p[1].taken)
+        )
     if len(planner.taken) >= len(survey.nodes) - len(survey.needed):
         return None
     made: dict[Want, Value] = {}

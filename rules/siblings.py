@@ -6,27 +6,40 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from folder.facts.fact import as_ints
-from folder.facts.ops.reshaping import VIEW_OPS, permutation
-from folder.facts.ops.slicing import split_sizes
-from folder.facts.types import byte_size
-from folder.rewriting import Builder, Node, Region, Replacement, Value, known, op, require, rule
-from folder.rules.operands import REALS, private_producer, sole_reader
-from folder.rules.pieces import split
-from folder.rules.targets import view
-from folder.symbolic import dims
+from folder.rewriting import (
+    VIEW_OPS,
+    Builder,
+    Node,
+    Region,
+    Replacement,
+    Value,
+    as_ints,
+    byte_size,
+    known,
+    op,
+    permutation,
+    product,
+    require,
+    rule,
+    split_sizes,
+    sweep,
+    total,
+)
+from folder.rules.support.operands import REALS, private_producer, sole_reader
+from folder.rules.support.pieces import split
+from folder.rules.support.spellings import view
 
 # Two save no node. Many more, as in the layers of a decoder, would keep all their results in memory at once.
 _GROUP_SIZES = (3, 4)
 _LARGEST_WEIGHT = 8_000_000  # bytes; a larger one gains nothing, and stays on disk
 
 
-def _columns(product: Node) -> int:
+def _columns(layer: Node) -> int:
     """The width of a product's weight, which must be a matrix that nothing else reads."""
-    weight = product[1]
-    require(weight.is_constant and weight.read_count == 1 and weight.rank == 2 and not product.is_quantized)
+    weight = layer[1]
+    require(weight.is_constant and weight.read_count == 1 and weight.rank == 2)
     shape = known(as_ints(weight.shape))
-    require(0 < byte_size(weight.dtype, shape) <= _LARGEST_WEIGHT and product.result.producer)
+    require(0 < byte_size(weight.dtype, shape) <= _LARGEST_WEIGHT and layer.result.producer)
     return shape[1]
 
 
@@ -41,7 +54,7 @@ def _side_by_side(build: Builder, constants: Sequence[Value], widths: Sequence[i
 
 
 def _joined_weights(build: Builder, products: Sequence[Node]) -> Value:
-    return build.stored(build.Concat(*(product[1] for product in products), axis=1).fact)
+    return build.stored(build.Concat(*(layer[1] for layer in products), axis=1).fact)
 
 
 def _merge_groups(
@@ -52,8 +65,8 @@ def _merge_groups(
 ) -> Replacement:
     """`merge` gives one wide result for products of the same input, and the values that are its parts."""
     groups: dict[Hashable, list[Node]] = {}
-    for node in region.nodes:
-        if node.op == op_type and node.is_pure and node[1].is_constant and not node[0].is_constant:
+    for node in region.nodes_of(op_type):
+        if node.is_pure and node[1].is_constant and not node[0].is_constant:
             groups.setdefault((*node.inputs[::2], node[1].fact.dtype), []).append(node)
     found: dict[Value, Value | None] = {}
     for products in groups.values():
@@ -66,7 +79,7 @@ def _merge_groups(
     return found or None
 
 
-@rule(inexact=True)
+@sweep(inexact=True)
 def merge_sibling_products(build: Builder, region: Region) -> Replacement:
     """Three or four MatMuls of one input by constant matrices are one MatMul and a Split."""
 
@@ -76,26 +89,26 @@ def merge_sibling_products(build: Builder, region: Region) -> Replacement:
     return _merge_groups(build, region, "MatMul", merge)
 
 
-def _rescaling(product: Node) -> tuple[Value, Value, Value]:
+def _rescaling(layer: Node) -> tuple[Value, Value, Value]:
     """The input's scale, the weight's scale and the result of `Cast(product) * (scale * constant)`."""
-    cast = known(sole_reader(product.result))
+    cast = known(sole_reader(layer.result))
     require(cast.op == "Cast")
     scaling = known(sole_reader(cast.result))
-    require(scaling.op == "Mul" and scaling[0] is cast.result and scaling.raw.graph is product.raw.graph)
+    require(scaling.op == "Mul" and scaling[0] is cast.result and scaling.is_beside(layer))
     scales = known(private_producer(scaling[1], "Mul"))
     source = known(scales[0].producer)
-    require(source.op == "DynamicQuantizeLinear" and source.outputs[:2] == [product[0], scales[0]])
+    require(source.op == "DynamicQuantizeLinear" and source.outputs[:2] == [layer[0], scales[0]])
     return scales[0], scales[1], scaling.result
 
 
-@rule()
+@sweep()
 def merge_sibling_integer_products(build: Builder, region: Region) -> Replacement:
     """Three or four dynamically quantized products of one input are one, with its rescaling, and a Split."""
 
     def merge(products: list[Node]) -> tuple[Value, list[Value]]:
         first, widths = products[0], list(map(_columns, products))
         (scale, *_), weight_scales, parts = zip(*map(_rescaling, products), strict=True)
-        zeros = [product[3] for product in products]
+        zeros = [layer[3] for layer in products]
         is_common = zeros[0].size == 1 and all(zero is zeros[0] for zero in zeros)
         zero = zeros[0] if is_common else _side_by_side(build, zeros, widths)
         (whole,) = build.copy(first, first[0], _joined_weights(build, products), first.inputs[2], zero)
@@ -108,13 +121,13 @@ def merge_sibling_integer_products(build: Builder, region: Region) -> Replacemen
 def _next(part: Value, *ops: str) -> Node | None:
     """The one reader of a part of a Split, if it is one of `ops` and could run before the Split."""
     reader = sole_reader(part)
-    is_near = reader is not None and reader.op in ops and reader.raw.graph is part.raw.graph
+    is_near = reader is not None and reader.op in ops and reader.is_beside(part)
     return reader if is_near and known(reader).is_pure and known(reader).result.producer else None
 
 
 def _readers(node: Node, *ops: str) -> list[Node]:
     readers = [known(_next(part, *ops)) for part in node.outputs]
-    require(len(readers) > 1 and [reader[0] for reader in readers] == node.outputs and not node.is_quantized)
+    require(len(readers) > 1 and [reader[0] for reader in readers] == node.outputs)
     return readers
 
 
@@ -129,7 +142,7 @@ def add_before_split(build: Builder, node: Node, x: Value) -> Replacement:
     adds = [_next(part, "Add") for part in node.outputs]
     if sum(add is not None for add in adds) < 2:
         return None
-    require(x.axis(node.int("axis")) == x.rank - 1 and x.dtype in REALS and not node.is_quantized)
+    require(x.axis(node.int("axis")) == x.rank - 1 and x.dtype in REALS)
     nothing = build.constant(-0.0, x.dtype)  # the one number whose addition changes no bit
     pairs = list(zip(node.outputs, adds, strict=True))
     biases = [nothing if add is None else add[int(add[0] is part)] for part, add in pairs]
@@ -144,8 +157,8 @@ def reshape_before_split(build: Builder, node: Node, x: Value) -> Replacement:
     axis = x.axis(node.int("axis"))
     before, after = x.shape[:axis], parts[0].shape[axis + 1 :]
     require(all(p.rank > axis and (p.shape[:axis], p.shape[axis + 1 :]) == (before, after) for p in parts))
-    size = dims.total(part.shape[axis] for part in parts)
-    require(size * dims.product(after) == dims.product(x.shape[axis:]))
+    size = total(part.shape[axis] for part in parts)
+    require(size * product(after) == product(x.shape[axis:]))
     return _split_like(build, known(view(build, x, (*before, size, *after))), axis, parts)
 
 

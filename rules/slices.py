@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 import math
-from typing import cast
 
-from folder.facts.fact import as_ints
-from folder.facts.ops.reshaping import VIEW_OPS
-from folder.facts.ops.slicing import pad_amounts, sliced_axes
-from folder.facts.types import INT64, RANGES
-from folder.rewriting import Builder, Node, Replacement, Seen, Value, known, op, require, rule
-from folder.rules.operands import sole_reader
-from folder.rules.pieces import Piece, cut_out, piece_of, split
+from folder.rewriting import (
+    INT64,
+    RANGES,
+    VIEW_OPS,
+    Builder,
+    Node,
+    Replacement,
+    Seen,
+    Value,
+    as_ints,
+    known,
+    op,
+    pad_amounts,
+    require,
+    rule,
+    sliced_axes,
+)
+from folder.rules.support.operands import padding_value, sole_reader
+from folder.rules.support.pieces import Piece, cut_out, piece_of, split
 
 _END = RANGES[INT64][1]
 _MOST_SIBLINGS = 64
@@ -52,12 +63,12 @@ def merge_slices(build: Builder, node: Node, inner: Node, x: Value) -> Value:
 @rule(op("Slice", "Gather")("x"))
 def slices_to_split(build: Builder, node: Node, x: Value, result: Value, seen: Seen) -> Replacement:
     """Slices or Gathers that tile one axis of a tensor are one Split."""
-    if not 1 < x.read_count <= _MOST_SIBLINGS or x.fact.elements is not None or node.is_quantized:
+    if not 1 < x.read_count <= _MOST_SIBLINGS or x.fact.elements is not None:
         return None
     own = known(piece_of(result))
     starting: dict[int, list[tuple[Piece, Node]]] = {}
     for reader in x.readers():
-        is_later = reader.raw.graph is node.raw.graph and not seen.precedes(reader, node)
+        is_later = reader.is_beside(node) and not seen.precedes(reader, node)
         piece = piece_of(reader.result) if is_later and reader.op in ("Slice", "Gather") else None
         if piece is not None and piece.source is x and piece.axis == own.axis and piece.length:
             starting.setdefault(piece.first, []).append((piece, reader))
@@ -85,8 +96,8 @@ def pick_by_gather(build: Builder, node: Node, x: Value) -> Replacement:
             return None
         _, axis, first, length = known(piece_of(part))
         require(length == 1 and reader.result.shape == x.shape[:axis] + x.shape[axis + 1 :])
-        require(axis < x.rank - 1 and not node.is_quantized)  # Gather is slow on single elements
-        require(reader.raw.graph is node.raw.graph)
+        require(axis < x.rank - 1)  # Gather is slow on single elements
+        require(reader.is_beside(node))
         found[reader.result] = build.Gather(x, first, axis=axis)
     return found
 
@@ -96,16 +107,11 @@ def reshape_gather_indices(build: Builder, gather: Node, x: Value, indices: Valu
     """A reshape of just the axes that a Gather's constant indices make is done to the indices instead."""
     axis, shape = x.axis(gather.int("axis")), result.shape
     end = len(shape) - (x.rank - axis - 1)
-    require(indices.is_constant and axis <= end and not gather.is_quantized)
+    require(indices.is_constant and axis <= end)
     require(shape[:axis] == x.shape[:axis] and shape[end:] == x.shape[axis + 1 :])
     middle = known(as_ints(shape[axis:end]))
     require(math.prod(middle) == indices.size)
     return build.copy(gather, x, build.constant(indices.array.reshape(middle)))[0]
-
-
-def padding_value(pad: Node) -> float:
-    require(pad.text("mode") == "constant")
-    return cast("float", pad.number("constant_value", 0))
 
 
 @rule(op.Pad(op.Pad("x").bind("inner")))

@@ -11,8 +11,8 @@ import folder
 from folder import files
 from folder.checking import lower_assertions
 from folder.options import Options
-from folder.pipeline import Pipeline
 from folder.rules import RULES
+from folder.run.pipeline import Pipeline
 
 SIZES = (3, 2, 1, 0, 5)
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from folder import UsageError
-from folder.assumptions import parse_assumption
+from folder.options.assumptions import parse_assumption
 from tests.test_options import seeded
 
 atoms = st.sampled_from(["a", "b", "seq_len"]) | st.integers(0, 40).map(str)

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from folder import UsageError
-from folder.shapes import parse_dims, parse_shapes
+from folder.options.input_shapes import parse_dims, parse_shapes
 from tests.test_options import seeded
 
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from folder import UsageError
-from folder.sizes import ceil_size, format_size, parse_size
+from folder.options.byte_counts import ceil_size, format_size, parse_size
 from tests.test_options import seeded
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from folder.assertions import STRIPPED_KEY
 from folder.checking.differences import measure, worst
 from folder.checking.given import Inputs, read_inputs
 from folder.checking.graphs import stored_tensors
@@ -24,6 +23,7 @@ from folder.checking.signature import Signature
 from folder.checking.staging import Edit, ModelSource, Subject
 from folder.checking.steps import cut_to_steps, steps_of, suspects
 from folder.checking.values import Recipe, make_feed
+from folder.ops.assertions import STRIPPED_KEY
 from folder.results import CheckResult, Difference
 
 RUN_SECONDS = 60.0  # for one run, and as much again for each gigabyte of weights

@@ -5,8 +5,8 @@ from collections.abc import Collection
 import numpy as np
 import onnx_ir as ir
 
-from folder.assertions import is_assertion
 from folder.checking.graphs import Tape, all_nodes, constant_tensor
+from folder.ops.assertions import is_assertion
 
 # Labels of the nodes that fail, and so part of the runtime's error.
 ASSERTION = "folder_assertion"

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from folder.assumptions import METADATA_KEY, SEPARATOR, parse_assumption
 from folder.checking.hints import Hints, read_hints
+from folder.options.assumptions import METADATA_KEY, SEPARATOR, parse_assumption
 
 Sizes = dict[str, int]
 Axis = int | str  # a fixed size, or the name of a free one

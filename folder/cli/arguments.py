@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import folder
 from folder.errors import UsageError
-from folder.suggestions import no_such
+from folder.options.suggestions import no_such
 
 
 class Parser(argparse.ArgumentParser):

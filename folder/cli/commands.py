@@ -15,7 +15,7 @@ from folder.engine.journal import Watcher, logger
 from folder.errors import CheckError
 from folder.job import Job
 from folder.options import Options
-from folder.pipeline import with_extensions
+from folder.run.pipeline import with_extensions
 from folder.wording import printable
 
 
@@ -54,10 +54,10 @@ def check(a: str, b: str, quiet: bool = False, **options: Any) -> int:
 
 
 def explain(src: str, name: str | None = None, **options: Any) -> int:
-    from folder import explaining
+    from folder.reports import explain
 
     with _watching(quiet=False, verbose=False) as watchers:
-        lines = explaining.explain(src, name, Options.of(options), watchers)
+        lines = explain.explain(src, name, Options.of(options), watchers)
     print("\n".join(map(printable, lines)))
     return 0
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 
-from folder.advice import grouped
 from folder.cli.terminal import BOLD, DIM, GREEN, YELLOW, paint
+from folder.options.advice import grouped
+from folder.options.byte_counts import format_size
 from folder.results import Report
-from folder.sizes import format_size
 from folder.wording import counted, printable
 
 _MOST_ROWS = 24

@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterator, Sequence
 
 import onnx_ir as ir
 
-from folder import graphs
 from folder.engine.residuals import OTHER_SPELLING, residuals_to_respell
 from folder.facts.analysis import Analysis, Scope
 from folder.facts.declared import dim_name
 from folder.facts.fact import Fact, Kind
 from folder.facts.views import Region
+from folder.graph import walks
 from folder.symbolic.dims import Dim, Dims, Symbol, low, spell, symbols
 
 _LONGEST_NAME = 60
@@ -37,7 +37,7 @@ def redeclare(value: ir.Value, shape: ir.Shape | None, dtype: ir.DataType | None
 
 def scan_outputs(node: ir.Node) -> Sequence[ir.Value]:
     """Those outputs of a Loop's body that are stacked."""
-    bodies = graphs.subgraphs(node) if graphs.op_name(node) == "Loop" else ()
+    bodies = walks.subgraphs(node) if walks.op_name(node) == "Loop" else ()
     return [value for body in bodies for value in body.outputs[len(body.inputs) - 1 :]]
 
 
@@ -45,10 +45,10 @@ def forget_sizes(graph: ir.Graph, resized: Collection[ir.Value]) -> set[ir.Value
     """Any number declared behind an input of another size may be stale. Returns the values there."""
     behind = set(resized)
     for node in graph if resized else ():
-        if not behind.isdisjoint(graphs.reads(node)):
-            for inner in graphs.walk([node]):
+        if not behind.isdisjoint(walks.reads(node)):
+            for inner in walks.walk([node]):
                 first = 2 * (inner.op_type == "Loop")  # its counter and condition have one element
-                behind.update(inner.outputs, *(body.inputs[first:] for body in graphs.subgraphs(inner)))
+                behind.update(inner.outputs, *(body.inputs[first:] for body in walks.subgraphs(inner)))
     for value in behind.difference(graph.inputs, graph.outputs):
         if value.shape is not None:
             redeclare(value, ir.Shape([None if isinstance(dim, int) else dim for dim in value.shape]))
@@ -57,8 +57,8 @@ def forget_sizes(graph: ir.Graph, resized: Collection[ir.Value]) -> set[ir.Value
 
 def idle_loops(analysis: Analysis) -> set[ir.Node]:
     """The Loops that may make no trip, and have scan outputs."""
-    loops = filter(scan_outputs, graphs.walk(analysis.root.graph) if len(analysis.scopes) > 1 else ())
-    return {loop for loop in loops if _may_idle(analysis.scopes.get(graphs.subgraphs(loop)[0]))}
+    loops = filter(scan_outputs, walks.walk(analysis.root.graph) if len(analysis.scopes) > 1 else ())
+    return {loop for loop in loops if _may_idle(analysis.scopes.get(walks.subgraphs(loop)[0]))}
 
 
 def _may_idle(body: Scope | None) -> bool:
@@ -67,7 +67,7 @@ def _may_idle(body: Scope | None) -> bool:
 
 def _facts(scope: Scope) -> Iterator[tuple[ir.Node, list[Fact]]]:
     for node in scope.graph:
-        for body in filter(None, map(scope.analysis.scopes.get, graphs.subgraphs(node))):
+        for body in filter(None, map(scope.analysis.scopes.get, walks.subgraphs(node))):
             yield from _facts(body)
         yield node, [scope.value(value).fact for value in node.outputs]
 
@@ -77,12 +77,12 @@ def _irreplaceable(analysis: Analysis) -> dict[ir.Value, ir.Shape]:
     behind: set[ir.Value] = set()
     declared: dict[ir.Value, ir.Shape] = {}
     if not any(
-        analysis.operators.is_unknown(n) and not graphs.is_port(n) for n in graphs.walk(analysis.root.graph)
+        analysis.operators.is_unknown(n) and not walks.is_port(n) for n in walks.walk(analysis.root.graph)
     ):
         return {}
     for node, found in _facts(analysis.root):
-        is_behind = analysis.operators.is_unknown(node) or not behind.isdisjoint(graphs.reads(node))
-        for value, fact in zip(node.outputs, found, strict=True) if not graphs.is_port(node) else ():
+        is_behind = analysis.operators.is_unknown(node) or not behind.isdisjoint(walks.reads(node))
+        for value, fact in zip(node.outputs, found, strict=True) if not walks.is_port(node) else ():
             if not _is_plausible(value, fact):
                 return {}
             if is_behind and (fact.shape is None or not all(map(_follows_from_inputs, fact.shape))):
@@ -185,7 +185,7 @@ def _annotate_scope(scope: Scope, names: _DimNames, owner: ir.Node | None) -> No
         if analysis.operators.signature(node) is not None:
             for value in node.outputs:
                 write(value)
-        for body in graphs.subgraphs(node):
+        for body in walks.subgraphs(node):
             if body in analysis.scopes:
                 _annotate_scope(analysis.scopes[body], names, node)
     if owner is None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,22 +12,25 @@ import numpy as np
 import onnx_ir as ir
 from onnx.defs import OpSchema
 
-from folder import files, graphs
-from folder.cloning import Cloner, copy_declaration
+from folder import files
 from folder.engine.annotation import type_of
+from folder.engine.draft import Draft
 from folder.engine.editor import Editor
-from folder.engine.kernels import has_kernel
 from folder.engine.opening import add_ports
 from folder.engine.operands import accepts_types, formal_input, sorted_operands
+from folder.engine.rule import Rule
 from folder.facts import fact as facts
 from folder.facts.analysis import Scope
-from folder.facts.constant import SMALL_BYTES
+from folder.facts.constant import SMALL_BYTES, Array, Constant
 from folder.facts.evaluation import stored_size
 from folder.facts.fact import Fact, Kind
 from folder.facts.outcomes import Undecided, known, require
-from folder.facts.schemas import Signature, find_signature
-from folder.facts.types import FLOAT, INT64, RANGES
 from folder.facts.views import Node, Region, Value
+from folder.graph import walks
+from folder.graph.cloning import Cloner, copy_declaration
+from folder.ops.schemas import Signature, find_signature
+from folder.ops.types import FLOAT, INT64, RANGES
+from folder.targets import Target
 
 _VARIADICS, _FIRST_WITH_BROADCASTING_VARIADICS = ("Max", "Mean", "Min", "Sum"), 8
 _FREE_BYTES = 64  # a constant this small takes no more room than the node that it replaces
@@ -36,23 +41,26 @@ class Builder:
 
     Operands go by position or by schema name, and become inputs or attributes as the opset has them.
     Numbers, lists and arrays become constants; None leaves an operand out. The rule declines if the
-    opset or ONNX Runtime lacks the op for that type.
+    opset or the target lacks the op for that type.
     """
 
     def __init__(
-        self, editor: Editor, scope: Scope, anchor: Node | None, matched: Sequence[Node] = ()
+        self, editor: Editor, target: Target, rule: Rule, scope: Scope, matched: Sequence[Node] = ()
     ) -> None:
-        self._editor, self._scope, self._anchor, self._matched = editor, scope, anchor, matched
-        self.placed: list[tuple[ir.Node, Node | None]] = []  # each new node, and the node that it precedes
-        self.unstored: dict[ir.Value, Fact] = {}  # large constants, computed only if the rewrite is taken
-        self.feeds: dict[tuple[ir.Node, int], ir.Value] = {}  # single operands that change
-        self.added_bytes = 0
-        self.inlined = 0
-        self.imports: dict[str, int] = {}  # the opsets of the other domains that new nodes use
-        self.superseded: set[ir.Node] = set()
-        self.least_saving: int | None = None
-        self.is_inexact = False
-        self._loose_regions: list[ir.Graph] = []
+        """`matched` are the nodes that a pattern found, its root first."""
+        self._editor, self.target, self._rule, self._scope, self._matched = (
+            editor,
+            target,
+            rule,
+            scope,
+            matched,
+        )
+        self._anchor = matched[0] if matched else None
+
+    @functools.cached_property
+    def draft(self) -> Draft:
+        """The engine's view of what was built. It is made on first use, as most rules decline before that."""
+        return Draft(self._editor, self._scope.analysis, self._rule.least_saving)
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
         if not op_type[0].isupper():
@@ -64,40 +72,43 @@ class Builder:
         return self._editor.operators.opset
 
     @property
-    def scope(self) -> Scope:
-        return self._scope
+    def is_inexact(self) -> bool:
+        return self._rule.inexact
 
     @property
-    def understood(self) -> set[ir.Node]:
-        """The nodes whose meaning the rule knows."""
-        return self.superseded.union(node.raw for node in self._matched)
+    def count(self) -> int:
+        """How many nodes have been built."""
+        return len(self.draft.placed)
 
-    @property
-    def has_built(self) -> bool:
-        return bool(self.placed or self.unstored or self._loose_regions)
+    def nodes(self, start: int = 0) -> list[Node]:
+        """Those that have been built, but for the first `start`."""
+        return [Node(raw, self._scope) for raw, _ in self.draft.placed[start:]]
+
+    def discard(self) -> None:
+        if "draft" in vars(self):
+            self.draft.discard()
 
     def must_save(self, nodes: int) -> None:
         """Take this rewrite only if the graph loses at least so many nodes by it."""
-        self.least_saving = nodes
+        self.draft.least_saving = nodes
 
     def supersede(self, node: Node) -> None:
         """The rule answers for the node's assertions, so it may go. Otherwise such a node always stays."""
-        self.superseded.add(node.raw)
+        self.draft.superseded.add(node.raw)
 
     def require_no_fault(self, start: int = 0) -> None:
         """Declines if a new node is sure to fail: runtimes may refuse to load one that would never run."""
         faults = self._scope.analysis.faults
-        require(not any(each in faults for each in graphs.walk(node for node, _ in self.placed[start:])))
+        require(not any(each in faults for each in walks.walk(node for node, _ in self.draft.placed[start:])))
 
     @contextlib.contextmanager
     def tentatively(self) -> Iterator[int]:
         """If the block declines, only what it built is undone. Gives the number of nodes built before."""
-        start = len(self.placed)
+        start = self.count
         try:
             yield start
         except Undecided:
-            while len(self.placed) > start:
-                self._editor.discard(self.placed.pop()[0])
+            self.draft.truncate(start)
 
     def vetted(self, replacements: Mapping[Value, Value | None]) -> Mapping[Value, Value | None]:
         """Declines if a change of rounding could tip a size, an index or a condition."""
@@ -112,24 +123,32 @@ class Builder:
 
     def feed(self, reader: Node, old: Value, new: Value) -> None:
         """`reader`, its subgraphs included, reads `new` in place of the equal `old`. Other readers stay."""
-        for node in graphs.walk([reader.raw]) if new.raw is not old.raw else ():
-            self.feeds |= {(node, i): new.raw for i, value in enumerate(node.inputs) if value is old.raw}
+        for node in walks.walk([reader.raw]) if new.raw is not old.raw else ():
+            self.draft.feeds |= {
+                (node, i): new.raw for i, value in enumerate(node.inputs) if value is old.raw
+            }
 
     def constant(self, content: Any, dtype: ir.DataType | None = None) -> Value:
         array = np.asarray(content, None if dtype is None else dtype.numpy())
         return self.stored(facts.of_array(array))
+
+    def deferred(
+        self, dtype: ir.DataType, shape: Sequence[int], compute: Callable[[], Array | None]
+    ) -> Value:
+        """A constant that, if large, is computed only once the rewrite has been weighed. None declines."""
+        return self.stored(facts.tensor(dtype, shape, constant=Constant.deferred(lambda _: compute())))
 
     def stored(self, fact: Fact) -> Value:
         """The constant that a fact describes."""
         size, constant = known(stored_size(fact)), known(fact.constant)
         raw = ir.Value()
         if size > SMALL_BYTES:
-            self.unstored[raw] = fact
+            self.draft.unstored[raw] = fact
         else:
             raw.const_value = known(constant.store())
             size = files.stored_bytes(raw.const_value)
             raw = self._editor.intern(raw)
-        self.added_bytes += size if size > _FREE_BYTES and not graphs.uses(raw) else 0
+        self.draft.added_bytes += size if size > _FREE_BYTES and not walks.uses(raw) else 0
         if raw not in self._scope.analysis.constants:
             plain = facts.tensor(
                 fact.dtype, fact.shape, constant=constant, fill=fact.filler, elements=fact.elements
@@ -147,14 +166,13 @@ class Builder:
         require(not signature.schema.deprecated)
         operands, attributes = sorted_operands(signature, list(inputs), named)
         values = self._as_values(signature, operands)
-        self._require_support(signature, values)
-        raws = _raws(values)
-        return self._add(ir.Node("", op_type, raws, attributes, num_outputs=outputs))
+        require(accepts_types(signature, values))
+        return self._add(ir.Node("", op_type, _raws(values), attributes, num_outputs=outputs))
 
     def verbatim(self, model: ir.Node, inputs: Sequence[Value | None], version: int) -> list[Value]:
         """A node with the op and attributes of `model`, whose domain is imported at `version` if need be."""
         require(model.domain or find_signature("", model.op_type, self.opset))
-        self.imports[model.domain] = version
+        self.draft.imports[model.domain] = version
         attributes, count = model.attributes.values(), len(model.outputs)
         return self._add(
             ir.Node(model.domain, model.op_type, _raws(list(inputs)), attributes, num_outputs=count)
@@ -185,77 +203,60 @@ class Builder:
         self, region: Region, inputs: Sequence[Value] = (), outer: Mapping[Value, Value] | None = None
     ) -> list[Value]:
         """Copies a subgraph's nodes here and gives its outputs. `outer` replaces values that it reads."""
-        inner = list(graphs.walk(region.raw))
+        inner = list(walks.walk(region.raw))
         require(self._editor.pinned.isdisjoint(inner))
         images = {old.raw: new.raw for old, new in (outer or {}).items()}
-        for raw, value in zip(region.raw.inputs, inputs, strict=True):
-            images[raw] = self.as_declared(value, raw).raw
+        for declared, value in zip(region.inputs, inputs, strict=True):
+            images[declared.raw] = self.as_declared(value, declared).raw
         cloner = Cloner(images)
         for node in region.raw:
-            if not graphs.is_port(node):
+            if not walks.is_port(node):
                 self._add(cloner.node(node), like=node, is_verbatim=True)
-        self.inlined += len(inner)
-        results = (self._scope.value(known(cloner.image(raw))) for raw in graphs.results(region.raw))
-        return list(map(self.as_declared, results, region.raw.outputs))
+        self.draft.inlined += len(inner)
+        results = (self._scope.value(known(cloner.image(raw))) for raw in walks.results(region.raw))
+        return list(map(self.as_declared, results, region.ports))
 
-    def as_declared(self, value: Value, declared: ir.Value) -> Value:
+    def as_declared(self, value: Value, declared: Value) -> Value:
         """A plain value that crosses the edge of a subgraph as an optional is wrapped there."""
         is_plain = value.fact.kind in (Kind.TENSOR, Kind.SEQUENCE)
-        return self.Optional(value) if is_plain and isinstance(declared.type, ir.OptionalType) else value
+        return self.Optional(value) if is_plain and isinstance(declared.raw.type, ir.OptionalType) else value
 
     def region(
         self,
         fill: Callable[[Builder, list[Value]], Sequence[Value]],
         inputs: Sequence[Value | Fact] = (),
-        outputs: Sequence[ir.Value | None] = (),
+        outputs: Sequence[Value | None] = (),
     ) -> ir.Graph:
         """A new subgraph, for a graph attribute. `fill(build, inputs)` builds it and returns its results.
 
         Its inputs and outputs are declared like those given, which runtimes may read, or else by their facts.
         """
         graph = ir.Graph(list(map(_new_input, inputs)), [], nodes=[], name="body")
-        self._loose_regions.append(graph)
+        self.draft.loose_regions.append(graph)
         scope = self._scope.enter(graph)
-        inner = Builder(self._editor, scope, self._anchor, self._matched)
-        inner.unstored, inner._loose_regions = self.unstored, self._loose_regions
+        inner = Builder(self._editor, self.target, self._rule, scope, self._matched)
+        inner._anchor, inner.draft = self._anchor, dataclasses.replace(self.draft, placed=[])
         given = (each.fact if isinstance(each, Value) else each for each in inputs)
         try:
             results = fill(inner, list(map(scope.define, graph.inputs, given)))
         finally:
-            graph.extend(node for node, _ in inner.placed)
+            graph.extend(node for node, _ in inner.draft.placed)
         add_ports(graph, [value.raw for value in results], declared=False)
         for output, value, like in zip(graph.outputs, results, outputs, strict=True):
             if like is not None:
-                copy_declaration(like, output)
-            output.name = (like and like.name) or output.name or "result"
+                copy_declaration(like.raw, output)
+            output.name = (like and like.raw.name) or output.name or "result"
             output.type = output.type or type_of(value.fact)
-        self.added_bytes += inner.added_bytes
-        self.inlined += inner.inlined
+        self.draft.added_bytes, self.draft.inlined = inner.draft.added_bytes, inner.draft.inlined
         return graph
-
-    def discard(self, *, keeping: Sequence[Value] | None = None) -> None:
-        """Undoes all that was built, or with `keeping`, what neither those values nor an effect needs."""
-        needed = {*(value.raw for value in keeping or ()), *self.feeds.values()}
-        for raw in self.unstored if keeping is None else ():
-            del self._scope.analysis.constants[raw]
-        for graph in self._loose_regions:
-            for node in list(graph):
-                self._editor.discard(node)
-        kept = []
-        for node, anchor in reversed(self.placed):
-            if keeping is None or (self._editor.is_dead(node) and needed.isdisjoint(node.outputs)):
-                self._editor.discard(node)
-            else:
-                kept.append((node, anchor))
-        self.placed, self._loose_regions = kept[::-1], []
 
     def _add(self, node: ir.Node, like: ir.Node | None = None, *, is_verbatim: bool = False) -> list[Value]:
         brittle = self._scope.analysis.brittle
-        if like is not None and any(brittle.touches(each.outputs) for each in graphs.walk([like])):
-            brittle.mark(value for each in graphs.walk([node]) for value in each.outputs)
-        for body in graphs.subgraphs(node):
-            if body in self._loose_regions:
-                self._loose_regions.remove(body)
+        if like is not None and any(brittle.touches(each.outputs) for each in walks.walk([like])):
+            brittle.mark(value for each in walks.walk([node]) for value in each.outputs)
+        for body in walks.subgraphs(node):
+            if body in self.draft.loose_regions:
+                self.draft.loose_regions.remove(body)
         origin = self._anchor.raw if self._anchor else None
         if node.name is None:
             node.name = f"{origin.name}_{node.op_type}" if origin is not None and origin.name else ""
@@ -265,12 +266,19 @@ class Builder:
         for value in node.outputs:
             if value.name is None:
                 value.name = f"{(stem or 'value')[-64:]}_{node.op_type}"
-        self.placed.append((node, self._anchor))
+        self.draft.placed.append((node, self._anchor))
         self._scope.infer(node)
-        if self.opset < _FIRST_WITH_BROADCASTING_VARIADICS and node.op_type in _VARIADICS:
-            shapes = [self._scope.value(value).fact.shape for value in graphs.operands(node)]
-            require(is_verbatim or (None not in shapes and len(set(shapes)) == 1))
-        return [self._scope.value(raw) for raw in node.outputs]
+        made = Node(node, self._scope)
+        if not is_verbatim:
+            self._require_support(made, [*self._matched, *([Node(like, self._scope)] if like else ())])
+        return made.outputs
+
+    def _require_support(self, node: Node, models: Sequence[Node]) -> None:
+        """What the target objects to may stand only where one of `models` had the same flaw."""
+        if (objection := self.target.objection(node)) is not None:
+            require(objection in map(self.target.objection, models))
+        if self.opset < _FIRST_WITH_BROADCASTING_VARIADICS and node.op in _VARIADICS:
+            require(len({value.shape for value in node.operands}) == 1)
 
     def _as_values(self, signature: Signature, operands: list[Any]) -> list[Value | None]:
         """A plain number takes the type of the values that share its type variable."""
@@ -291,14 +299,6 @@ class Builder:
             )
 
         return list(map(as_value, formals, operands))
-
-    def _require_support(self, signature: Signature, values: list[Value | None]) -> None:
-        op_type = signature.schema.name
-        require(accepts_types(signature, values))
-        position = int(op_type == "Where")
-        dtype = next((value.fact.dtype for value in values[position:] if value is not None), None)
-        is_there_already = any(n.op == op_type and n[position].fact.dtype is dtype for n in self._matched)
-        require(is_there_already or has_kernel(op_type, dtype, self.opset))
 
 
 def _new_input(like: Value | Fact) -> ir.Value:

@@ -8,13 +8,13 @@ from collections.abc import Iterable
 import numpy as np
 import onnx_ir as ir
 
-from folder import files, graphs
-from folder.cloning import copy_declaration
-from folder.engine import links
+from folder import files
 from folder.engine.annotation import redeclare
 from folder.engine.editor import Editor
 from folder.engine.opening import IDENTITY_TAKES_SEQUENCES, editable_graphs
 from folder.facts.outcomes import known
+from folder.graph import links, walks
+from folder.graph.cloning import copy_declaration
 
 _Path = tuple[ir.Graph, ...]
 
@@ -27,7 +27,7 @@ def close_graph(editor: Editor, *, is_function: bool = False) -> None:
     bodies = list(editable_graphs(graph, editor.operators))
     for body in bodies:
         _dissolve_ports(body, editor, takes_initializers=body is graph and not is_function)
-    nodes = list(graphs.walk(graph))
+    nodes = list(walks.walk(graph))
     read = (value for node in nodes for value in node.inputs if value is not None)
     constants = list(filter(_is_pooled, dict.fromkeys([*read, *graph.outputs, *editor.kept])))
     for node in nodes:
@@ -50,14 +50,14 @@ def _paths(graph: ir.Graph, homes: set[ir.Graph], above: _Path) -> dict[ir.Graph
     """For each graph, those that may hold its constants, from the outermost in."""
     path = (*above, graph) if graph in homes else above
     found: dict[ir.Graph | None, _Path] = {graph: path}
-    for body in (body for node in graph for body in graphs.subgraphs(node)):
+    for body in (body for node in graph for body in walks.subgraphs(node)):
         found |= _paths(body, homes, path)
     return found
 
 
 def _innermost_home(constant: ir.Value, paths: dict[ir.Graph | None, _Path]) -> ir.Graph:
     """A runtime passes outer values into a subgraph on every run, so a constant lives near its readers."""
-    levels = zip(*{paths[reader.graph] for reader, _ in graphs.uses(constant)}, strict=False)
+    levels = zip(*{paths[reader.graph] for reader, _ in walks.uses(constant)}, strict=False)
     common: list[ir.Graph] = [level[0] for level in levels if len(set(level)) == 1]
     return common[-1]
 
@@ -81,7 +81,7 @@ def _dissolve_ports(graph: ir.Graph, editor: Editor, *, takes_initializers: bool
     for output in dict.fromkeys(outputs):
         port = output.producer()
         assert port is not None
-        (source,) = graphs.operands(port)
+        (source,) = walks.operands(port)
         editor.discard(port)
         producer, is_free = source.producer(), source not in claimed
         is_fixed = source.is_graph_input() or producer in editor.pinned or source in editor.kept
@@ -141,7 +141,7 @@ class _Names:
 def _make_names_unique(editor: Editor, constants: list[ir.Value]) -> None:
     """The interface chooses first. Value names are unique across subgraphs, node names in each graph."""
     graph = editor.graph
-    bodies = [graph, *(body for node in graphs.walk(graph) for body in graphs.subgraphs(node))]
+    bodies = [graph, *(body for node in walks.walk(graph) for body in walks.subgraphs(node))]
     pinned = [value for body in bodies for node in body if node in editor.pinned for value in node.outputs]
     values = [*graph.inputs, *graph.outputs, *editor.kept, *pinned]
     for body in bodies:

@@ -9,34 +9,36 @@ from __future__ import annotations
 import heapq
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnx_ir as ir
 
-from folder import graphs
 from folder.engine.builder import Builder
 from folder.engine.editor import Editor, Position
 from folder.engine.journal import Journal
-from folder.engine.patterns import Match, Pattern, is_matchable
+from folder.engine.patterns import Match, Pattern, Source, is_matchable, source_of
 from folder.engine.proposal import Proposal
 from folder.engine.rule import Rule
 from folder.engine.seen import Seen
 from folder.errors import FolderError
 from folder.facts.analysis import Analysis, Scope
-from folder.facts.outcomes import HeldBack, Undecided, require
+from folder.facts.outcomes import HeldBack, Undecided
 from folder.facts.views import Node, Region
+from folder.graph import walks
+from folder.targets import Target
 
 _REWRITES_PER_NODE = 30
 _SPARE_REWRITES = 1000
 _MOST_ROUNDS = 100
 
-Candidate = tuple[Rule, Pattern, tuple[frozenset[str], ...]]  # with the ops that must feed the root
+Candidates: TypeAlias = list[tuple[Rule, Pattern]]
 
 
 class Driver:
-    def __init__(self, rules: Sequence[Rule], editor: Editor, journal: Journal) -> None:
-        self._rules, self._editor, self._journal = rules, editor, journal
-        self._candidates: dict[str, list[Candidate]] = {}
+    def __init__(self, rules: Sequence[Rule], target: Target, editor: Editor, journal: Journal) -> None:
+        self._rules, self._target, self._editor, self._journal = rules, target, editor, journal
+        self._by_op: dict[str, Candidates] = {}
+        self._by_operands: dict[tuple[str, tuple[Source, ...]], Candidates] = {}
         self._seen = Seen(editor)
         self._queue: list[tuple[Position, ir.Node]] = []
         self._queued: set[ir.Node] = set()
@@ -71,7 +73,7 @@ class Driver:
     def _live_scopes(self, scope: Scope) -> Iterator[Scope]:
         yield scope
         if len(scope.analysis.scopes) > 1:
-            for body in (body for node in scope.graph for body in graphs.subgraphs(node)):
+            for body in (body for node in scope.graph for body in walks.subgraphs(node)):
                 if body in scope.analysis.scopes:
                     yield from self._live_scopes(scope.analysis.scopes[body])
 
@@ -96,75 +98,65 @@ class Driver:
         if editor.is_dead(raw):
             editor.remove([raw])
             return
-        if raw in editor.pinned or graphs.is_port(raw):
+        if raw in editor.pinned or walks.is_port(raw):
             return
         node = node.scope.refreshed(node)
         is_assertion = node.signature is None and editor.operators.is_assertion(raw)
         if not (is_assertion or is_matchable(node)):
             return
-        feeding = {
-            p.op_type for value in raw.inputs if value is not None and (p := value.producer()) is not None
-        }
         op = "Assert" if is_assertion else node.op
         if self._postponed is not None and node.signature is not None and node.is_shape_code:
             # Most of it dies once its readers are rewritten, so at first only rules for any op look at it.
             self._postponed.append(raw)
             op = ""
-        for rule, pattern, feeders in self._candidates_for(op):
-            if not feeders or not any(map(feeding.isdisjoint, feeders)):
-                for match in rule.matches(pattern, node):
-                    if self._attempt(rule, node.scope, node, match):
-                        return
+        for rule, pattern in self._candidates(op, tuple(map(source_of, node.inputs))):
+            for match in rule.matches(pattern, node):
+                if self._attempt(rule, node.scope, node, match):
+                    return
 
-    def _candidates_for(self, op: str) -> list[Candidate]:
-        if op not in self._candidates:
-            self._candidates[op] = [
-                (rule, pattern, _feeders(pattern))
-                for rule in self._rules
-                for pattern in rule.patterns
-                if op in pattern.ops or not pattern.ops
-            ]
-        return self._candidates[op]
+    def _candidates(self, op: str, sources: tuple[Source, ...]) -> Candidates:
+        """The patterns that are worth a try, by the root's op and by what makes each operand."""
+        if (found := self._by_operands.get((op, sources))) is None:
+            if op not in self._by_op:
+                pairs = ((rule, pattern) for rule in self._rules for pattern in rule.patterns)
+                self._by_op[op] = [pair for pair in pairs if op in pair[1].ops or not pair[1].ops]
+            found = [pair for pair in self._by_op[op] if pair[1].may_match(op, sources)]
+            self._by_operands[op, sources] = found
+        return found
 
     def _attempt(self, rule: Rule, scope: Scope, node: Node | None, match: Match) -> bool:
         """Whether the rule fired. One that did not leaves no trace."""
         if self._journal.is_full:
             return False
-        build = self._builder(rule, scope, node, match) if "build" in rule.parameters else None
+        matched = (node, *match.inner) if node else ()
+        build = (
+            Builder(self._editor, self._target, rule, scope, matched) if "build" in rule.parameters else None
+        )
+        proposal = None
         try:
-            answer = rule.function(*self._arguments(rule, build, node, match))
-            if answer is not None:
-                require(not (rule.inexact and node and any(n.is_quantized for n in (node, *match.inner))))
-                build = build or self._builder(rule, scope, node, match)
-                proposal = Proposal(self._editor, build, node, answer)
-                proposal.weigh(scope.analysis, match.inner)
-                proposal.store_constants()
-        except Undecided as verdict:
-            answer = None
-            if isinstance(verdict, HeldBack) and node is not None:
+            if (answer := rule.function(*self._arguments(rule, build, node, match))) is not None:
+                build = build or Builder(self._editor, self._target, rule, scope, matched)
+                proposal = Proposal(build, scope, matched, answer)
+        except HeldBack as verdict:
+            if node is not None:
                 scope.analysis.obstacles.setdefault(node.raw, verdict.obstacle)
+        except Undecided:
+            pass
         except Exception as error:
             if scope.analysis.options.strict:
                 raise
-            answer = None
             self._journal.warn(f"rule {rule.name} failed on {node or 'a graph'} and was skipped: {error!r}")
-        if answer is None or build is None:
-            if build is not None and build.has_built:
-                build.discard()
+        if build is None:
+            return False
+        if proposal is None:
+            build.discard()
             return False
         self._journal.record(rule, node, match.inner, proposal)
         proposal.apply()
-        self._budget += _REWRITES_PER_NODE * build.inlined - 1
+        self._budget += _REWRITES_PER_NODE * build.draft.inlined - 1
         if self._budget < 0:
             raise self._runaway()
         return True
-
-    def _builder(self, rule: Rule, scope: Scope, node: Node | None, match: Match) -> Builder:
-        build = Builder(self._editor, scope, node, (node, *match.inner) if node else ())
-        build.is_inexact = rule.inexact
-        if rule.shared or node is None:
-            build.must_save(0 if node else 1)
-        return build
 
     def _arguments(self, rule: Rule, build: Builder | None, node: Node | None, match: Match) -> list[Any]:
         arguments: list[Any] = []
@@ -187,8 +179,3 @@ class Driver:
         return FolderError(
             f"these rules keep undoing each other: {', '.join(sorted(recent))}; skip one of them"
         )
-
-
-def _feeders(pattern: Pattern) -> tuple[frozenset[str], ...]:
-    inner = (operand.ops for operand in pattern.inputs if isinstance(operand, Pattern) and operand.ops)
-    return tuple(frozenset(op.rpartition("::")[2] for op in ops) for ops in inner)

@@ -9,9 +9,9 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
-from folder import files, graphs
-from folder.engine import links
-from folder.facts.schemas import Operators
+from folder import files
+from folder.graph import links, walks
+from folder.ops.schemas import Operators
 
 Position: TypeAlias = tuple[int, ...]
 
@@ -34,7 +34,7 @@ class Editor:
         self._serials = itertools.count(step=2)  # gaps leave room to insert before any node
 
     def renumber(self) -> None:
-        self.positions = {node: (next(self._serials),) for node in graphs.walk(self.graph)}
+        self.positions = {node: (next(self._serials),) for node in walks.walk(self.graph)}
 
     def intern(self, value: ir.Value) -> ir.Value:
         """The one constant with this value's contents: an earlier one, or else this."""
@@ -51,7 +51,7 @@ class Editor:
         assert anchor.graph is not None
         anchor.graph.insert_before(anchor, nodes)
         *stem, last = self.positions[anchor]
-        for node in graphs.walk(nodes):
+        for node in walks.walk(nodes):
             self.positions[node] = (*stem, last - 1, next(self._serials))
             self.touched.append(node)
 
@@ -68,14 +68,14 @@ class Editor:
 
     def redirect(self, old: ir.Value, new: ir.Value) -> None:
         """Every reader of `old` reads `new` instead."""
-        for reader, index in tuple(graphs.uses(old)):
+        for reader, index in tuple(walks.uses(old)):
             self.feed(reader, index, new)
 
     def is_dead(self, node: ir.Node) -> bool:
-        return not any(map(graphs.uses, node.outputs)) and self._may_go(node)
+        return not any(map(walks.uses, node.outputs)) and self._may_go(node)
 
     def _may_go(self, node: ir.Node) -> bool:
-        return not (graphs.is_port(node) or node in self.pinned or self.operators.has_effects(node))
+        return not (walks.is_port(node) or node in self.pinned or self.operators.has_effects(node))
 
     def remove(self, nodes: Iterable[ir.Node], understood: Container[ir.Node] = ()) -> None:
         """Removes nodes that nothing reads, and then all that only they read."""
@@ -85,11 +85,11 @@ class Editor:
             if node.graph is None:
                 continue
             if self.operators.is_unknown(node) and node not in understood:
-                self.dropped_unknown.append(graphs.describe(node))
-            read = graphs.reads(node)
+                self.dropped_unknown.append(walks.describe(node))
+            read = walks.reads(node)
             self.discard(node)
             for value in read:
-                remaining, producer = graphs.uses(value), value.producer()
+                remaining, producer = walks.uses(value), value.producer()
                 if len(remaining) == 1 and producer is not None:  # a sole reader may now absorb it
                     self.touched.append(next(iter(remaining))[0])
                 elif not remaining and producer is not None and self.is_dead(producer):
@@ -97,7 +97,7 @@ class Editor:
 
     def discard(self, node: ir.Node) -> None:
         """The node, with its subgraphs, stops reading anything."""
-        for inner in graphs.walk([node]):
+        for inner in walks.walk([node]):
             links.detach(inner)
             self.positions.pop(inner, None)
         links.unlink(node)
@@ -111,13 +111,13 @@ class Editor:
         """The nodes and the constants that would go with these replacements. Changes nothing."""
         change: Counter[ir.Value] = Counter()
         for old, new in replacements.items():
-            change[new] += len(graphs.uses(old))
+            change[new] += len(walks.uses(old))
         unfed = [fed for reader, index in feeds if (fed := reader.inputs[index]) is not None]
         change.update(feeds.values())
         change.subtract(unfed)
 
         def is_unread(value: ir.Value) -> bool:
-            return value in replacements or len(graphs.uses(value)) + change[value] == 0
+            return value in replacements or len(walks.uses(value)) + change[value] == 0
 
         gone, freed = set[ir.Node](), dict[ir.Value, None]()
         certain = set(removed)
@@ -132,10 +132,10 @@ class Editor:
             ):
                 continue
             gone.add(node)
-            for inner in graphs.walk([node]):
-                for value in graphs.operands(inner):
+            for inner in walks.walk([node]):
+                for value in walks.operands(inner):
                     change[replacements.get(value, value)] -= 1
-            for value in graphs.reads(node):
+            for value in walks.reads(node):
                 if is_unread(value) and (producer := value.producer()) is not None:
                     pending.append(producer)
                 elif is_unread(value) and value.const_value is not None and not value.is_graph_input():

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import onnx
 import onnx_ir as ir
 
-from folder import files, graphs
+from folder import files
 from folder.facts.onnx_inference import FAILURES
-from folder.facts.schemas import Operators
+from folder.graph import walks
+from folder.ops.schemas import Operators
 
 Sizes = tuple[int | None, ...]
 
@@ -71,7 +72,7 @@ class Loader:
 
     def visit(self, node: ir.Node) -> None:
         operands = self.operands(node)
-        for body in graphs.subgraphs(node):
+        for body in walks.subgraphs(node):
             self.load(body, self._given(node, body, operands))
             self.left(node, body)
         found = self.infer(node, operands)
@@ -96,7 +97,7 @@ class Loader:
         """None if the node does not load with such operands, and nothing where ONNX cannot tell."""
         if (signature := self.operators.signature(node)) is None:
             return []
-        if node.op_type == "Constant" and (tensor := graphs.literal(node)) is not None:
+        if node.op_type == "Constant" and (tensor := files.literal(node)) is not None:
             return [_of_constant(tensor)]
         if any(
             raw is not None and each.type is None for raw, each in zip(node.inputs, operands, strict=True)

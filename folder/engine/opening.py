@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator
 
 import onnx_ir as ir
 
-from folder import graphs
-from folder.cloning import copy_declaration
-from folder.engine import links
+from folder import files
 from folder.engine.editor import Editor
-from folder.facts.schemas import Operators
+from folder.graph import links, walks
+from folder.graph.cloning import copy_declaration
+from folder.ops.schemas import Operators
 
 IDENTITY_TAKES_SEQUENCES = 14  # from this opset on
 
@@ -20,14 +20,14 @@ def editable_graphs(graph: ir.Graph, operators: Operators) -> Iterator[ir.Graph]
     yield graph
     for node in graph:
         if operators.is_control_flow(node):
-            for body in graphs.subgraphs(node):
+            for body in walks.subgraphs(node):
                 yield from editable_graphs(body, operators)
 
 
 def open_graph(graph: ir.Graph, operators: Operators, keep: Collection[str] = ()) -> Editor:
     editor = Editor(graph, operators)
     bodies = list(editable_graphs(graph, operators))
-    editor.pinned = frozenset(node for body in bodies if keep for node in body if graphs.makes(node, keep))
+    editor.pinned = frozenset(node for body in bodies if keep for node in body if walks.makes(node, keep))
     for body in bodies:
         add_ports(body, list(body.outputs), declared=True)
         if operators.opset < IDENTITY_TAKES_SEQUENCES:
@@ -47,7 +47,7 @@ def add_ports(graph: ir.Graph, results: list[ir.Value], *, declared: bool) -> No
             ports[result] = output = ir.Value(name=result.name)
             if declared:
                 copy_declaration(result, output)
-            graph.append(ir.Node(graphs.PORT_DOMAIN, graphs.PORT, [result], outputs=[output], name=""))
+            graph.append(ir.Node(walks.PORT_DOMAIN, walks.PORT, [result], outputs=[output], name=""))
         outputs.append(ports[result])
     graph.outputs.clear()
     graph.outputs.extend(outputs)
@@ -55,13 +55,13 @@ def add_ports(graph: ir.Graph, results: list[ir.Value], *, declared: bool) -> No
 
 def _skip_sequence_copies(graph: ir.Graph) -> None:
     """Where Identity takes no sequence, an output passes one on by appending a tensor and erasing it."""
-    for port in filter(graphs.is_port, graph):
-        (value,) = graphs.operands(port)
+    for port in filter(walks.is_port, graph):
+        (value,) = walks.operands(port)
         for op_type, arity in (("SequenceErase", 1), ("SequenceInsert", 2)):
             node = value.producer()
             if node is None or (node.domain, node.op_type, len(node.inputs)) != ("", op_type, arity):
                 break
-            value = graphs.operands(node)[0]
+            value = walks.operands(node)[0]
         else:
             links.set_input(port, 0, value)
 
@@ -76,7 +76,7 @@ def _take_initializers(graph: ir.Graph) -> list[ir.Value]:
 def _take_literals(graph: ir.Graph, editor: Editor) -> Iterator[ir.Value]:
     for node in graph:
         is_literal = node.op_type == "Constant" and editor.operators.signature(node) is not None
-        if is_literal and node not in editor.pinned and (tensor := graphs.literal(node)) is not None:
+        if is_literal and node not in editor.pinned and (tensor := files.literal(node)) is not None:
             links.unlink(node)
             links.orphan(value := node.outputs[0])
             value.const_value = tensor
@@ -90,5 +90,5 @@ def _pool_constants(bodies: list[ir.Graph], editor: Editor, keep: Collection[str
     for value in constants:
         if value.name in keep:
             editor.kept.append(value)
-        elif graphs.uses(value) and (twin := editor.intern(value)) is not value:
+        elif walks.uses(value) and (twin := editor.intern(value)) is not value:
             editor.redirect(value, twin)

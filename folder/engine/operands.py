@@ -11,8 +11,8 @@ from onnx.defs import OpSchema
 
 from folder import files
 from folder.facts.outcomes import known, require
-from folder.facts.schemas import Signature
 from folder.facts.views import Value
+from folder.ops.schemas import Signature
 
 
 def formal_input(signature: Signature, index: int) -> OpSchema.FormalParameter:

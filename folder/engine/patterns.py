@@ -2,22 +2,23 @@
 
     op.Transpose(op.Transpose("x", perm="inner"), perm="outer")
 
-An operand is a name, a nested pattern, `const(name)`, a number (a scalar constant exactly equal to it), or
-None for anything. A name that appears twice means the same value. Commutative ops match in either order.
+An operand is a name, a nested pattern, `const(name)`, a number (a scalar constant exactly equal to it), None
+for anything, or alternatives joined by `|`. A name that appears twice means the same value. Commutative ops
+match in either order.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from folder.facts.outcomes import Undecided
-from folder.facts.types import FLOATS
 from folder.facts.views import Node, Value
+from folder.ops.types import FLOATS
 
 COMMUTATIVE_OPS = frozenset(
     {"Add", "And", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Equal", "Max", "Min", "Mul", "Or", "Sum", "Xor"}
@@ -31,82 +32,157 @@ class const:  # reads as a word in a pattern
     name: str
 
 
-Operand: TypeAlias = "Pattern | const | str | float | None"
-Bindings: TypeAlias = Mapping[str, Any]
+Operand: TypeAlias = "Pattern | Either | const | str | float | None"
 
 
-@dataclass(frozen=True)
-class Match:
-    bindings: Bindings
+class Match(NamedTuple):
+    bindings: Mapping[str, Any]
     inner: tuple[Node, ...]  # the matched nodes below the root
 
+    def binding(self, name: str, value: Value | None) -> Match | None:
+        if name in self.bindings:
+            return self if self.bindings[name] is value else None
+        return Match({**self.bindings, name: value}, self.inner)
+
+
+NOTHING = Match({}, ())
+
+
+# What the index of patterns knows of an operand: the op that makes it, and whether it is a constant.
+Source: TypeAlias = tuple[str | None, bool]
+
+
+def source_of(value: Value | None) -> Source:
+    if value is None:
+        return None, False
+    producer = value.raw.producer()
+    return None if producer is None else producer.op_type, value.is_constant
+
+
+class _Choice:
+    def __or__(self: Any, other: Operand) -> Either:
+        return Either((self, other))
+
+    def __ror__(self: Any, other: Operand) -> Either:
+        return Either((other, self))
+
 
 @dataclass(frozen=True)
-class Pattern:
+class Either(_Choice):
+    options: tuple[Operand, ...]
+    name: str | None = None
+
+    def bind(self, name: str) -> Either:
+        return Either(self.options, name)
+
+
+@dataclass(frozen=True)
+class Pattern(_Choice):
     ops: frozenset[str]  # empty for any op
     inputs: tuple[Operand, ...] = ()
     named: tuple[tuple[str, Any], ...] = ()  # operands by their schema names
     name: str | None = None
+    takes_any_output: bool = False
+    sources: frozenset[str] = frozenset()
 
     def __call__(self, *inputs: Operand, **named: Any) -> Pattern:
-        return Pattern(self.ops, inputs, tuple(named.items()))
+        return dataclasses.replace(self, inputs=inputs, named=tuple(named.items()))
 
     def bind(self, name: str) -> Pattern:
-        """Gives the matched node's result a name. A parameter of type `Node` gets the node itself."""
+        """Gives the matched value a name. A parameter of type `Node` gets the node that makes it."""
         return dataclasses.replace(self, name=name)
 
-    def matches(self, node: Node, so_far: Match) -> Iterator[Match]:
-        """Each way in which `node`, whose op is one of `ops`, fits."""
-        bindings = so_far.bindings
-        if self.named or self.name:
-            bindings = dict(bindings)
-            if self.name and bindings.setdefault(self.name, node.result) is not node.result:
+    def optional(self) -> Either:
+        """This node, or just its first operand."""
+        return self | self.inputs[0]
+
+    def any_output(self) -> Pattern:
+        """Matches each of the node's outputs, and not only the first."""
+        return dataclasses.replace(self, takes_any_output=True)
+
+    def after(self, *op_types: str) -> Pattern:
+        """A root that is worth a try only where one of these ops makes an operand, in any position."""
+        return dataclasses.replace(self, sources=frozenset(op_types))
+
+    def may_match(self, op: str, sources: Sequence[Source]) -> bool:
+        """Whether a root of one of `ops`, with such operands, is worth a try."""
+        if self.sources and self.sources.isdisjoint(op_type for op_type, _ in sources):
+            return False
+        padded = [*sources, *[source_of(None)] * len(self.inputs)]
+        return any(all(map(_admits, self.inputs, order)) for order in self._orders(op, len(sources), padded))
+
+    def _orders(self, op: str, count: int, operands: list[Any]) -> Sequence[list[Any]]:
+        if op not in COMMUTATIVE_OPS or len(self.inputs) != 2:
+            return (operands,)
+        return (operands, operands[1::-1]) if count == 2 else ()
+
+    def matches(self, node: Node, value: Value | None, so_far: Match) -> Iterator[Match]:
+        """Each way in which `node`, whose op is one of `ops` and which makes `value`, fits."""
+        match = so_far.binding(self.name, value or node.result) if self.name else so_far
+        if match is None:
+            return
+        for operand, wanted in self.named:
+            if isinstance(wanted, str):
+                match = Match({**match.bindings, wanted: node.get(operand)}, match.inner)
+            elif not _equals(node, operand, wanted):
                 return
-            for operand, wanted in self.named:
-                if isinstance(wanted, str):
-                    bindings[wanted] = node.get(operand)
-                elif not _equals(node, operand, wanted):
-                    return
-        inputs = node.inputs
-        orders = [inputs]
-        if node.op in COMMUTATIVE_OPS and len(self.inputs) == 2:
-            if len(inputs) != 2:
-                return
-            orders.append(inputs[::-1])
-        for values in orders:
-            yield from self._match_inputs(node, values, 0, Match(bindings, so_far.inner))
+        for values in self._orders(node.op, len(node.inputs), node.inputs):
+            yield from self._match_inputs(node, values, 0, match)
 
     def _match_inputs(
-        self, node: Node, values: list[Value | None], start: int, match: Match
+        self, node: Node, values: list[Value | None], index: int, match: Match
     ) -> Iterator[Match]:
-        bindings = dict(match.bindings)
-        for index in range(start, len(self.inputs)):
-            wanted, value = self.inputs[index], values[index] if index < len(values) else None
-            if isinstance(wanted, str):
-                if bindings.setdefault(wanted, value) is not value:
-                    return
-            elif isinstance(wanted, Pattern):
-                if value is not None and (producer := _producer(value, wanted.ops)) is not None:
-                    for deeper in wanted.matches(producer, Match(bindings, (*match.inner, producer))):
-                        yield from self._match_inputs(node, values, index + 1, deeper)
-                return
-            elif isinstance(wanted, const):
-                if (
-                    value is None
-                    or not value.is_constant
-                    or bindings.setdefault(wanted.name, value) is not value
-                ):
-                    return
-            elif wanted is not None and not (value is not None and _is_number(value, wanted, node)):
-                return
-        yield Match(bindings, match.inner)
+        if index == len(self.inputs):
+            yield match
+            return
+        for deeper in _matches(
+            self.inputs[index], values[index] if index < len(values) else None, node, match
+        ):
+            yield from self._match_inputs(node, values, index + 1, deeper)
 
 
-def _producer(value: Value, ops: frozenset[str]) -> Node | None:
+def alternatives(root: Operand) -> list[Pattern]:
+    if isinstance(root, Either):
+        return [each for option in root.options for each in alternatives(option)]
+    if not isinstance(root, Pattern):
+        raise TypeError(f"a rule starts at an op, not at {root!r}")
+    return [root]
+
+
+def _admits(wanted: Operand, source: Source) -> bool:
+    if isinstance(wanted, Either):
+        return any(_admits(option, source) for option in wanted.options)
+    if isinstance(wanted, Pattern):
+        return source[0] in {op.rpartition("::")[2] for op in wanted.ops} if wanted.ops else bool(source[0])
+    return wanted is None or isinstance(wanted, str) or source[1]
+
+
+def _matches(wanted: Operand, value: Value | None, reader: Node, so_far: Match) -> Iterable[Match]:
+    match: Match | None = None
+    if isinstance(wanted, str):
+        match = so_far.binding(wanted, value)
+    elif wanted is None:
+        match = so_far
+    elif isinstance(wanted, Either):
+        if (named := so_far.binding(wanted.name, value) if wanted.name else so_far) is not None:
+            return (found for option in wanted.options for found in _matches(option, value, reader, named))
+    elif value is None:
+        pass
+    elif isinstance(wanted, Pattern):
+        if (producer := _producer(value, wanted)) is not None:
+            return wanted.matches(producer, value, Match(so_far.bindings, (*so_far.inner, producer)))
+    elif isinstance(wanted, const):
+        match = so_far.binding(wanted.name, value) if value.is_constant else None
+    elif _is_number(value, wanted, reader):
+        match = so_far
+    return () if match is None else (match,)
+
+
+def _producer(value: Value, wanted: Pattern) -> Node | None:
     producer = value.producer
-    if producer is None or (ops and producer.op not in ops) or producer.raw.outputs[0] is not value.raw:
+    if producer is None or (wanted.ops and producer.op not in wanted.ops):
         return None
-    return producer if is_matchable(producer) else None
+    return producer if (wanted.takes_any_output or value.index == 0) and is_matchable(producer) else None
 
 
 def is_matchable(node: Node) -> bool:

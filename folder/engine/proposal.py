@@ -7,22 +7,24 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from folder import advice, files, graphs
+from folder import files
 from folder.engine.builder import Builder
-from folder.engine.editor import Editor
 from folder.engine.rule import Replacement
-from folder.facts.analysis import Analysis
+from folder.facts.analysis import Scope
 from folder.facts.outcomes import HeldBack, known, require
 from folder.facts.views import Node, Value
-from folder.sizes import format_size
+from folder.graph import walks
+from folder.options import advice
+from folder.options.byte_counts import format_size
 
 
 class Proposal:
-    """Raises `Undecided` from any step before `apply` if the rewrite is not to be made."""
+    """Raises `Undecided` as it is made if the rewrite is not to be made."""
 
-    def __init__(self, editor: Editor, build: Builder, root: Node | None, answer: Replacement) -> None:
-        self._editor, self._build = editor, build
-        self.scope, self.feeds = build.scope, build.feeds
+    def __init__(self, build: Builder, scope: Scope, matched: Sequence[Node], answer: Replacement) -> None:
+        self._draft, self.scope, self._matched = build.draft, scope, matched
+        self._editor, self.feeds = self._draft.editor, self._draft.feeds
+        editor, draft, root = self._editor, self._draft, matched[0] if matched else None
         pairs = build.vetted(_pairs(root, answer))
         require(all(new is not None or not old.read_count for old, new in pairs.items()))
         self.values = {old: new for old, new in pairs.items() if new is not None and new.raw is not old.raw}
@@ -33,48 +35,50 @@ class Proposal:
             node
             for node in dict.fromkeys(producers)
             if replaced.issuperset(node.outputs)
-            and (node in build.superseded or not editor.operators.has_effects(node))
+            and (node in draft.superseded or not editor.operators.has_effects(node))
         ]
-        require(self.removed or build.feeds or any(old.read_count for old in self.values))
+        require(self.removed or draft.feeds or any(old.read_count for old in self.values))
         require(editor.pinned.isdisjoint(producers))
-        build.discard(keeping=[new for old, new in self.values.items() if old.read_count])
+        draft.prune([new for old, new in self.values.items() if old.read_count])
+        for each in (Node(raw, scope) for raw in producers if editor.operators.has_quantized):
+            if each.is_quantized:
+                require(not build.is_inexact)
+                require(not draft.placed or _is_remade(each, pairs.get(each.result)))
+        self._weigh()
+        for raw, fact in draft.unstored.items():  # the large constants, one at a time
+            raw.const_value = known(known(fact.constant).store())
 
     @property
     def added(self) -> list[ir.Node]:
-        return [node for node, _ in self._build.placed]
+        return [node for node, _ in self._draft.placed]
 
     def doomed(self) -> tuple[set[ir.Node], list[ir.Value]]:
         """The nodes and the constants that would go."""
         replacements = {old.raw: new.raw for old, new in self.values.items()}
         return self._editor.doomed(replacements, self.feeds, self.removed)
 
-    def weigh(self, analysis: Analysis, inner: Sequence[Node]) -> None:
+    def _weigh(self) -> None:
         """Refuses a rewrite that would do work twice, add nodes, or grow the file too much."""
-        build, allowance = self._build, analysis.options.max_growth
+        draft, inner, allowance = self._draft, self._matched[1:], self.scope.analysis.options.max_growth
         added = self.added
-        if build.least_saving is None and not (added and inner) and build.added_bytes <= allowance:
+        if draft.least_saving is None and not (added and inner) and draft.added_bytes <= allowance:
             return
         doomed, freed = self.doomed()
-        if build.least_saving is not None:
-            require(_count(list(doomed)) - _count(added) >= build.least_saving)
+        if draft.least_saving is not None:
+            require(_count(list(doomed)) - _count(added) >= draft.least_saving)
         elif added:
             require(all(node.raw in doomed for node in inner))
-        growth = build.added_bytes - sum(files.stored_bytes(known(value.const_value)) for value in freed)
+        growth = draft.added_bytes - sum(files.stored_bytes(known(value.const_value)) for value in freed)
         if growth > allowance:
             raise HeldBack(f"would add {format_size(growth)}", advice.max_growth(growth))
 
-    def store_constants(self) -> None:
-        """Computes the large constants, one at a time."""
-        for raw, fact in self._build.unstored.items():
-            raw.const_value = known(known(fact.constant).store())
-
     def apply(self) -> None:
         editor = self._editor
-        twins = {raw: twin for raw in self._build.unstored if (twin := editor.intern(raw)) is not raw}
-        for anchor, group in itertools.groupby(self._build.placed, key=lambda placed: placed[1]):
+        twins = {raw: twin for raw in self._draft.unstored if (twin := editor.intern(raw)) is not raw}
+        for anchor, group in itertools.groupby(self._draft.placed, key=lambda placed: placed[1]):
             editor.insert(known(anchor).raw, [node for node, _ in group])
-        unfed = [editor.feed(reader, index, new) for (reader, index), new in self._build.feeds.items()]
-        made = {node for node, _ in self._build.placed}
+        unfed = [editor.feed(reader, index, new) for (reader, index), new in self._draft.feeds.items()]
+        made = {node for node, _ in self._draft.placed}
         brittle = self.scope.analysis.brittle
         brittle.mark([new.raw for old, new in self.values.items() if old.raw in brittle])
         for old, new in self.values.items():
@@ -86,8 +90,9 @@ class Proposal:
         bereft = (*unfed, *(old.raw for old in self.values))
         sources = [node for value in bereft if (node := value.producer()) is not None]
         editor.touched += sources  # one that stays may now drop an output
-        editor.remove([*self.removed, *filter(editor.is_dead, sources)], self._build.understood)
-        for domain, version in self._build.imports.items():
+        understood = self._draft.superseded.union(node.raw for node in self._matched)
+        editor.remove([*self.removed, *filter(editor.is_dead, sources)], understood)
+        for domain, version in self._draft.imports.items():
             editor.import_opset(domain, version)
 
     def _succeed(self, old: Value, new: Value) -> None:
@@ -95,7 +100,7 @@ class Proposal:
         new.raw.name = old.raw.name or new.raw.name
         new.inherit(old)
         source, node = old.raw.producer(), new.raw.producer()
-        if source is not None and node is not None and source.name and not self._build.inlined:
+        if source is not None and node is not None and source.name and not self._draft.inlined:
             node.name = source.name
 
 
@@ -108,5 +113,13 @@ def _pairs(root: Node | None, answer: Replacement) -> Mapping[Value, Value | Non
     return dict(zip(outputs, known(answer), strict=True))
 
 
+def _is_remade(old: Node, new: Value | None) -> bool:
+    """Runtimes know a quantized op by its DequantizeLinear operands, so only the others may change."""
+    node = None if new is None else new.raw.producer()
+    pairs = itertools.zip_longest(old.inputs, node.inputs if node else ())
+    kept = all(before.raw is after for before, after in pairs if before and before.is_dequantized)
+    return node is not None and node.op_type == old.op and kept
+
+
 def _count(nodes: Sequence[ir.Node]) -> int:
-    return sum(not graphs.is_port(node) for node in graphs.walk(nodes))
+    return sum(not walks.is_port(node) for node in walks.walk(nodes))

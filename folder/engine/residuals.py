@@ -11,10 +11,10 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from folder import graphs
 from folder.facts.declared import dim_name
 from folder.facts.fact import as_ints
 from folder.facts.views import Node, Region, Value
+from folder.graph import walks
 
 OTHER_SPELLING = " + 0"
 _NORMALIZING_OPS = ("LayerNormalization", "ReduceMean")
@@ -24,7 +24,7 @@ def residuals_to_respell(region: Region) -> Iterator[Value]:
     """Reads the declared shapes, so it must run before these are overwritten."""
     obscure: set[ir.Value] = set()  # computed from a Shape, which is where a runtime loses track of names
     for raw in region.raw:
-        if raw.op_type == "Shape" or not obscure.isdisjoint(graphs.operands(raw)):
+        if raw.op_type == "Shape" or not obscure.isdisjoint(walks.operands(raw)):
             obscure.update(raw.outputs)
             if raw.op_type == "Add" and (operand := _operand_to_respell(Node(raw, region.scope))):
                 yield operand

@@ -6,13 +6,13 @@ import functools
 import inspect
 import types
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from folder.engine.patterns import Match, Pattern
+from folder.engine.patterns import NOTHING, Either, Match, Pattern, alternatives
 from folder.facts.outcomes import known
 from folder.facts.views import Node, Value
 from folder.symbolic.dims import Poly
@@ -21,8 +21,6 @@ from folder.symbolic.dims import Poly
 # with its replacement. None declines.
 Replacement: TypeAlias = Value | Sequence[Value | None] | Mapping[Value, Value | None] | None
 Converter: TypeAlias = Callable[[Any], Any]
-
-_NOTHING = Match({}, ())
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Rule:
     family: str
     doc: str
     inexact: bool = False
-    shared: bool = False
+    least_saving: int | None = None  # of nodes; None asks instead that every matched node goes
 
     @functools.cached_property
     def parameters(self) -> dict[str, Converter]:
@@ -52,33 +50,40 @@ class Rule:
         """The first paragraph of `doc`, as one line."""
         return " ".join(self.doc.partition("\n\n")[0].split())
 
-    def matches(self, pattern: Pattern, node: Node) -> Iterator[Match]:
+    def matches(self, pattern: Pattern, node: Node) -> Iterable[Match]:
         is_bare = not (pattern.inputs or pattern.named or pattern.name)
-        return iter((_NOTHING,)) if is_bare else pattern.matches(node, _NOTHING)
+        return (NOTHING,) if is_bare else pattern.matches(node, None, NOTHING)
 
 
-def rule(
-    *patterns: Pattern, inexact: bool = False, shared: bool = False
-) -> Callable[[Callable[..., Replacement]], Rule]:
+Definition: TypeAlias = Callable[[Callable[..., Replacement]], Rule]
+
+
+def rule(*patterns: Pattern | Either, inexact: bool = False, shared: bool = False) -> Definition:
     """Makes a function a rule, which is tried wherever one of the patterns matches.
 
-    `inexact`: it may change rounding or the sign of a zero, so `--exact` turns it off. It is refused
-    on an op that reads a DequantizeLinear, which runtimes must still recognize.
+    `inexact`: it may change rounding or the sign of a zero. `--exact` turns it off, and it is refused on a
+    brittle value.
     `shared`: it may fire though an inner node has other readers and stays, provided that the graph gains
     no node. Say so only of cheap ops: other rules are refused there, as they would do work twice.
     """
+    if not patterns:
+        raise TypeError("a rule needs a pattern")
+    roots = tuple(each for pattern in patterns for each in alternatives(pattern))
+    return _definition(roots, inexact, 0 if shared else None)
 
+
+def sweep(*, inexact: bool = False, saves: int = 1) -> Definition:
+    """Makes a function a rule on a whole graph. Its result is taken only if it `saves` so many nodes."""
+    return _definition((), inexact, saves)
+
+
+def _definition(patterns: tuple[Pattern, ...], inexact: bool, least_saving: int | None) -> Definition:
     def define(function: Callable[..., Replacement]) -> Rule:
         family = function.__module__.rpartition(".")[2]
         doc = inspect.cleandoc(function.__doc__ or "")
-        return Rule(function, patterns, function.__name__, family, doc, inexact, shared)
+        return Rule(function, patterns, function.__name__, family, doc, inexact, least_saving)
 
     return define
-
-
-def sweep(function: Callable[..., Replacement]) -> Rule:
-    """Makes a function a rule on a whole graph. Its result is taken only if it saves a node."""
-    return rule()(function)
 
 
 def _producer(bound: Any) -> Node:

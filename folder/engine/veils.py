@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from folder import files, graphs
+from folder import files
 from folder.engine.annotation import redeclare, scan_outputs, type_of
 from folder.engine.closing import holds_sequence
 from folder.engine.loader import Loader, Sight, Sizes, sizes_of
 from folder.facts.analysis import Analysis
 from folder.facts.outcomes import known
-from folder.facts.schemas import Operators, find_signature
+from folder.graph import walks
+from folder.ops.schemas import Operators, find_signature
 
 _FOLLOWED_OPS = ("Gather", "Cast", "Squeeze", "Unsqueeze", "Add", "Sub", "Mul", "Div")
 _BRANCHES_MAY_DIFFER = 11  # in shape, from this opset on
@@ -49,7 +50,7 @@ class Survey(Loader):
     def visit(self, node: ir.Node) -> None:
         """ONNX Runtime infers its own ops, and follows the numbers of a static shape through arithmetic."""
         super().visit(node)
-        operands, bodies = graphs.operands(node), graphs.subgraphs(node)
+        operands, bodies = walks.operands(node), walks.subgraphs(node)
         reads_numbers = not bodies and not self._numbers.isdisjoint(operands)
         if node.op_type in ("Shape", "Size") and all(map(self._is_static, operands)):
             self._numbers.update(node.outputs)
@@ -124,7 +125,7 @@ class Veiler(Loader):
                     node.replace_input_with(index, nodes[-1].outputs[0])
                 return found
         if node.op_type == "If" and self.operators.opset < _BRANCHES_MAY_DIFFER:
-            for body in graphs.subgraphs(node):
+            for body in walks.subgraphs(node):
                 for index, value in enumerate(body.outputs):
                     if (sizes := self.sights.get(value, Sight()).sizes) and isinstance(
                         value.type, ir.TensorType
@@ -143,7 +144,7 @@ class Veiler(Loader):
 
     def _hoist_constants(self, node: ir.Node) -> None:
         """ONNX's checker, which may have passed the node, reads no constant of an outer graph."""
-        for value in graphs.operands(node):
+        for value in walks.operands(node):
             if (
                 value.is_initializer()
                 and value.graph not in (None, self._graph)
@@ -193,8 +194,8 @@ class Veiler(Loader):
 
     @functools.cached_property
     def _names(self) -> set[str | None]:
-        nodes = list(graphs.walk(self._graph))
-        bodies = [self._graph, *(body for node in nodes for body in graphs.subgraphs(node))]
+        nodes = list(walks.walk(self._graph))
+        bodies = [self._graph, *(body for node in nodes for body in walks.subgraphs(node))]
         values = [value for body in bodies for value in (*body.inputs, *body.initializers.values())]
         values += [value for node in nodes for value in node.outputs]
         return {node.name for node in nodes} | {value.name for value in values}

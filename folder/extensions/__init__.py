@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
-from folder.engine.patterns import Pattern, const
+from folder.engine.patterns import Either, Pattern, const
 from folder.engine.rule import Rule
 from folder.errors import UsageError
 from folder.extensions.custom_ops import folding_rule
@@ -110,6 +110,9 @@ def _bound_names(operand: object) -> Iterator[str]:
         yield operand
     elif isinstance(operand, const):
         yield operand.name
+    elif isinstance(operand, Either):
+        for part in (operand.name, *operand.options):
+            yield from _bound_names(part)
     elif isinstance(operand, Pattern):
         for part in (operand.name, *operand.inputs, *(wanted for _, wanted in operand.named)):
             yield from _bound_names(part)

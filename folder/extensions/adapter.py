@@ -7,10 +7,11 @@ from typing import Any
 
 import onnx_ir as ir
 
-from folder import files, graphs
+from folder import files
 from folder.errors import UsageError
 from folder.extensions.mirror import Mirror, neighbourhood
 from folder.facts import fact as facts
+from folder.graph import walks
 from folder.rewriting import Builder, Node, Replacement, Rule, Seen, Value, known, op, require
 
 
@@ -23,7 +24,7 @@ def adapted(foreign: Any, default_name: str, family: str) -> Rule:
     sideways = not pattern.has_single_output_node
 
     def apply(build: Builder, node: Node, seen: Seen) -> Replacement:
-        require(not graphs.subgraphs(node.raw))
+        require(not walks.subgraphs(node.raw))
         mirror = Mirror(neighbourhood(node, wanted, len(pattern) - 1, sideways=sideways))
         return _replay(known(_try(foreign, mirror)), mirror, build, seen)
 
@@ -68,9 +69,9 @@ def _replay(delta: Any, mirror: Mirror, build: Builder, seen: Seen) -> Replaceme
 
     for new in delta.new_nodes:
         if new.op_type == "Constant" and not new.domain:
-            outputs = [_constant(build, known(graphs.literal(new)))]
+            outputs = [_constant(build, known(files.literal(new)))]
         else:
-            require(not graphs.subgraphs(new))
+            require(not walks.subgraphs(new))
             inputs = [None if image is None else real(image) for image in new.inputs]
             version = mirror.model.opset_imports.get(new.domain, 1)
             outputs = build.verbatim(new, inputs, version)

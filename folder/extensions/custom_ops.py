@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from folder.advice import WITHOUT_EXACT
-from folder.facts.types import FLOATS
+from folder.ops.types import FLOATS
+from folder.options.advice import WITHOUT_EXACT
 from folder.rewriting import Array, Builder, HeldBack, Node, Replacement, Rule, Value, known, op, require
 
 

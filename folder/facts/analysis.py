@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from folder import graphs
 from folder.errors import ModelError
 from folder.facts import fact as facts
 from folder.facts.brittleness import Brittleness
@@ -15,9 +14,10 @@ from folder.facts.declared import Declarations
 from folder.facts.fact import UNKNOWN, Fact, Kind
 from folder.facts.inference import infer
 from folder.facts.outcomes import Fault, Obstacle
-from folder.facts.schemas import CONTROL_FLOW_OPS, Operators
-from folder.facts.types import RANGES
 from folder.facts.views import Node, Value
+from folder.graph import walks
+from folder.ops.schemas import CONTROL_FLOW_OPS, Operators
+from folder.ops.types import RANGES
 from folder.options import Options
 from folder.symbolic.dims import Dim, Poly, high, low
 from folder.symbolic.knowledge import Knowledge, Symbols
@@ -64,11 +64,11 @@ class Analysis:
 
     def is_pure(self, graph: ir.Graph) -> bool:
         scope = self.scopes.get(graph)
-        nodes = (Node(raw, scope) for raw in graph if not graphs.is_port(raw)) if scope else ()
+        nodes = (Node(raw, scope) for raw in graph if not walks.is_port(raw)) if scope else ()
         return scope is not None and all(node.is_pure for node in nodes)
 
     def report(self, node: Node, fault: Fault) -> None:
-        message = f"{graphs.describe(node.raw)}: {fault}"
+        message = f"{walks.describe(node.raw)}: {fault}"
         if node.scope.is_certain and not self.has_run:
             raise ModelError(message)
         self.faults[node.raw] = message

@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
-from folder import graphs
 from folder.evaluator.exactness import _CORRECTLY_ROUNDED, _NEVER_ROUND
+from folder.graph import walks
 
 _STEPS = frozenset(
     """ArgMax ArgMin Binarizer BitCast CastLike Ceil Equal Floor Greater GreaterOrEqual Hardmax IsInf Less
@@ -36,7 +36,7 @@ _FIXED |= {
     "BitwiseOr",
     "BitwiseXor",
     "BitwiseNot",
-    graphs.PORT,
+    walks.PORT,
 }
 _FIXED |= {
     "Optional",
@@ -89,7 +89,7 @@ class Brittleness:
                 pending += self._crossings[value]
             elif (node := value.producer()) is not None and node.op_type not in _SIZE_READERS:
                 is_step = node.op_type not in _RESIZES and self._stepped(node)
-                pending += () if is_step else graphs.operands(node)
+                pending += () if is_step else walks.operands(node)
 
     def _distance(self, value: ir.Value | None) -> int:
         return self._distances.get(value, _KNOWN)
@@ -99,16 +99,16 @@ class Brittleness:
         op = node.op_type
         if op == "Cast":
             target = node.attributes.get("to")
-            return () if target is not None and target.value in _REAL_CODES else graphs.operands(node)
+            return () if target is not None and target.value in _REAL_CODES else walks.operands(node)
         if op in _RESIZES:
-            return graphs.operands(node)[1:]
+            return walks.operands(node)[1:]
         if op in _STEPS or (self._functions and node.op_identifier() in self._functions):
-            return graphs.operands(node)[: 1 if op == "CastLike" else None]
+            return walks.operands(node)[: 1 if op == "CastLike" else None]
         return ()
 
     def _measure(self, graph: ir.Graph, stepped: list[ir.Value]) -> None:
         for node in graph:
-            if bodies := graphs.subgraphs(node):
+            if bodies := walks.subgraphs(node):
                 self._cross(node, bodies, stepped)
             elif node.op_type not in _SIZE_READERS:
                 distance = max(map(self._distance, node.inputs), default=_KNOWN)
@@ -150,5 +150,5 @@ def brittle_functions(
     for key, body in callers if functions else ():
         brittle = Brittleness(body, functions, is_function=key is not None)
         brittle.mark(body.outputs if key in found else ())
-        found.update(node.op_identifier() for node in graphs.walk(body) if brittle.touches(node.outputs))
+        found.update(node.op_identifier() for node in walks.walk(body) if brittle.touches(node.outputs))
     return found

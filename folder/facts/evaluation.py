@@ -8,14 +8,14 @@ import math
 from collections.abc import Callable, Sequence
 
 from folder import evaluator
-from folder.advice import WITHOUT_EXACT
 from folder.facts import fact as facts
 from folder.facts.constant import SMALL_BYTES, Array, Constant
 from folder.facts.enclosures import ENCLOSED_OPS, enclose
 from folder.facts.fact import Fact
 from folder.facts.outcomes import Obstacle
-from folder.facts.types import BOOL, FLOATS, INT32, INT64, STRING, byte_size
 from folder.facts.views import Node
+from folder.ops.types import BOOL, FLOATS, INT32, INT64, STRING, byte_size
+from folder.options.advice import WITHOUT_EXACT
 
 _LARGE_WEIGHT = 4096  # elements
 _SCRATCH_BYTES = 64_000_000  # the most that is computed beyond what could be stored

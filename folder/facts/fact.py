@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from folder.facts.constant import Array, Constant
-from folder.facts.types import DOUBLE, FLOAT, RANGES, STRING
+from folder.ops.types import DOUBLE, FLOAT, RANGES, STRING
 from folder.symbolic.dims import Dim, Dims, Poly
 
 MAX_ELEMENTS = 64  # tensors up to this size are tracked element by element

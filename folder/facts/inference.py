@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from folder.facts import ops
 from folder.facts.custom import infer_custom
 from folder.facts.evaluation import with_constants
 from folder.facts.fact import Fact
+from folder.facts.infer import assertions, calls, contrib
 from folder.facts.onnx_inference import infer_with_onnx
 from folder.facts.outcomes import Obstacle, Undecided
 from folder.facts.registry import INFERENCE
@@ -21,11 +21,11 @@ def infer(node: Node) -> list[Fact]:
         found = _by_hand(node) or infer_with_onnx(node)
         return with_constants(node, found)
     if analysis.operators.is_assertion(node.raw):
-        return [ops.assertions.assertion(node)]
+        return [assertions.assertion(node)]
     if node.raw.op_identifier() in analysis.operators.functions:
-        found = ops.calls.call(node)
+        found = calls.call(node)
     else:
-        found = _by_hand(node) if node.raw.domain or node.op in ops.contrib.IN_DEFAULT_DOMAIN else []
+        found = _by_hand(node) if node.raw.domain or node.op in contrib.IN_DEFAULT_DOMAIN else []
     found = infer_custom(node) or found
     is_declared = any(output.shape is not None for output in node.raw.outputs)
     if not found and is_declared and not node.options.trust_value_info:

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import onnx
 import onnx_ir as ir
 
-from folder import graphs
 from folder.facts import fact as facts
 from folder.facts.fact import MAX_ELEMENTS, UNKNOWN, Fact, Kind
 from folder.facts.views import Node
+from folder.graph import walks
 from folder.symbolic.dims import Dim
 
 FAILURES = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
@@ -21,7 +21,7 @@ _TRIAL_SIZE = 2**7 * 3**2 * 5 * 7  # a multiple of most counts of heads, groups 
 def infer_with_onnx(node: Node) -> list[Fact]:
     """Returns no facts where inference fails: real models fail it and still run."""
     signature = node.signature
-    if signature is None or graphs.subgraphs(node.raw):
+    if signature is None or walks.subgraphs(node.raw):
         return []
     dims: dict[str, Dim] = {}
     proto = onnx.NodeProto(op_type=node.raw.op_type, domain=node.raw.domain)

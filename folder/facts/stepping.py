@@ -7,15 +7,15 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from folder import graphs
 from folder.facts import fact as facts
 from folder.facts.constant import SMALL_BYTES, Array
 from folder.facts.evaluation import stored_size
 from folder.facts.fact import Fact, Kind
-from folder.facts.ops.control_flow import truth_of
+from folder.facts.infer.control_flow import truth_of
 from folder.facts.outcomes import Obstacle, Undecided, known, require
 from folder.facts.views import Node
 from folder.facts.widening import DEEPEST_WIDENING
+from folder.graph import walks
 
 # A step is one node, or `SMALL_BYTES` of its results.
 _STEPS_PER_LOOP = 10_000
@@ -29,7 +29,7 @@ def is_worth_stepping(node: Node, body: ir.Graph) -> bool:
         return False
     if not all(_is_constant(value.fact) for value in node.operands):
         return False
-    if not all(_is_constant(scope.value(raw).fact) for raw in graphs.reads(node.raw)):
+    if not all(_is_constant(scope.value(raw).fact) for raw in walks.reads(node.raw)):
         return False
     trips = analysis.scopes[body].trips
     if isinstance(trips, int) and trips * len(body) > _STEPS_PER_LOOP:

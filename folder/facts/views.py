@@ -6,17 +6,19 @@ A property that has no answer raises `Undecided`, so unknown means no without a 
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import onnx_ir as ir
 
-from folder import files, graphs
+from folder import files
 from folder.facts.constant import Array
 from folder.facts.fact import Fact, as_ints, whole_elements
+from folder.facts.likeness import are_alike
 from folder.facts.outcomes import Undecided, known, require
-from folder.facts.schemas import CONTROL_FLOW_OPS, RANDOM_OPS
-from folder.facts.types import byte_size
+from folder.graph import walks
+from folder.ops.schemas import CONTROL_FLOW_OPS, RANDOM_OPS
+from folder.ops.types import byte_size
 from folder.symbolic.dims import INF, Bound, Dim, Dims, product
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 Ints: TypeAlias = tuple[int, ...]
 
+_LARGEST_COMPARED = 1024  # bytes of a tensor attribute; up to here its fingerprint is its contents
 _LARGEST_UNSTORED = 16_000_000  # bytes of a constant that is computed only for a rule to look at
 
 
@@ -110,18 +113,54 @@ class Value:
 
     @property
     def producer(self) -> Node | None:
-        raw = self.raw.producer()
-        return None if raw is None or raw in self.scope.analysis.pinned else Node(raw, self.scope)
+        """None also where the node must stay as it is, so that no rule can look through it."""
+        if (raw := self.raw.producer()) is None:
+            return None
+        node = Node(raw, self.scope)
+        return None if node.is_pinned or node.is_quantized else node
+
+    @property
+    def index(self) -> int | None:
+        """Which of its producer's outputs this is."""
+        return self.raw.index()
+
+    @property
+    def identity(self) -> Hashable:
+        """What the views of one value share, whichever scope sees it."""
+        return self.raw
+
+    @property
+    def region(self) -> Region:
+        """The graph from which the value is seen."""
+        return Region(self.scope)
+
+    @property
+    def is_given(self) -> bool:
+        """False for an optional output that its node leaves out."""
+        return bool(self.raw.name)
+
+    @property
+    def is_stored(self) -> bool:
+        return self.raw.const_value is not None
+
+    @property
+    def is_dequantized(self) -> bool:
+        return (source := self.raw.producer()) is not None and source.op_type == "DequantizeLinear"
+
+    @property
+    def declared_shape(self) -> ir.Shape | None:
+        """What the model states, which facts do not trust."""
+        return self.raw.shape
 
     @property
     def read_count(self) -> int:
         """How many operands and graph outputs are this value."""
-        return len(graphs.uses(self.raw))
+        return len(walks.uses(self.raw))
 
     def readers(self) -> Iterator[Node]:
         """Each reader once for every operand, in no set order. A graph output reads as `folder::Output`."""
         scopes = self.scope.analysis.scopes
-        for raw, _ in graphs.uses(self.raw):
+        for raw, _ in walks.uses(self.raw):
             yield Node(raw, scopes.get(raw.graph, self.scope))
 
 
@@ -143,7 +182,7 @@ class Node:
         return hash(self.raw)
 
     def __repr__(self) -> str:
-        return graphs.describe(self.raw)
+        return walks.describe(self.raw)
 
     def __getitem__(self, index: builtins.int) -> Value:
         """The input at a position."""
@@ -184,6 +223,10 @@ class Node:
     def attributes(self) -> dict[str, Any]:
         """Those written on the node, as plain values."""
         return {name: _plain(attribute) for name, attribute in self.raw.attributes.data.items()}
+
+    def operand(self, index: builtins.int) -> Value:
+        """One input, without a view of each of the others."""
+        return self.scope.value(known(self.raw.inputs[index]))
 
     def input(self, name: str) -> Value | None:
         signature = self.signature
@@ -241,14 +284,54 @@ class Node:
             mode = self.input("training_mode")
             return mode is None or (mode.fact.elements == (0,) and mode.is_constant)
         return self.op not in CONTROL_FLOW_OPS or all(
-            map(self.scope.analysis.is_pure, graphs.subgraphs(self.raw))
+            map(self.scope.analysis.is_pure, walks.subgraphs(self.raw))
         )
 
     @property
     def is_quantized(self) -> bool:
         """Whether the node reads a DequantizeLinear, so that a runtime may run it on the integers."""
-        sources = (value.producer() for value in self.raw.inputs if value is not None)
-        return any(source is not None and source.op_type == "DequantizeLinear" for source in sources)
+        if not self.scope.analysis.operators.has_quantized or self.is_port:
+            return False
+        return self.op not in ("Shape", "Size", *CONTROL_FLOW_OPS) and any(
+            x.is_dequantized for x in self.operands
+        )
+
+    @property
+    def is_port(self) -> bool:
+        return walks.is_port(self.raw)
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether the user has asked to keep an output, or a value in a subgraph."""
+        return self.raw in self.scope.analysis.pinned
+
+    @property
+    def is_assertion(self) -> bool:
+        return self.scope.analysis.operators.is_assertion(self.raw)
+
+    @property
+    def is_proved(self) -> bool:
+        """Whether it is an assertion that holds."""
+        return self.raw in self.scope.analysis.proved
+
+    @property
+    def reads(self) -> list[Value]:
+        """The operands, and the outer values that its subgraphs read."""
+        return list(map(self.scope.value, walks.reads(self.raw)))
+
+    @property
+    def regions(self) -> list[Region | None]:
+        """Its subgraphs. One that cannot run is None."""
+        scopes = self.scope.analysis.scopes
+        return [Region(scopes[body]) if body in scopes else None for body in walks.subgraphs(self.raw)]
+
+    def is_beside(self, other: Node | Value) -> bool:
+        """Whether both belong to one graph."""
+        return self.raw.graph is other.raw.graph
+
+    def seen_here(self, value: Value) -> Value:
+        """An outer value that a subgraph reads, with the facts that hold around this node."""
+        return self.scope.value(value.raw)
 
     @property
     def is_brittle(self) -> bool:
@@ -269,6 +352,25 @@ class Node:
     def has_effects(self) -> bool:
         """Whether the node must run though nothing reads it, as an assertion must."""
         return self.scope.analysis.operators.has_effects(self.raw)
+
+    @property
+    def must_stay(self) -> bool:
+        return self.is_pinned or self.has_effects
+
+    @property
+    def settings(self) -> Hashable:
+        """What nodes of one op share if they do the same to the same inputs. `repr` keeps 0.0 from -0.0."""
+        defaults = self.signature.defaults if self.signature else {}
+        found: list[Hashable] = [tuple(bool(value.name) for value in self.raw.outputs)]
+        for name, attribute in self.raw.attributes.data.items():
+            value = attribute.value
+            if attribute.type is ir.AttributeType.TENSOR and files.stored_bytes(value) <= _LARGEST_COMPARED:
+                found.append((name, files.fingerprint(value)))
+            elif not isinstance(value, builtins.int | float | str | bytes | tuple):
+                raise Undecided
+            elif repr(value) != repr(defaults.get(name)):
+                found.append((name, repr(value)))
+        return frozenset(found)
 
     def fresh(self, least: Bound = 0, most: Bound = INF) -> Dim:
         """A size that only a run decides."""
@@ -302,31 +404,74 @@ class Region:
     @property
     def outputs(self) -> list[Value]:
         """The values passed out, which may be inputs, constants or outer values."""
-        return [self.scope.value(raw) for raw in graphs.results(self.raw)]
+        return [self.scope.value(raw) for raw in walks.results(self.raw)]
+
+    @property
+    def ports(self) -> list[Value]:
+        """The graph's own outputs, which hold what it declares of those values."""
+        return [self.scope.value(raw) for raw in self.raw.outputs]
+
+    @property
+    def captured(self) -> list[Value]:
+        """The outer values that it reads."""
+        return list(map(self.scope.value, walks.captured(self.raw)))
+
+    @property
+    def trips(self) -> Dim | None:
+        """How often it runs, if it is the body of a loop."""
+        return self.scope.trips
+
+    @property
+    def is_nested(self) -> bool:
+        return self.scope.parent is not None
+
+    @property
+    def is_impossible(self) -> bool:
+        return self.scope.knowledge.contradictory
 
     @property
     def nodes(self) -> list[Node]:
-        return [Node(raw, self.scope) for raw in self.raw if not graphs.is_port(raw)]
+        return self.nodes_of()
+
+    def nodes_of(self, *ops: str) -> list[Node]:
+        """Those of these op types, or all."""
+        found = (raw for raw in self.raw if raw.op_type in ops) if ops else self.raw
+        return [Node(raw, self.scope) for raw in found if not walks.is_port(raw)]
 
     @property
     def size(self) -> int:
         """The number of nodes, at every depth."""
-        return sum(not graphs.is_port(raw) for raw in graphs.walk(self.raw))
+        return sum(not walks.is_port(raw) for raw in walks.walk(self.raw))
 
     @property
     def is_repeatable(self) -> bool:
         """Whether it holds no random or unknown op, at any depth, so that it may be copied or moved."""
         operators, scopes = self.scope.analysis.operators, self.scope.analysis.scopes
         return all(
-            graphs.is_port(raw)
+            walks.is_port(raw)
             or operators.is_assertion(raw)
             or operators.is_control_flow(raw)
             or Node(raw, scopes.get(raw.graph, self.scope)).is_pure
-            for raw in graphs.walk(self.raw)
+            for raw in walks.walk(self.raw)
         )
 
-    def owns(self, value: Value) -> bool:
-        """Whether the value is an input of this graph or is computed in it."""
+    def needed(
+        self,
+        values: Iterable[Value],
+        leaves: Iterable[Value] = (),
+        carried: Mapping[Value, Value] | None = None,
+    ) -> set[Value]:
+        """What these values need, and the nodes that must stay. See `walks.ancestry`."""
+        staying = (value for node in self.nodes if node.must_stay for value in node.reads)
+        links = {before.raw: after.raw for before, after in (carried or {}).items()}
+        found = walks.ancestry(self.raw, (v.raw for v in (*values, *staying)), {v.raw for v in leaves}, links)
+        return set(map(self.scope.value, found))
+
+    def is_like(self, other: Region) -> bool:
+        return are_alike(self.raw, other.raw)
+
+    def owns(self, value: Value | Node) -> bool:
+        """Whether it is an input of this graph, or is computed in it."""
         return value.raw.graph is self.raw
 
 

@@ -12,7 +12,15 @@
 - Equal frozen shapes, and equal attributes of numbers or strings, may be one object: replace, never edit.
 """
 
-from folder.files.contents import fingerprint, head, read_array, same_contents, stored_bytes, tensor_of
+from folder.files.contents import (
+    fingerprint,
+    head,
+    literal,
+    read_array,
+    same_contents,
+    stored_bytes,
+    tensor_of,
+)
 from folder.files.loading import from_proto, load, working_copy
 from folder.files.origin import has_training_info, source_size
 from folder.files.saving import Saved, save, to_proto
@@ -27,6 +35,7 @@ __all__ = [
     "from_proto",
     "has_training_info",
     "head",
+    "literal",
     "load",
     "read_array",
     "same_contents",

@@ -1,6 +1,7 @@
 """Making, reading, measuring and comparing tensors, with as little reading as each job allows."""
 
 from collections.abc import Hashable
+from typing import cast
 
 import numpy as np
 import onnx_ir as ir
@@ -26,6 +27,7 @@ _DATA_TYPES = {numpy_type: dtype for dtype, numpy_type in NUMPY_TYPES.items()}
 _SPILL_FROM = 32 * 1024
 _EXACT_UP_TO = 1024
 _WINDOW = 128
+_LITERAL_TYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 
 def tensor_of(array: Array) -> ir.TensorProtocol:
@@ -117,3 +119,14 @@ def _text_array(strings: list[bytes]) -> Array:
 def _read_only(array: Array) -> Array:
     array.setflags(write=False)
     return array
+
+
+def literal(node: ir.Node) -> ir.TensorProtocol | None:
+    """The tensor that a Constant node holds, in whichever of its attributes."""
+    if len(node.attributes) != 1 or len(node.outputs) != 1:
+        return None
+    (attribute,) = node.attributes.data.values()
+    if attribute.type is ir.AttributeType.TENSOR:
+        return cast("ir.TensorProtocol", attribute.value)  # `as_tensor` checks the protocol, slowly
+    dtype = _LITERAL_TYPES.get(attribute.name.removeprefix("value_").removesuffix("s"))
+    return None if dtype is None else tensor_of(np.array(attribute.value, dtype))

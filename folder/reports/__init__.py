@@ -11,10 +11,10 @@ from folder.engine.journal import Watcher
 from folder.engine.proposal import Proposal
 from folder.engine.rule import Rule
 from folder.errors import FolderError, UsageError
-from folder.explaining.causes import Trace
 from folder.facts.analysis import Analysis
 from folder.facts.views import Node
 from folder.files.replace import Replacement
+from folder.reports.explain.causes import Trace
 from folder.reports.page import page
 from folder.reports.record import record
 from folder.reports.sketches import Example, example

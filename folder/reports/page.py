@@ -7,12 +7,12 @@ from importlib import resources
 from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
-from folder.advice import grouped
+from folder.options.advice import grouped
+from folder.options.byte_counts import format_size
 from folder.reports.drawing import drawn
 from folder.reports.markup import tag, with_code
 from folder.reports.sketches import Example
 from folder.results import Held
-from folder.sizes import format_size
 from folder.wording import counted
 
 _MOST_ROWS = 100

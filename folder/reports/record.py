@@ -7,8 +7,8 @@ import math
 from typing import Any
 
 import folder
-from folder.advice import merged_flags
-from folder.explaining.causes import Trace
+from folder.options.advice import merged_flags
+from folder.reports.explain.causes import Trace
 from folder.results import CheckResult, Report
 
 SCHEMA_VERSION = 1

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from folder import graphs
 from folder.engine.proposal import Proposal
 from folder.engine.rule import Rule
-from folder.explaining.spelling import spell_contents, spell_type
 from folder.facts.analysis import Scope
 from folder.facts.views import Node
+from folder.graph import walks
+from folder.reports.explain.spelling import spell_contents, spell_type
 
 _MOST_OPS = 7
 _MOST_OPERANDS = 4
@@ -79,7 +79,7 @@ class _Sketcher:
 
     def _op(self, node: ir.Node) -> Box:
         if node not in self._ops:
-            self._ops[node] = Box("output" if graphs.is_port(node) else graphs.op_name(node), "op")
+            self._ops[node] = Box("output" if walks.is_port(node) else walks.op_name(node), "op")
             self._pending.append(node)
         return self._ops[node]
 

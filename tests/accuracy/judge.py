@@ -5,7 +5,7 @@ import onnx
 
 from folder import files
 from folder.options import Options
-from folder.pipeline import Pipeline
+from folder.run.pipeline import Pipeline
 from tests.accuracy.oracle import Oracle
 from tests.harness import session
 

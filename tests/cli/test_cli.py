@@ -178,5 +178,5 @@ def test_a_plain_run_imports_nothing_that_it_does_not_use(workdir):
     onnx.save(model, "model.onnx")
     modules = imported("optimize", "model.onnx", "out.onnx")
     parts = {f"folder.{part}" for part in ("checking", "compat", "explaining", "extensions", "reports")}
-    assert "folder.pipeline" in modules
+    assert "folder.run.pipeline" in modules
     assert modules.isdisjoint({"onnxruntime", "onnxscript", "onnx.reference", "tqdm", *parts})

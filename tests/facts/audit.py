@@ -8,14 +8,16 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from folder import files, graphs, interface
+from folder import files
 from folder.checking import lower_assertions
 from folder.checking.worker import open_session
 from folder.engine.opening import open_graph
 from folder.facts.analysis import Analysis
 from folder.facts.fact import Kind
-from folder.facts.schemas import Operators
+from folder.graph import walks
+from folder.ops.schemas import Operators
 from folder.options import Options
+from folder.run import pins
 from folder.symbolic.algebra import substitute
 from folder.symbolic.dims import Symbol, as_atom, high, low
 
@@ -51,12 +53,12 @@ def _lowered(data):
 
 def _analyse(proto, **keywords):
     model, options = files.from_proto(proto), Options(strict=True, **keywords)
-    pins = interface.pin_shapes(model.graph, options, warn=lambda _: None)
+    pinned = pins.pin_shapes(model.graph, options, warn=lambda _: None)
     operators = Operators(model, model.graph, ())
     open_graph(model.graph, operators)
     analysis = Analysis(model.graph, operators, options)
     inputs = [analysis.declarations.read(value, with_shape=True) for value in model.graph.inputs]
-    interface.assume(analysis, interface.read_assumptions(model, options.assume, pins), pins)
+    pins.assume(analysis, pins.read_assumptions(model, options.assume, pinned), pinned)
     analysis.run(inputs)
     return analysis.root
 
@@ -161,7 +163,7 @@ class _Auditor:
 
     def __init__(self, model, scope, types):
         self._model, self._scope, self._facts = model, scope, _facts_of(scope)
-        owners = {node.outputs[0].name: node for node in scope.graph if graphs.subgraphs(node)}
+        owners = {node.outputs[0].name: node for node in scope.graph if walks.subgraphs(node)}
         self._owners = [
             (node, owners[node.output[0]]) for node in model.graph.node if owners.keys() & node.output[:1]
         ]

@@ -12,7 +12,7 @@ from folder.checking.runtime import Failure
 from folder.checking.worker import open_session
 from folder.errors import FolderError
 from folder.options import Options
-from folder.pipeline import Pipeline
+from folder.run.pipeline import Pipeline
 from tests.facts.audit import FalseFact, audit, lowered
 from tests.fuzz.specialising import options_of
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from folder.assertions import ASSERT_DOMAINS
+from folder.ops.assertions import ASSERT_DOMAINS
 from tests.fuzz.scope import Value
 
 BOOL, INT = Value("", "bool"), Value("", "int")

@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass, replace
 
-from folder.assertions import ASSERT_DOMAINS
+from folder.ops.assertions import ASSERT_DOMAINS
 
 MAX_DEPTH = 3
 

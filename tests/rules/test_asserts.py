@@ -1,7 +1,7 @@
 import pytest
 
 import folder
-from folder.assertions import ASSERT_DOMAINS, STRIPPED_KEY
+from folder.ops.assertions import ASSERT_DOMAINS, STRIPPED_KEY
 from tests.flow import ROWS, if_, loop, model
 from tests.harness import declines, fires, optimized
 

@@ -83,3 +83,17 @@ def test_softmax():
     body = "m = ReduceMax(x, $[1]) d = Sub(x, m) e = Exp(d) s = ReduceSum(e, $[{}]) y = Div(e, s)"
     fires("compose_softmax", on_rows(body.format(1)), "Softmax")
     declines("compose_softmax", on_rows(body.format(2)))
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "r = Pow(e, $-0.5) y = Mul(x, r)",
+        "r = Pow(e, $0.5) y = Div(x, r)",
+        "r = Sqrt(e) i = Reciprocal(r) y = Mul(i, x)",
+        "r = Sqrt(e) i = Div($1.0, r) y = Mul(x, i)",
+    ],
+)
+def test_each_spelling_of_the_root_needs_no_other_rule(ending):
+    made = model("float[n,4] x", f"p = Mul(x, x) m = ReduceMean(p, $[-1]) e = Add(m, $1e-5) {ending}", 23)
+    fires("compose_rms_normalization", made, "RMSNormalization", skip="algebra")

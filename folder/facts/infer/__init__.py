@@ -1,0 +1,39 @@
+"""Hand-written inference, for ops whose dims need arithmetic or whose elements propagate."""
+
+from folder.facts.infer import (
+    assertions,
+    calls,
+    casts,
+    containers,
+    contrib,
+    control_flow,
+    elementwise,
+    generators,
+    indexing,
+    linear,
+    loops,
+    reductions,
+    reshaping,
+    same_shape,
+    slicing,
+    windows,
+)
+
+__all__ = [
+    "assertions",
+    "calls",
+    "casts",
+    "containers",
+    "contrib",
+    "control_flow",
+    "elementwise",
+    "generators",
+    "indexing",
+    "linear",
+    "loops",
+    "reductions",
+    "reshaping",
+    "same_shape",
+    "slicing",
+    "windows",
+]

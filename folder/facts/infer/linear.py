@@ -1,0 +1,95 @@
+"""Matrix products and recurrent layers."""
+
+from __future__ import annotations
+
+from folder.facts import fact as facts
+from folder.facts.fact import Fact
+from folder.facts.infer.elementwise import broadcast_shapes
+from folder.facts.outcomes import require
+from folder.facts.registry import infers
+from folder.facts.views import Node, Value
+from folder.ops.types import INT32
+from folder.symbolic import algebra
+from folder.symbolic.dims import Dim, Dims
+
+_FIRST_WITH_BATCHED_GEMM = 29
+
+
+def matmul_shape(node: Node, a: Dims, b: Dims) -> Dims:
+    require(a and b)
+    node.teach_equal(a[-1], b[-min(len(b), 2)])
+    return (*broadcast_shapes([a[:-2], b[:-2]], node), *a[-2:-1], *b[1:][-1:])
+
+
+def _product_shape(node: Node, a: Value, b: Value) -> Dims | None:
+    return None if a.fact.shape is None or b.fact.shape is None else matmul_shape(node, a.shape, b.shape)
+
+
+@infers("MatMul", "MatMulInteger")
+def matmul(node: Node) -> Fact:
+    dtype = INT32 if node.op == "MatMulInteger" else node[0].fact.dtype or node[1].fact.dtype
+    return facts.tensor(dtype, _product_shape(node, node[0], node[1]))
+
+
+@infers("QLinearMatMul")
+def quantized_matmul(node: Node) -> Fact:
+    return facts.tensor(node[7].dtype, _product_shape(node, node[0], node[3]))
+
+
+def gemm_shape(node: Node, a: Value, b: Value) -> Dims:
+    require(node.opset < _FIRST_WITH_BATCHED_GEMM or a.rank == 2)
+
+    def matrix(value: Value, is_transposed: int) -> Dims:
+        shape = (node.fresh(), node.fresh()) if value.fact.shape is None else value.shape
+        require(len(shape) == 2)
+        return shape[::-1] if is_transposed else shape
+
+    return matmul_shape(node, matrix(a, node.int("transA", 0)), matrix(b, node.int("transB", 0)))
+
+
+@infers("Gemm")
+def gemm(node: Node) -> Fact:
+    return facts.tensor(node[0].fact.dtype or node[1].fact.dtype, gemm_shape(node, node[0], node[1]))
+
+
+@infers("Einsum")
+def einsum(node: Node) -> Fact:
+    left, arrow, right = node.text("equation").replace(" ", "").partition("->")
+    terms = left.split(",")
+    require(len(terms) == len(node.operands))
+    sizes: dict[str, Dim] = {}
+    batches: list[Dims] = [()]
+    for term, value in zip(terms, node.operands, strict=True):
+        before, ellipsis, after = term.partition("...")
+        stop = value.rank - len(after)
+        require(stop >= len(before) if ellipsis else value.rank == len(term))
+        batches.append(value.shape[len(before) : stop])
+        for letter, size in zip(before + after, value.shape[: len(before)] + value.shape[stop:], strict=True):
+            sizes[letter] = algebra.broadcast(size, sizes.get(letter, 1))
+    if not arrow:
+        right = "..." + "".join(sorted(letter for letter in sizes if left.count(letter) == 1))
+    before, ellipsis, after = right.partition("...")
+    require(sizes.keys() >= set(before + after))
+    batch = broadcast_shapes(batches) if ellipsis else ()
+    return facts.tensor(node[0].fact.dtype, (*(sizes[c] for c in before), *batch, *(sizes[c] for c in after)))
+
+
+def recurrent_shapes(node: Node, hidden: Dim) -> list[Dims]:
+    x, batch_first = node[0].fact.shape or (node.fresh(), node.fresh(), node.fresh()), node.int("layout", 0)
+    require(len(x) == 3)
+    steps, batch = x[1::-1] if batch_first else x[:2]
+    directions = 2 if node.text("direction", "forward") == "bidirectional" else 1
+    if batch_first:
+        return [(batch, steps, directions, hidden), *[(batch, directions, hidden)] * 2]
+    return [(steps, directions, batch, hidden), *[(directions, batch, hidden)] * 2]
+
+
+@infers("RNN", "GRU", "LSTM")
+def recurrent(node: Node) -> list[Fact]:
+    hidden = node.int("hidden_size") if node.has("hidden_size") else node[2].shape[-1]
+    shapes = recurrent_shapes(node, hidden)
+    for state in filter(None, map(node.input, ("initial_h", "initial_c"))):
+        if state.fact.shape is not None and state.rank == 3:
+            for given, needed in zip(state.shape, shapes[1], strict=True):
+                node.teach_equal(given, needed)
+    return [facts.tensor(node[0].fact.dtype, shape) for shape in shapes]

@@ -1,0 +1,103 @@
+"""Read-only walks over onnx_ir graphs. They recurse into subgraphs, never along a graph's depth."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+
+import onnx_ir as ir
+
+# While folder works, every graph output is the result of a port: a node that only passes a value out.
+# Any value can then stand in for any other, and outputs keep their names whatever feeds them.
+PORT_DOMAIN, PORT = "folder", "Output"
+
+_GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
+
+
+def is_port(node: ir.Node) -> bool:
+    return node.domain == PORT_DOMAIN and node.op_type == PORT
+
+
+def results(graph: ir.Graph) -> list[ir.Value]:
+    """The values that the graph's ports pass out."""
+    ports = [output.producer() for output in graph.outputs]
+    return [source for port in ports if port is not None for source in operands(port)]
+
+
+def op_name(node: ir.Node) -> str:
+    domain = node.domain
+    return f"{domain}::{node.op_type}" if domain else node.op_type
+
+
+def operands(node: ir.Node) -> list[ir.Value]:
+    return [value for value in node.inputs if value is not None]
+
+
+def uses(value: ir.Value) -> Collection[tuple[ir.Node, int]]:
+    """A live view of the uses. `Value.uses()` copies them, which is quadratic on a much-read value."""
+    return value._uses.keys()
+
+
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    found: list[ir.Graph] = []
+    for attribute in node.attributes.data.values():
+        if attribute.type is _GRAPH and attribute.value is not None:
+            found.append(attribute.value)
+        elif attribute.type is _GRAPHS and attribute.value is not None:
+            found += attribute.value
+    return found
+
+
+def walk(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
+    """The nodes at every depth, each after those of its subgraphs."""
+    for node in nodes:
+        for graph in subgraphs(node) if node.attributes.data else ():
+            yield from walk(graph)
+        yield node
+
+
+def reads(node: ir.Node) -> list[ir.Value]:
+    """The node's inputs, and the outer values that its subgraphs read."""
+    if not (bodies := subgraphs(node)):
+        return operands(node)
+    return list(dict.fromkeys([*operands(node), *(value for body in bodies for value in captured(body))]))
+
+
+def captured(body: ir.Graph) -> Iterator[ir.Value]:
+    """The outer values that a subgraph reads."""
+    return (value for node in body for value in reads(node) if value.graph is not body)
+
+
+def ancestry(
+    graph: ir.Graph,
+    values: Iterable[ir.Value],
+    leaves: Container[ir.Value] = (),
+    carried: Mapping[ir.Value, ir.Value] | None = None,
+) -> set[ir.Value]:
+    """The values, and all that the graph computes them from, as far back as `leaves`.
+
+    `carried` gives each input of a loop's body the value that it takes from the iteration before.
+    """
+    needed, visited, pending = set[ir.Value](), set[ir.Node](), list(values)
+    while pending:
+        if (value := pending.pop()) not in needed:
+            needed.add(value)
+            node = value.producer()
+            if carried and value in carried:
+                pending.append(carried[value])
+            elif node is not None and node.graph is graph and node not in visited and value not in leaves:
+                visited.add(node)
+                pending += reads(node)
+    return needed
+
+
+def makes(node: ir.Node, names: Collection[str]) -> bool:
+    """Whether the node, or one in its subgraphs, has an output of one of these names."""
+    return any(value.name in names for inner in walk([node]) for value in inner.outputs)
+
+
+def describe(node: ir.Node) -> str:
+    """How messages name a node. `repr` keeps control characters out of the terminal."""
+    if node.name:
+        return f"{node.op_type} node {node.name!r}"
+    named = next((value.name for value in node.outputs if value.name), None)
+    return f"the {node.op_type} node that makes {named!r}" if named else f"an unnamed {node.op_type} node"

@@ -1,0 +1,1 @@
+"""What ONNX says of each op and type."""

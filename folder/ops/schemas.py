@@ -1,0 +1,111 @@
+"""What a model's ops are: their signatures at its opsets, and which ones must be left alone."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import onnx
+import onnx_ir as ir
+from onnx.defs import OpSchema
+
+from folder.graph.walks import op_name, subgraphs, walk
+from folder.ops.assertions import is_assertion
+
+RANDOM_OPS = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+CONTROL_FLOW_OPS = frozenset({"If", "Loop", "Scan", "SequenceMap"})
+
+# Inputs that had another name while they were attributes.
+_OLD_NAMES = {"constant_value": "value", "K": "k"}
+_NEWEST_OPSETS = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
+
+
+@dataclass(frozen=True)
+class Signature:
+    schema: OpSchema
+    positions: dict[str, int]  # of the inputs
+    defaults: dict[str, object]  # of every attribute; None where it has none
+
+    def attribute_name(self, operand: str) -> str | None:
+        name = operand if operand in self.defaults else _OLD_NAMES.get(operand)
+        return name if name in self.defaults else None
+
+
+@functools.cache
+def find_signature(domain: str, op_type: str, opset: int) -> Signature | None:
+    """None for an unknown op. In an opset newer than the installed onnx any op may have changed."""
+    if not op_type.isascii():  # onnx raises on one that was not UTF-8
+        return None
+    if opset > _NEWEST_OPSETS.get(domain, 0) or not onnx.defs.has(op_type, opset, domain):
+        return None
+    schema = onnx.defs.get_schema(op_type, opset, domain)
+    positions = {formal.name: index for index, formal in enumerate(schema.inputs)}
+    defaults = {name: _default(attribute.default_value) for name, attribute in schema.attributes.items()}
+    return Signature(schema, positions, defaults)
+
+
+def _default(proto: onnx.AttributeProto) -> object:
+    return ir.serde.deserialize_attribute(proto).value if proto.type else None
+
+
+class Operators:
+    """The ops of one graph or function body, under its opset imports."""
+
+    def __init__(self, model: ir.Model, graph: ir.Graph, assert_domains: Collection[str]) -> None:
+        self.opsets = {"" if name == "ai.onnx" else name: v for name, v in graph.opset_imports.items()}
+        self.opset = self.opsets.get("", 0)
+        self.functions, self.main_graph = model.functions, model.graph
+        self.has_quantized = False  # once a DequantizeLinear has been identified
+        self._assert_domains = assert_domains
+        self._identities: dict[ir.OperatorIdentifier, tuple[str, Signature | None]] = {}
+        self._effects_of_calls: dict[ir.OperatorIdentifier, bool] = {}
+
+    @property
+    def is_newer_than_onnx(self) -> bool:
+        return self.opset > _NEWEST_OPSETS[""]
+
+    def identify(self, node: ir.Node) -> tuple[str, Signature | None]:
+        """The op's name, with its domain unless that is the default, and its signature."""
+        key = node.op_identifier()
+        if (identity := self._identities.get(key)) is None:
+            opset = self.opsets.get(node.domain, 0)
+            signature = None if key in self.functions else find_signature(node.domain, node.op_type, opset)
+            identity = self._identities[key] = op_name(node), signature
+            self.has_quantized |= node.op_type == "DequantizeLinear"
+        if self.functions and any(attribute.is_ref() for attribute in node.attributes.values()):
+            return identity[0], None
+        return identity
+
+    def signature(self, node: ir.Node) -> Signature | None:
+        """None also for a call, and for a node that takes an attribute from its function's caller."""
+        return self.identify(node)[1]
+
+    def is_control_flow(self, node: ir.Node) -> bool:
+        return node.op_type in CONTROL_FLOW_OPS and not node.domain and self.signature(node) is not None
+
+    def is_assertion(self, node: ir.Node) -> bool:
+        is_named_so = is_assertion(node.op_type, node.domain, self._assert_domains)
+        return is_named_so and node.op_identifier() not in self.functions
+
+    def is_unknown(self, node: ir.Node) -> bool:
+        if self.signature(node) is not None:
+            return False
+        return not self.is_assertion(node) and node.op_identifier() not in self.functions
+
+    def has_effects(self, node: ir.Node) -> bool:
+        """Whether the node must run though nothing reads it."""
+        if (call := node.op_identifier()) in self.functions:
+            if call not in self._effects_of_calls:
+                self._effects_of_calls[call] = True  # ends a recursion
+                self._effects_of_calls[call] = any(map(self.has_effects, self.functions[call]))
+            if self._effects_of_calls[call]:
+                return True
+        elif node.op_type == "Assert" or not (any(v.name for v in node.outputs) or self.signature(node)):
+            return True
+        return any(self.has_effects(inner) for body in subgraphs(node) for inner in body)
+
+    def may_assert(self, graph: ir.Graph) -> bool:
+        return any(self.has_effects(node) for node in walk(graph) if self.signature(node) is None)

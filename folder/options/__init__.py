@@ -1,0 +1,155 @@
+"""The options of one run. Each takes what people really pass, and is stored in one plain form."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from folder.errors import UsageError
+from folder.options.byte_counts import parse_size
+from folder.options.input_shapes import Size, parse_dims, parse_shape, parse_shapes, read_size
+from folder.options.suggestions import no_such
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The command line's flags in snake case."""
+
+    input_shapes: Mapping[str, Sequence[Size]] = field(default_factory=dict)
+    dims: Mapping[str, int] = field(default_factory=dict)
+    assume: Sequence[str] = ()
+    exact: bool = False
+    freeze_inputs: bool = False
+    trust_value_info: bool = False
+    skip: Sequence[str] = ()
+    max_growth: int = 1_000_000
+    unroll: int = 0
+    present: Sequence[str] = ()
+    absent: Sequence[str] = ()
+    keep_functions: bool = False
+    strip_asserts: bool = False
+    assert_domains: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    extra_rules: Sequence[object] = ()
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            given = getattr(self, each.name)
+            read = _READERS.get(each.name, read_switch if each.type == "bool" else _names)
+            object.__setattr__(self, each.name, read_option(each.name, given, read))
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Options:
+        """From a caller's keywords, where None stands for the default."""
+        names = [each.name for each in fields(cls)]
+        for name in keywords:
+            if name not in names:
+                raise no_such("option", name, names)
+        return cls(**{name: given for name, given in keywords.items() if given is not None})
+
+
+def read_option(name: str, given: Any, read: Callable[[Any], T]) -> T:
+    try:
+        return read(given)
+    except (TypeError, ValueError) as error:
+        raise UsageError(
+            f"the option {name} cannot be {' '.join(repr(given).split())[:80]}: {error}"
+        ) from None
+
+
+def read_switch(given: Any) -> bool:
+    if isinstance(given, str) or given not in (True, False):
+        raise ValueError("it takes True or False")
+    return bool(given)
+
+
+def listed(given: Any) -> tuple[Any, ...]:
+    """A lone item stands for a list of one. A set is sorted, so that every run gives the same bytes."""
+    if isinstance(given, str | bytes | os.PathLike) or not isinstance(given, Iterable):
+        return (given,)
+    return tuple(sorted(given, key=str) if isinstance(given, set | frozenset) else given)
+
+
+def _names(given: Any) -> tuple[str, ...]:
+    names = listed(given)
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("it takes a string or a list of strings")
+    return tuple(dict.fromkeys(names))
+
+
+def _split(separators: str) -> Callable[[Any], tuple[str, ...]]:
+    def split(given: Any) -> tuple[str, ...]:
+        parts = (part.strip() for text in _names(given) for part in re.split(separators, text))
+        return tuple(dict.fromkeys(filter(None, parts)))
+
+    return split
+
+
+def _count(given: Any) -> int:
+    is_spelled = isinstance(given, str) and re.fullmatch(r"\s*[0-9]{1,18}\s*", given)
+    if isinstance(given, bool) or not (is_spelled or (hasattr(given, "__index__") and 0 <= given < 2**63)):
+        raise ValueError("it takes a whole number, 0 or more")
+    return int(given) if is_spelled else operator.index(given)
+
+
+def _byte_count(given: Any) -> int:
+    if isinstance(given, str):
+        return parse_size(given)
+    if isinstance(given, bool) or not isinstance(given, numbers.Real) or not float(given) >= 0:
+        raise ValueError("it takes a number of bytes, or a size such as '10MB'")
+    return math.floor(min(float(given), 2**62))
+
+
+def _once_each(what: str, pairs: Iterable[tuple[str, T]]) -> dict[str, T]:
+    found: dict[str, T] = {}
+    for name, value in pairs:
+        if not isinstance(name, str):
+            raise ValueError("its keys are names")
+        if found.setdefault(name, value) != value:
+            raise UsageError(f"{what} {name!r} is given as both {found[name]} and {value}")
+    return found
+
+
+def _shape(given: Any) -> tuple[Size, ...]:
+    if isinstance(given, str):
+        return parse_shape(given)
+    if not isinstance(given, Iterable):
+        raise ValueError("a shape is a list of sizes")
+    sizes = [size if size is None or isinstance(size, str) else operator.index(size) for size in given]
+    return tuple(None if size is None else read_size(size, sizes) for size in sizes)
+
+
+def _input_shapes(given: Any) -> dict[str, tuple[Size, ...]]:
+    if isinstance(given, Mapping):
+        return _once_each("input", ((name or "", _shape(shape)) for name, shape in given.items()))
+    items = listed(given)
+    if all(isinstance(text, str) for text in items):
+        return _once_each("input", (pair for text in items for pair in parse_shapes(text)))
+    return {"": _shape(items)}
+
+
+def _dims(given: Any) -> dict[str, int]:
+    if isinstance(given, Mapping):
+        return _once_each("dim", ((name, _count(size)) for name, size in given.items()))
+    return _once_each("dim", (pair for text in _names(given) for pair in parse_dims(text)))
+
+
+_READERS: dict[str, Callable[[Any], object]] = {
+    "input_shapes": _input_shapes,
+    "dims": _dims,
+    "assume": _split(r"[;,]|&&|\sand\s"),
+    "skip": _split(r"[,\s]"),
+    "max_growth": _byte_count,
+    "unroll": _count,
+    "extra_rules": listed,
+}

@@ -1,0 +1,1 @@
+"""One run on one model: what the options change in it, and the rules handed to the driver."""

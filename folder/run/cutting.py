@@ -1,0 +1,62 @@
+"""Cuts a graph at the values that the user names, and finds the values that the user keeps."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+
+import onnx_ir as ir
+
+from folder.errors import UsageError
+from folder.graph import links, walks
+from folder.options.suggestions import no_such
+
+
+def _own_values(graph: ir.Graph) -> Iterator[ir.Value]:
+    yield from (*graph.inputs, *graph.initializers.values())
+    yield from (value for node in graph for value in node.outputs if value.name)
+
+
+def all_values(graph: ir.Graph) -> Iterator[ir.Value]:
+    """Those of subgraphs too."""
+    bodies = [graph, *(body for node in walks.walk(graph) for body in walks.subgraphs(node))]
+    return (value for body in bodies for value in _own_values(body))
+
+
+def named_values(graph: ir.Graph, texts: Sequence[str]) -> list[str]:
+    """A text is one name if a value has it, commas and all, and otherwise a list of names."""
+    names = dict.fromkeys(value.name or "" for value in all_values(graph)) if texts else {}
+    found = [name for text in texts for name in ([text] if text in names else _parts(text))]
+    for name in (name for name in found if name not in names):
+        if (node := next((n for n in walks.walk(graph) if n.name == name and n.outputs), None)) is not None:
+            raise UsageError(f"{name!r} names a node, not a value; its result is {node.outputs[0].name!r}")
+        raise no_such("value", name, names)
+    return list(dict.fromkeys(found))
+
+
+def _parts(text: str) -> list[str]:
+    return [name for part in text.split(",") if (name := part.strip())] or [text]
+
+
+def cut(graph: ir.Graph, outputs: Sequence[str], keep: Collection[str]) -> list[ir.Node]:
+    """Makes the named values the outputs. Returns the nodes that go: no output or kept value needs them."""
+    values = {value.name: value for value in _own_values(graph)}
+    for name in (name for name in outputs if name not in values):
+        raise UsageError(f"{name!r} is computed inside an If, Loop or Scan, so it cannot be an output")
+    results = [values[name] for name in outputs]
+    for value in results:
+        if value.producer() is not None and not value.is_graph_output():
+            value.shape = None  # what value_info declares is often stale
+    graph.outputs.clear()
+    graph.outputs.extend(results)
+    kept = {node for node in graph if keep and walks.makes(node, keep)}
+    roots = [*results, *(value for name, value in values.items() if name in keep)]
+    needed = walks.ancestry(graph, [*roots, *(value for node in kept for value in walks.reads(node))])
+    unneeded = [node for node in graph if needed.isdisjoint(node.outputs) and node not in kept]
+    for node in unneeded:
+        for inner in walks.walk([node]):
+            links.detach(inner)
+        links.unlink(node)
+    inputs = [value for value in graph.inputs if value in needed]
+    graph.inputs.clear()
+    graph.inputs.extend(inputs)
+    return unneeded

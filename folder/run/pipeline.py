@@ -1,0 +1,248 @@
+"""One optimization of one model, in place: wires the rules to the driver and keeps the account."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+import onnx_ir as ir
+
+from folder import files, targets
+from folder.engine.annotation import annotate, forget_sizes, idle_loops
+from folder.engine.closing import close_graph
+from folder.engine.driver import Driver
+from folder.engine.editor import Editor
+from folder.engine.journal import Journal
+from folder.engine.loader import sizes_of
+from folder.engine.opening import open_graph
+from folder.engine.rule import Rule
+from folder.engine.veils import Survey, Veiler
+from folder.errors import ModelError
+from folder.facts.analysis import Analysis
+from folder.facts.brittleness import brittle_functions
+from folder.facts.fact import Fact, of_tensor
+from folder.graph import walks
+from folder.ops.assertions import STRIPPED_KEY
+from folder.ops.schemas import Operators
+from folder.options import Options
+from folder.options.assumptions import METADATA_KEY, SEPARATOR, Assumption
+from folder.options.byte_counts import format_size
+from folder.options.suggestions import no_such
+from folder.results import Held, Report
+from folder.rules import RULES
+from folder.rules.asserts import strip_assert
+from folder.run import cutting, functions, pins
+from folder.run.optional_inputs import specialise_optionals
+
+_FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
+_OLDEST_OPSET = 7
+_NOTABLE_GROWTH = 1_000_000  # bytes, and a tenth of the weights
+
+
+def with_extensions(options: Options) -> tuple[Options, Sequence[Rule]]:
+    """The options with their files of rules read, and all the rules. The user's come first."""
+    if not options.extra_rules:
+        return options, RULES
+    from folder import extensions
+
+    options = extensions.resolved(options)
+    return options, [*(rule for rule in extensions.extra_rules(options) if rule not in RULES), *RULES]
+
+
+def selected_rules(rules: Sequence[Rule], options: Options) -> list[Rule]:
+    names = list(dict.fromkeys([*(rule.name for rule in rules), *(rule.family for rule in rules)]))
+    skipped = {name if name in names else name.replace("-", "_") for name in options.skip}
+    for name in sorted(skipped.difference(names)):
+        raise no_such("rule or family", name, names)
+    return [r for r in rules if skipped.isdisjoint((r.name, r.family)) and not (r.inexact and options.exact)]
+
+
+class Pipeline:
+    def __init__(self, model: ir.Model, options: Options, journal: Journal | None = None) -> None:
+        self.model, self.journal = model, journal or Journal()
+        self.options, rules = with_extensions(options)
+        self.rules = selected_rules(rules, options)
+        self.held: list[Held] = []
+        self.notes: list[str] = []
+
+    def run(self) -> Report:
+        started, model = time.perf_counter(), self.model
+        before, weights = _count_ops(model), _weight_bytes(model)
+        if reason := self._reason_to_leave_alone():
+            if self.options.outputs or self.options.input_shapes or self.options.dims:
+                raise ModelError(f"the model's inputs and outputs cannot be changed: {reason}")
+            self.journal.warn(f"the model is left as it is: {reason}")
+        else:
+            self._optimize()
+        if (growth := _weight_bytes(model) - weights) > max(_NOTABLE_GROWTH, weights / 10):
+            self.journal.warn(f"folding adds {format_size(growth)} in all; a lower --max-growth adds less")
+        return Report(
+            ops_before=before,
+            ops_after=_count_ops(model),
+            bytes_before=files.source_size(model),
+            bytes_after=None,
+            rules_fired=dict(Counter(rewrite.rule for rewrite in self.journal.rewrites).most_common()),
+            held_back=tuple(self.held),
+            warnings=tuple(self.journal.warnings),
+            notes=tuple(self.notes),
+            seconds=time.perf_counter() - started,
+        )
+
+    def _reason_to_leave_alone(self) -> str | None:
+        if files.has_training_info(self.model):
+            return "its training graphs may read or change any weight"
+        if (opset := self.model.opset_imports.get("", _OLDEST_OPSET)) < _OLDEST_OPSET:
+            return f"its opset, {opset}, is older than {_OLDEST_OPSET}; onnx.version_converter can raise it"
+        return None
+
+    def _optimize(self) -> None:
+        model, graph, options = self.model, self.model.graph, self.options
+        if options.freeze_inputs or model.ir_version < _FIRST_IR_WITH_CONSTANT_INITIALIZERS:
+            pins.freeze_inputs(graph)
+            model.ir_version = max(model.ir_version, _FIRST_IR_WITH_CONSTANT_INITIALIZERS)
+        self._optimize_functions()
+        operators = Operators(model, graph, options.assert_domains)
+        survey = Survey(graph, operators)
+        specialise_optionals(graph, options.present, options.absent)
+        pinned = self._pin_shapes(survey)
+        keep = set(cutting.named_values(graph, options.keep))
+        if options.outputs:
+            self._cut(operators, keep)
+        assumptions = pins.read_assumptions(model, options.assume, pinned)
+        _record_with_sizes(model, assumptions, pinned)
+        if operators.is_newer_than_onnx:
+            self.journal.warn(
+                f"opset {operators.opset} is newer than the installed onnx, so its ops pass through"
+            )
+        editor = open_graph(graph, operators, keep)
+        # Of a kept constant only the type and shape are known, so nothing folds through it.
+        constants: dict[ir.Value, Fact] = {
+            value: of_tensor(value.const_value).like()
+            for value in editor.kept
+            if value.const_value is not None
+        }
+
+        def analyse() -> Analysis:
+            analysis = Analysis(graph, operators, options, editor.pinned, constants)
+            inputs = [analysis.declarations.read(value, with_shape=True) for value in graph.inputs]
+            pins.assume(analysis, assumptions, pinned)
+            analysis.run(inputs)
+            self.journal.analysed(analysis)
+            return analysis
+
+        survey.settle_doubts(analyse)
+        analysis = Driver(self.rules, targets.DEFAULT, editor, self.journal).run(analyse)
+        self._account(analysis, editor)
+        self.journal.finished(analysis)
+        annotate(analysis)
+        idle = idle_loops(analysis)
+        close_graph(editor)
+        if not analysis.root.knowledge.contradictory:  # otherwise no input runs, and loading should say so
+            Veiler(graph, survey, idle).load(graph)
+        functions.remove_unused_functions(model)
+        self._list_stripped()
+
+    def _pin_shapes(self, survey: Survey) -> dict[str, int]:
+        graph = self.model.graph
+        before = {value: sizes_of(value.shape) or () for value in graph.inputs}
+        pinned = pins.pin_shapes(graph, self.options, self.journal.warn)
+        resized = [
+            value
+            for value, sizes in before.items()
+            if any(old not in (None, new) for old, new in zip(sizes, value.shape or (), strict=False))
+        ]
+        survey.doubtful |= forget_sizes(graph, resized)
+        return pinned
+
+    def _optimize_functions(self) -> None:
+        """Calls are inlined. The body of one that stays is optimized for whatever any caller may pass."""
+        inline = (lambda _: None) if self.options.keep_functions else functions.inline_functions
+        inline(self.model)
+        called = functions.called_functions(self.model)
+        brittle = brittle_functions(self.model.graph, called)
+        for key, function in called.items():
+            self._optimize_body(function.graph, is_brittle=key in brittle)
+        inline(self.model)  # the op that held a call back may have gone
+
+    def _optimize_body(self, body: ir.Graph, is_brittle: bool) -> None:
+        operators = Operators(self.model, body, self.options.assert_domains)
+        if operators.opset < _OLDEST_OPSET:
+            return
+        editor = open_graph(body, operators)
+
+        def analyse() -> Analysis:
+            analysis = Analysis(body, operators, self.options)
+            analysis.root.is_certain = False
+            analysis.brittle.mark(body.outputs if is_brittle else ())
+            analysis.run([Fact() for _ in body.inputs])
+            return analysis
+
+        Driver(self.rules, targets.DEFAULT, editor, self.journal).run(analyse)
+        close_graph(editor, is_function=True)
+
+    def _list_stripped(self) -> None:
+        stripped = [each.node for each in self.journal.rewrites if each.rule == strip_assert.name]
+        self.notes += [f"stripped {node}, which is not proved" for node in stripped]
+        if stripped:
+            self.model.metadata_props[STRIPPED_KEY] = str(len(stripped))
+
+    def _cut(self, operators: Operators, keep: set[str]) -> None:
+        graph = self.model.graph
+        gone = cutting.cut(graph, cutting.named_values(graph, self.options.outputs), keep)
+        if guards := [walks.describe(node) for node in gone if operators.has_effects(node)]:
+            self.model.metadata_props.setdefault(STRIPPED_KEY, str(len(guards)))
+            self.notes += [f"removed {guard}, which may assert but feeds no output" for guard in guards]
+
+    def _account(self, analysis: Analysis, editor: Editor) -> None:
+        for node in editor.positions:
+            if node in analysis.faults:
+                self.journal.warn(f"{analysis.faults[node]}; it stays, as it may never run")
+            if obstacle := analysis.obstacles.get(node):
+                self.held.append(Held(walks.describe(node), obstacle.reason, obstacle.flag))
+        for value in pins.overridable_inputs(editor.graph):
+            if walks.uses(value):
+                self.held.append(
+                    Held(
+                        f"input {value.name!r}", "has a default that a caller may override", "--freeze-inputs"
+                    )
+                )
+        self.notes += [f"removed {node}, an unknown op that nothing reads" for node in editor.dropped_unknown]
+
+
+def _record_with_sizes(model: ir.Model, assumptions: Sequence[Assumption], pinned: Mapping[str, int]) -> None:
+    """An assumption on dims that stay must still make sense once its pinned dims are gone."""
+    staying = pins.dim_names(model.graph)
+    texts = {each.text: each.text for each in assumptions}
+    for each in assumptions:
+        for name in sorted(each.names.intersection(pinned)) if each.names.intersection(staying) else ():
+            texts[each.text] = re.sub(
+                rf"(?<![\w.]){re.escape(name)}(?![\w.])", str(pinned[name]), texts[each.text]
+            )
+    if any(old != new for old, new in texts.items()):
+        model.metadata_props[METADATA_KEY] = SEPARATOR.join(dict.fromkeys(texts.values()))
+
+
+def _all_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    for body in (model.graph, *model.functions.values()):
+        yield from walks.walk(body)
+
+
+def _count_ops(model: ir.Model) -> dict[str, int]:
+    counts = Counter(map(walks.op_name, _all_nodes(model)))
+    del counts["Constant"]
+    return dict(counts.most_common())
+
+
+def _weight_bytes(model: ir.Model) -> int:
+    tensors = list(model.graph.initializers.tensors())
+    for node in _all_nodes(model):
+        if node.op_type == "Constant":
+            tensors += [
+                a.value
+                for a in node.attributes.values()
+                if a.type is ir.AttributeType.TENSOR and a.value is not None
+            ]
+        tensors += [tensor for body in walks.subgraphs(node) for tensor in body.initializers.tensors()]
+    return sum(map(files.stored_bytes, tensors))

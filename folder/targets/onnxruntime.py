@@ -1,0 +1,75 @@
+"""ONNX Runtime 1.32 on its CPU provider."""
+
+from __future__ import annotations
+
+from onnx_ir import DataType
+
+from folder.facts.views import Node
+from folder.ops.types import BOOL, DOUBLE, FLOAT, FLOAT16, FLOATS, INT32, INT64, STRING
+from folder.symbolic.dims import low
+from folder.targets.target import Form, Target
+
+_HALF_OR_SINGLE = frozenset({FLOAT16, FLOAT})
+_REAL = _HALF_OR_SINGLE | {DOUBLE}
+_NUMBERS = _REAL | {INT32, INT64}
+_PLAIN = _NUMBERS | {BOOL, STRING, DataType.INT8, DataType.UINT8}
+_MOVABLE = _PLAIN | {DataType.INT16, DataType.UINT16, DataType.UINT32, DataType.UINT64, DataType.BFLOAT16}
+
+_KERNELS = {
+    "Cast Concat Flatten Gather Identity Reshape Shape Slice Split Squeeze Transpose Unsqueeze": _MOVABLE,
+    "Size": _MOVABLE - {DataType.BFLOAT16},
+    "Expand Tile": _PLAIN - {STRING},
+    "Abs Add Clip Div Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Neg Sub": _NUMBERS,
+    "MatMul Pad ReduceMax ReduceMin ReduceProd ReduceSum": _NUMBERS,
+    "Equal": _NUMBERS | {BOOL},
+    "Where": _NUMBERS | {STRING, DataType.UINT8},
+    "Range": {FLOAT, DOUBLE, INT32, INT64},
+    "Exp Gemm LayerNormalization Log Reciprocal Relu Sigmoid Softmax Sqrt Sum Tanh": _REAL,
+    "And Not Or Xor": {BOOL},
+    "ConstantOfShape": {INT64},
+}
+_TYPES = {op: frozenset(types) for ops, types in _KERNELS.items() for op in ops.split()}
+_TYPE_AGNOSTIC = ("If", "Loop", "Scan", "Optional", "Sequence", "SplitToSequence", "ConcatFromSequence")
+_FIRST_OPSETS = {("Clip", DOUBLE): 12, ("Max", DOUBLE): 8, ("Min", DOUBLE): 8}
+
+
+def has_kernel(op_type: str, dtype: DataType | None, opset: int) -> bool:
+    """Ops that the table does not name are trusted for float32 and float16."""
+    if op_type.startswith(_TYPE_AGNOSTIC) or (dtype is None and _TYPES.get(op_type, frozenset()) >= _PLAIN):
+        return True
+    return dtype in _TYPES.get(op_type, _HALF_OR_SINGLE) and opset >= _FIRST_OPSETS.get((op_type, dtype), 0)
+
+
+def _may_split_nothing(split: Node) -> bool:
+    return split.has("num_outputs") and low(split.result.shape[split.int("axis")]) <= 0
+
+
+def _ends_gelu(node: Node) -> bool:
+    products = (each for x in node.operands if (each := x.producer) and each.op == "Mul")
+    sums = (each for p in products for x in p.operands if (each := x.producer) and each.op == "Add")
+    return any(x.producer and x.producer.op in ("Erf", "Tanh") for each in sums for x in each.operands)
+
+
+def _is_real(node: Node) -> bool:
+    return node.result.dtype in FLOATS
+
+
+ONNXRUNTIME = Target(
+    name="onnxruntime",
+    has_kernel=has_kernel,
+    avoids=(Form("Split", "by num_outputs of an axis that may be empty", _may_split_nothing),),
+    recognizes=(Form("Mul", "by the half that ends a Gelu", _ends_gelu),),
+    erratic=(
+        *(
+            Form(op, "picks the sign of a zero by how it broadcasts", _is_real)
+            for op in ("Where", "Min", "Max")
+        ),
+        Form(
+            "Pow",
+            "has a path for a scalar exponent, and takes int64 through float64",
+            lambda n: n[0].dtype is not INT32,
+        ),
+    ),
+    highest_transposed_rank=6,
+    shortest_gathered_row=64,
+)

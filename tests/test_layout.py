@@ -1,0 +1,57 @@
+"""The architecture, held by the imports."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+import folder
+
+# Each imports only from those before it, even for types or inside a function.
+LAYERS = """wording results errors symbolic options graph files ops evaluator facts targets engine rewriting
+    rules extensions run checking reports job api __init__ cli compat __main__""".split()  # noqa: SIM905
+ROOT = Path(folder.__file__).parent
+FILES = {path.relative_to(ROOT): path for path in (*ROOT.rglob("*.py"), *(ROOT / "rules").rglob("*.py"))}
+MODULES = {".".join(("folder", *name.with_suffix("").parts)): path for name, path in FILES.items()}
+RULE_MODULES = sorted(name for name in MODULES if name.startswith("folder.rules."))
+
+
+def imports(module):
+    """The modules that a module's own import statements name."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                names = (f"{node.module}.{alias.name}", node.module)
+                files = (name + end for name in names for end in ("", ".__init__"))
+                yield next((name for name in files if name in MODULES), node.module)
+
+
+def own_imports(module):
+    """Any module may read the version."""
+    return {name for name in imports(module) if name in MODULES and name != "folder.__init__"}
+
+
+def layer(module):
+    return LAYERS.index(module.split(".")[1])
+
+
+def test_imports_point_down():
+    assert [(a, b) for a in MODULES for b in own_imports(a) if layer(b) > layer(a)] == []
+
+
+def test_the_algebra_of_sizes_stands_alone():
+    names = {name for module in MODULES if ".symbolic." in module for name in imports(module)}
+    assert not [name for name in names if re.match(r"onnx|folder\.(?!symbolic)", name)]
+
+
+@pytest.mark.parametrize("module", RULE_MODULES)
+def test_rules_see_one_door(module):
+    if module != "folder.rules.__init__":
+        assert not [m for m in own_imports(module) if not re.match(r"folder\.(rewriting|rules\.support)", m)]
+    members = {
+        n.attr for n in ast.walk(ast.parse(MODULES[module].read_text())) if isinstance(n, ast.Attribute)
+    }
+    assert members.isdisjoint({"raw", "scope", "draft"})

@@ -55,14 +55,19 @@ def forget_sizes(graph: ir.Graph, resized: Collection[ir.Value]) -> set[ir.Value
     return behind
 
 
-def idle_loops(analysis: Analysis) -> set[ir.Node]:
-    """The Loops that may make no trip, and have scan outputs."""
+def idle_loops(analysis: Analysis) -> dict[ir.Node, list[Fact]]:
+    """The Loops that may make no trip, with the facts of their bodies' outputs."""
     loops = filter(scan_outputs, walks.walk(analysis.root.graph) if len(analysis.scopes) > 1 else ())
-    return {loop for loop in loops if _may_idle(analysis.scopes.get(walks.subgraphs(loop)[0]))}
+    bodies = {loop: analysis.scopes.get(walks.subgraphs(loop)[0]) for loop in loops}
+    return {
+        loop: [body.value(value).fact for value in body.graph.outputs]
+        for loop, body in bodies.items()
+        if body is not None and _may_idle(body)
+    }
 
 
-def _may_idle(body: Scope | None) -> bool:
-    return body is not None and low(body.trips or 0) <= 0
+def _may_idle(body: Scope) -> bool:
+    return low(body.trips or 0) <= 0
 
 
 def _facts(scope: Scope) -> Iterator[tuple[ir.Node, list[Fact]]]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from folder.engine.annotation import redeclare, scan_outputs, type_of
 from folder.engine.closing import holds_sequence
 from folder.engine.loader import Loader, Sight, Sizes, sizes_of
 from folder.facts.analysis import Analysis
+from folder.facts.fact import Fact
 from folder.facts.outcomes import known
 from folder.graph import walks
 from folder.ops.schemas import Operators, find_signature
@@ -96,7 +97,7 @@ def _dtype(sight: Sight) -> ir.DataType:
 class Veiler(Loader):
     """Mends the closed graph. The scan outputs of loops that may be `idle` must look as they are declared."""
 
-    def __init__(self, graph: ir.Graph, survey: Survey, idle: Collection[ir.Node]) -> None:
+    def __init__(self, graph: ir.Graph, survey: Survey, idle: Mapping[ir.Node, list[Fact]]) -> None:
         super().__init__(survey.operators, survey.answers)
         self._graph, self._survey, self._idle = graph, survey, idle
 
@@ -130,7 +131,7 @@ class Veiler(Loader):
                     if (sizes := self.sights.get(value, Sight()).sizes) and isinstance(
                         value.type, ir.TensorType
                     ):
-                        self._veil_output(body, index, ir.Shape([None] * len(sizes)))
+                        self._veil_output(body, index, ir.Shape([None] * len(sizes)), hides_rank=False)
         return self.infer(node, seen) or []
 
     def left(self, owner: ir.Node, body: ir.Graph) -> None:
@@ -140,7 +141,8 @@ class Veiler(Loader):
             if owner not in self._idle or not can_hide:
                 _declare(value, sight)
             elif sight.type is not None and sight.sizes != declared:
-                self._veil_output(body, index, value.shape)
+                has_rank = declared is not None and self._idle[owner][index].shape is not None
+                self._veil_output(body, index, value.shape, hides_rank=not has_rank)
 
     def _hoist_constants(self, node: ir.Node) -> None:
         """ONNX's checker, which may have passed the node, reads no constant of an outer graph."""
@@ -152,9 +154,9 @@ class Veiler(Loader):
             ):
                 self._graph.initializers.add(known(value.graph).initializers.pop(value.name or ""))
 
-    def _veil_output(self, body: ir.Graph, index: int, shape: ir.Shape | None) -> None:
+    def _veil_output(self, body: ir.Graph, index: int, shape: ir.Shape | None, *, hides_rank: bool) -> None:
         value = body.outputs[index]
-        body.extend(nodes := self._veil(value, value, hides_rank=shape is None))
+        body.extend(nodes := self._veil(value, value, hides_rank=hides_rank))
         body.outputs[index] = output = nodes[-1].outputs[0]
         output.type, output.shape = value.type, shape
         if value.producer() is not None:

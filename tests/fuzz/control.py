@@ -120,7 +120,10 @@ def branch_for_another_width(scope):
 
 def branch_for_other_sizes(scope):
     """A branch that fails to load once the rows are known, though it loads while they are not."""
-    x, condition = scope.pick("matrix"), ops.condition(scope)
+    x = scope.pick("matrix", lambda value: isinstance(value.rows, str))  # else the original does not load
+    if x is None:
+        return
+    condition = scope.pick("bool", lambda value: value.name == "flag") or ops.condition(scope)
     then, otherwise = scope.child(), scope.child()
     rows = ops.dim(then, x, axis=0)
     step = then.call("Sub", rows, then.constant("int64", scope.rng.randint(1, 2)))
@@ -201,7 +204,8 @@ def loop(scope):
     scanned = [ops.arithmetic(body, steady)] * scope.chance(0.4)
     outputs = [_next_condition(body, index, running, is_while), *results, *scanned]
     # The runtime empties a sequence that a body's input hands straight to its output, for all its readers.
-    may_pass = scope.chance(0.3) and all(value.kind != "sequence" for value in carried)
+    # And it keeps counting in a counter that is handed on like that.
+    may_pass = scope.chance(0.3) and all(each.kind != "sequence" for each in carried) and index not in results
     first_own = len(scope.values) + (0 if may_pass else 2 + len(carried))
     graph = body.graph([index, running, *carried], _owned(body, outputs, first_own))
     finals = [_either(scope, *pair) for pair in zip(initials, results, strict=True)]

@@ -17,7 +17,11 @@ SIZES = [(2, 3), (1, 1), (0, 2), (3, 0), (4, 4), (1, 2)]
 
 
 def program(seed):
-    """A model and feeds for it."""
+    """A model, perhaps with options, and feeds for it."""
+    return specialised(*plain_program(seed), seed)
+
+
+def plain_program(seed):
     rng = random.Random(seed)
     shared = Program(rng, opset=rng.choice([11, 13, 15, 16, 17, 18, 18, 19, 21, 23]))
     shared.statements = operations.STATEMENTS + control.STATEMENTS
@@ -34,7 +38,7 @@ def program(seed):
     )
     values = np.random.default_rng(seed)
     feeds = [_feed(inputs, {"N": n, "M": m}, values) for n, m in SIZES]
-    return specialised(onnx.parser.parse_model(text), feeds, seed)
+    return onnx.parser.parse_model(text), feeds
 
 
 def _inputs(shared):

@@ -4,14 +4,14 @@ import folder
 from folder import files
 from folder.checking.graphs import all_nodes
 from tests.fuzz.differential import EXACT, checker_complaint, compare, outcomes, runs, trips
-from tests.fuzz.programs import program
+from tests.fuzz.programs import plain_program, program
 from tests.fuzz.specialising import options_of
 
-SEEDS = range(80)
+SEEDS = range(240)
 
 
 def test_programs_are_valid_run_and_cover_the_ops():
-    programs = [program(seed) for seed in SEEDS]
+    programs = [plain_program(seed) for seed in SEEDS]
     results = [outcomes(*each) for each in programs]
     assert sum(any(map(runs, each)) for each in results) > 0.95 * len(SEEDS)
     assert sum(not checker_complaint(model) for model, _ in programs) > 0.95 * len(SEEDS)

@@ -1,6 +1,7 @@
 """The architecture, held by the imports."""
 
 import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -40,6 +41,12 @@ def layer(module):
 
 def test_imports_point_down():
     assert [(a, b) for a in MODULES for b in own_imports(a) if layer(b) > layer(a)] == []
+
+
+def test_no_modules_import_each_other():
+    """The sort raises an error that names the cycle, if there is one."""
+    order = graphlib.TopologicalSorter({module: own_imports(module) for module in MODULES}).static_order()
+    assert set(order) == set(MODULES)
 
 
 def test_the_algebra_of_sizes_stands_alone():

@@ -8,10 +8,11 @@ from collections.abc import Collection, Iterator, Sequence
 import onnx_ir as ir
 
 from folder.engine.residuals import OTHER_SPELLING, residuals_to_respell
-from folder.facts.analysis import Analysis, Scope
+from folder.facts.analysis import Analysis
 from folder.facts.declared import dim_name
 from folder.facts.fact import Fact, Kind
-from folder.facts.views import Region
+from folder.facts.findings import Findings
+from folder.facts.views import Region, Scope
 from folder.graph import walks
 from folder.symbolic.dims import Dim, Dims, Symbol, low, spell, symbols
 
@@ -77,7 +78,7 @@ def _facts(scope: Scope) -> Iterator[tuple[ir.Node, list[Fact]]]:
         yield node, [scope.value(value).fact for value in node.outputs]
 
 
-def _irreplaceable(analysis: Analysis) -> dict[ir.Value, ir.Shape]:
+def _irreplaceable(analysis: Findings[Scope]) -> dict[ir.Value, ir.Shape]:
     """The declared shapes behind ops without inference. There are none if any declaration proves stale."""
     behind: set[ir.Value] = set()
     declared: dict[ir.Value, ir.Shape] = {}

@@ -20,12 +20,11 @@ from folder.engine.opening import add_ports
 from folder.engine.operands import accepts_types, formal_input, sorted_operands
 from folder.engine.rule import Rule
 from folder.facts import fact as facts
-from folder.facts.analysis import Scope
 from folder.facts.constant import SMALL_BYTES, Array, Constant
 from folder.facts.evaluation import stored_size
 from folder.facts.fact import Fact, Kind
 from folder.facts.outcomes import Undecided, known, require
-from folder.facts.views import Node, Region, Value
+from folder.facts.views import Node, Region, Scope, Value
 from folder.graph import walks
 from folder.graph.cloning import Cloner, copy_declaration
 from folder.ops.schemas import Signature, find_signature

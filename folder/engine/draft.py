@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from folder.engine.editor import Editor
-from folder.facts.analysis import Analysis
 from folder.facts.fact import Fact
-from folder.facts.views import Node, Value
+from folder.facts.findings import Findings
+from folder.facts.views import Node, Scope, Value
 
 
 @dataclass
 class Draft:
     editor: Editor
-    analysis: Analysis
+    analysis: Findings[Scope]
     least_saving: int | None
     placed: list[tuple[ir.Node, Node | None]] = field(
         default_factory=list

@@ -21,9 +21,9 @@ from folder.engine.proposal import Proposal
 from folder.engine.rule import Rule
 from folder.engine.seen import Seen
 from folder.errors import FolderError
-from folder.facts.analysis import Analysis, Scope
+from folder.facts.analysis import Analysis
 from folder.facts.outcomes import HeldBack, Undecided
-from folder.facts.views import Node, Region
+from folder.facts.views import Node, Region, Scope
 from folder.graph import walks
 from folder.targets import Target
 
@@ -91,16 +91,16 @@ class Driver:
             queued.remove(raw)
             if raw in editor.positions and (scope := analysis.scopes.get(raw.graph)) is not None:
                 self._journal.visit(len(queue))
-                self._visit(Node(raw, scope))
+                self._visit(analysis, Node(raw, scope))
 
-    def _visit(self, node: Node) -> None:
+    def _visit(self, analysis: Analysis, node: Node) -> None:
         raw, editor = node.raw, self._editor
         if editor.is_dead(raw):
             editor.remove([raw])
             return
         if raw in editor.pinned or walks.is_port(raw):
             return
-        node = node.scope.refreshed(node)
+        node = analysis.refreshed(node)
         is_assertion = node.signature is None and editor.operators.is_assertion(raw)
         if not (is_assertion or is_matchable(node)):
             return

@@ -10,9 +10,8 @@ import onnx_ir as ir
 from folder import files
 from folder.engine.builder import Builder
 from folder.engine.rule import Replacement
-from folder.facts.analysis import Scope
 from folder.facts.outcomes import HeldBack, known, require
-from folder.facts.views import Node, Value
+from folder.facts.views import Node, Scope, Value
 from folder.graph import walks
 from folder.options import advice
 from folder.options.byte_counts import format_size

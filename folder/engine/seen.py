@@ -7,8 +7,7 @@ from collections.abc import Hashable
 import onnx_ir as ir
 
 from folder.engine.editor import Editor
-from folder.facts.analysis import Scope
-from folder.facts.views import Node
+from folder.facts.views import Node, Scope
 
 
 class Seen:

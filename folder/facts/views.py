@@ -6,29 +6,87 @@ A property that has no answer raises `Undecided`, so unknown means no without a 
 from __future__ import annotations
 
 import builtins
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import onnx_ir as ir
 
 from folder import files
+from folder.facts import fact as facts
 from folder.facts.constant import Array
-from folder.facts.fact import Fact, as_ints, whole_elements
+from folder.facts.fact import UNKNOWN, Fact, Kind, as_ints, whole_elements
+from folder.facts.findings import Findings
 from folder.facts.likeness import are_alike
 from folder.facts.outcomes import Undecided, known, require
 from folder.graph import walks
 from folder.ops.schemas import CONTROL_FLOW_OPS, RANDOM_OPS
 from folder.ops.types import byte_size
+from folder.options import Options
 from folder.symbolic.dims import INF, Bound, Dim, Dims, product
-
-if TYPE_CHECKING:
-    from folder.facts.analysis import Scope
-    from folder.options import Options
+from folder.symbolic.knowledge import Knowledge
 
 Ints: TypeAlias = tuple[int, ...]
 
 _LARGEST_COMPARED = 1024  # bytes of a tensor attribute; up to here its fingerprint is its contents
 _LARGEST_UNSTORED = 16_000_000  # bytes of a constant that is computed only for a rule to look at
+
+
+class Scope:
+    """One graph, with what is known wherever it runs. `is_certain`: it runs whenever the model does."""
+
+    def __init__(
+        self,
+        analysis: Findings[Scope],
+        graph: ir.Graph,
+        parent: Scope | None,
+        knowledge: Knowledge,
+        is_certain: bool,
+    ) -> None:
+        self.analysis, self.graph, self.parent = analysis, graph, parent
+        self.knowledge, self.is_certain = knowledge, is_certain
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.loop_depth: int = parent.loop_depth if parent else 0
+        self.trips: Dim | None = None  # how often a loop's body runs
+        self.asserted: dict[Dim | ir.Value, None] = {}  # the conditions of the open assertions so far
+        self._values: dict[ir.Value, Value] = {}
+        analysis.scopes[graph] = self
+
+    def forget(self) -> None:
+        self._values.clear()
+
+    def enter(self, graph: ir.Graph, *, is_sure_to_run: bool = False, repeats: bool = False) -> Scope:
+        scope = Scope(self.analysis, graph, self, self.knowledge.child(), self.is_certain and is_sure_to_run)
+        scope.loop_depth += repeats
+        return scope
+
+    def analyse(self, inputs: Sequence[Fact]) -> list[Fact]:
+        """The facts of the graph's outputs, given those of its inputs."""
+        for raw, fact in zip(self.graph.inputs, inputs, strict=True):
+            self.define(raw, _as_declared(raw, fact))
+        for node in self.graph:
+            self.analysis.infer(self, node)
+        return [_as_declared(raw, self.value(raw).fact) for raw in self.graph.outputs]
+
+    def value(self, raw: ir.Value) -> Value:
+        view = self._values.get(raw)
+        if view is None:
+            view = self._values[raw] = Value(raw, self, self._outer_fact(raw))
+        return view
+
+    def _outer_fact(self, raw: ir.Value) -> Fact:
+        constants = self.analysis.constants
+        if raw in constants:
+            return constants[raw]
+        if raw.const_value is not None and raw.producer() is None and not raw.is_graph_input():
+            return constants.setdefault(raw, facts.of_tensor(raw.const_value))
+        return self.parent.value(raw).fact if self.parent else UNKNOWN
+
+    def define(self, raw: ir.Value, fact: Fact) -> Value:
+        view = self._values[raw] = Value(raw, self, self.analysis.named(fact))
+        return view
+
+    def infer(self, raw: ir.Node) -> None:
+        self.analysis.infer(self, raw)
 
 
 class Value:
@@ -284,7 +342,7 @@ class Node:
             mode = self.input("training_mode")
             return mode is None or (mode.fact.elements == (0,) and mode.is_constant)
         return self.op not in CONTROL_FLOW_OPS or all(
-            map(self.scope.analysis.is_pure, walks.subgraphs(self.raw))
+            region and all(node.is_pure for node in region.nodes) for region in self.regions
         )
 
     @property
@@ -479,3 +537,9 @@ def _plain(attribute: ir.Attr) -> Any:
     if attribute.value is None:
         raise Undecided
     return files.read_array(attribute.value) if attribute.type is ir.AttributeType.TENSOR else attribute.value
+
+
+def _as_declared(raw: ir.Value, fact: Fact) -> Fact:
+    """A plain value may cross into or out of a subgraph as an optional, and is one from there on."""
+    is_wrapped = isinstance(raw.type, ir.OptionalType) and fact.kind in (Kind.TENSOR, Kind.SEQUENCE)
+    return facts.optional(1, fact) if is_wrapped else fact

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import onnx_ir as ir
 
 from folder.facts.fact import Fact
 from folder.facts.joins import is_older, join, only_type
-from folder.facts.views import Node
+from folder.facts.views import Node, Scope
 from folder.symbolic.dims import Dim
-
-if TYPE_CHECKING:
-    from folder.facts.analysis import Scope
 
 # A body is analysed until its facts settle, so nested loops multiply. Deeper ones get one pass, on types.
 DEEPEST_WIDENING = 4

@@ -11,8 +11,7 @@ import onnx_ir as ir
 
 from folder.engine.proposal import Proposal
 from folder.engine.rule import Rule
-from folder.facts.analysis import Scope
-from folder.facts.views import Node
+from folder.facts.views import Node, Scope
 from folder.graph import walks
 from folder.reports.explain.spelling import spell_contents, spell_type
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx_ir as ir
@@ -11,12 +10,9 @@ import onnx_ir as ir
 from folder.facts import fact as facts
 from folder.facts.fact import Fact
 from folder.facts.outcomes import Fault
-from folder.facts.views import Node, Value
+from folder.facts.views import Node, Scope, Value
 from folder.ops.types import BOOL, INT32
 from folder.symbolic.dims import Dim, low, spell, symbols
-
-if TYPE_CHECKING:
-    from folder.facts.analysis import Scope
 
 TOKEN = np.zeros(1, np.int32)
 _MOST_RECALLED = 32  # earlier assertions that a proof may combine; keeps the work linear

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from folder.facts import fact as facts
@@ -11,13 +9,10 @@ from folder.facts.fact import Fact, Kind
 from folder.facts.joins import is_older, join, only_type
 from folder.facts.outcomes import require
 from folder.facts.registry import infers
-from folder.facts.views import Node, Value
+from folder.facts.views import Node, Scope, Value
 from folder.ops.types import BOOL
 from folder.symbolic.algebra import choose
 from folder.symbolic.dims import Dim, high, low, within
-
-if TYPE_CHECKING:
-    from folder.facts.analysis import Scope
 
 BRANCHES = {True: "then_branch", False: "else_branch"}
 

@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from folder import files
 from folder.engine.journal import Journal, Watcher
-from folder.facts.analysis import Analysis, Scope
-from folder.facts.views import Value
+from folder.facts.analysis import Analysis
+from folder.facts.views import Scope, Value
 from folder.graph import walks
 from folder.options import Options
 from folder.options.advice import grouped, merged_flags

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from folder.facts.analysis import Analysis, Scope
+from folder.facts.analysis import Analysis
 from folder.facts.fact import Fact
-from folder.facts.views import Node, Value
+from folder.facts.views import Node, Scope, Value
 from folder.graph import walks
 from folder.options.advice import advice
 from folder.symbolic.dims import Dim, Symbol, as_atom, symbols

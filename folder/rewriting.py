@@ -5,7 +5,7 @@ Built-in rules import nothing else of folder. Only the names that docs/writing-r
 
 from folder.engine.annotation import type_of
 from folder.engine.builder import Builder
-from folder.engine.patterns import COMMUTATIVE_OPS, Either, Operand, Pattern, const, op
+from folder.engine.patterns import Either, Operand, Pattern, const, op
 from folder.engine.rule import Replacement, Rule, rule, sweep
 from folder.engine.seen import Seen
 from folder.facts.constant import SMALL_BYTES, Array
@@ -17,12 +17,13 @@ from folder.facts.infer.assertions import TOKEN
 from folder.facts.infer.casts import cast_target
 from folder.facts.infer.containers import piece_sizes, position, presence
 from folder.facts.infer.control_flow import BRANCHES, truth_of
-from folder.facts.infer.elementwise import BROADCASTING_OPS, COMPARISONS, UNARY_OPS, broadcast_shapes
-from folder.facts.infer.reductions import REDUCE_OPS, reduced_axes
-from folder.facts.infer.reshaping import VIEW_OPS, permutation, strides
+from folder.facts.infer.elementwise import COMPARISONS, broadcast_shapes
+from folder.facts.infer.reductions import reduced_axes
+from folder.facts.infer.reshaping import permutation, strides
 from folder.facts.infer.slicing import cuts, pad_amounts, sliced_axes, split_sizes
 from folder.facts.outcomes import HeldBack, Undecided, known, require
 from folder.facts.views import Ints, Node, Region, Value
+from folder.ops.traits import BROADCASTING_OPS, COMMUTATIVE_OPS, REDUCE_OPS, UNARY_OPS, VIEW_OPS
 from folder.ops.types import (
     BFLOAT16,
     BOOL,

@@ -5,6 +5,7 @@ import graphlib
 import re
 from pathlib import Path
 
+import onnx_ir
 import pytest
 
 import folder
@@ -62,3 +63,18 @@ def test_rules_see_one_door(module):
         n.attr for n in ast.walk(ast.parse(MODULES[module].read_text())) if isinstance(n, ast.Attribute)
     }
     assert members.isdisjoint({"raw", "scope", "draft"})
+
+
+def test_one_file_touches_the_private_parts_of_onnx_ir():
+    sources = [path.read_text() for path in Path(onnx_ir.__file__).parent.glob("_*.py")]
+    private = {name for text in sources for name in re.findall(r"(?:self\.|def )(_[a-z]\w*)", text)}
+
+    def touches(module):
+        members = [
+            n for n in ast.walk(ast.parse(MODULES[module].read_text())) if isinstance(n, ast.Attribute)
+        ]
+        own = {n.attr for n in members if ast.unparse(n.value) == "self"}
+        is_imported = any(re.match(r"onnx_ir.*\._", name) for name in imports(module))
+        return is_imported or any(n.attr in private - own for n in members)
+
+    assert list(filter(touches, MODULES)) == ["folder.graph.links"]

@@ -1,4 +1,8 @@
-"""Small ways to read and extend a graph. The check shares no analysis with the engine that it judges."""
+"""Small ways to read and extend a graph.
+
+The check must not share a fault with what it judges. So it takes no fact from the engine, and reads constants
+and walks nodes by its own means.
+"""
 
 import itertools
 from collections.abc import Iterator

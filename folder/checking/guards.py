@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from folder.checking.graphs import Tape, all_nodes, constant_tensor
 from folder.ops.assertions import is_assertion
+from folder.ops.traits import CONTROL_FLOW_OPS
 
 # Labels of the nodes that fail, and so part of the runtime's error.
 ASSERTION = "folder_assertion"
@@ -70,7 +71,7 @@ def _is_literal(value: ir.Value) -> bool:
         if constant_tensor(value) is not None:
             continue
         node = value.producer()
-        if node is None or node.op_type in ("If", "Loop", "Scan"):
+        if node is None or node.op_type in CONTROL_FLOW_OPS:
             return False
         operands = {operand for operand in node.inputs if operand is not None} - seen
         seen |= operands

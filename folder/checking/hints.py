@@ -6,13 +6,11 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from folder.checking.graphs import constant_tensor, small_constant
+from folder.ops.traits import COMPARING_OPS, VIEW_OPS
 
 # Ops whose result holds the elements of their first operand.
-_MOVES = frozenset(
-    {"Cast", "CastLike", "Expand", "Flatten", "Gather", "Identity", "OptionalGetElement", "Reshape", "Slice"}
-    | {"Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
-)
-_COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
+_MOVES = VIEW_OPS | {"Cast", "CastLike", "Identity", "OptionalGetElement"}
+_MOVES |= {"Expand", "Gather", "Slice", "Split", "Tile", "Transpose"}
 # Pairs of an op and the position of an operand.
 _LENGTHS = frozenset({("GRU", 4), ("LSTM", 4), ("RNN", 4), ("ReverseSequence", 1)})
 _POSITIVES = frozenset({("Div", 1), ("Mod", 1), ("Reciprocal", 0), ("Range", 2)})
@@ -37,7 +35,7 @@ def read_hints(model: ir.Model, value: ir.Value) -> Hints:
         hints.is_divisor |= (node.op_type, position) in _POSITIVES
         if node.op_type in ("Gather", "GatherElements") and position == 1 and (rows := _rows(node)):
             hints.table_size = min(rows, hints.table_size or rows)
-        elif node.op_type in _COMPARISONS:
+        elif node.op_type in COMPARING_OPS:
             other = small_constant(_source(node.inputs[1 - position]))
             if other is None:
                 hints.is_length |= node.op_type != "Equal"

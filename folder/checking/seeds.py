@@ -5,10 +5,7 @@ from collections import Counter
 import onnx_ir as ir
 
 from folder.checking.graphs import all_nodes
-
-_RANDOM_OPS = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
+from folder.ops.traits import RANDOM_OPS
 
 # From ("node", name) or ("output", name) to a seed.
 Seeds = dict[tuple[str, str | None], int]
@@ -52,4 +49,4 @@ def _random_nodes(model: ir.Model) -> list[ir.Node]:
 
 def _is_random(node: ir.Node) -> bool:
     may_train = node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2] is not None
-    return may_train or node.op_type in _RANDOM_OPS
+    return may_train or node.op_type in RANDOM_OPS

@@ -15,6 +15,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from folder.checking.graphs import Array, constant_tensor
 from folder.checking.runtime import Failure, Outcome
 from folder.checking.values import Recipe
+from folder.ops.traits import MEASURING_OPS
 
 SWEEP_SECONDS = 3.0  # the part holds the ops whose results it measures, and those may be most of the model
 MAX_SUSPECTS = 16
@@ -41,7 +42,7 @@ def steps_of(model: ir.Model) -> list[ir.Value]:
             for attribute in node.attributes.values():
                 if attribute.type is ir.AttributeType.GRAPH and not attribute.is_ref():
                     is_step |= trace(attribute.as_graph())
-            if node.op_type in ("Shape", "Size"):
+            if node.op_type in MEASURING_OPS:
                 known.update(node.outputs)
                 sized.update(node.outputs)
             elif all(value in known or constant_tensor(value) is not None for value in operands):

@@ -17,7 +17,7 @@ from folder.engine.annotation import type_of
 from folder.engine.draft import Draft
 from folder.engine.editor import Editor
 from folder.engine.opening import add_ports
-from folder.engine.operands import accepts_types, formal_input, sorted_operands
+from folder.engine.operands import sorted_operands
 from folder.engine.rule import Rule
 from folder.facts import fact as facts
 from folder.facts.constant import SMALL_BYTES, Array, Constant
@@ -165,7 +165,7 @@ class Builder:
         require(not signature.schema.deprecated)
         operands, attributes = sorted_operands(signature, list(inputs), named)
         values = self._as_values(signature, operands)
-        require(accepts_types(signature, values))
+        require(signature.allows(None if value is None else value.fact.dtype for value in values))
         return self._add(ir.Node("", op_type, _raws(values), attributes, num_outputs=outputs))
 
     def verbatim(self, model: ir.Node, inputs: Sequence[Value | None], version: int) -> list[Value]:
@@ -281,7 +281,7 @@ class Builder:
 
     def _as_values(self, signature: Signature, operands: list[Any]) -> list[Value | None]:
         """A plain number takes the type of the values that share its type variable."""
-        formals = [formal_input(signature, index) for index in range(len(operands))]
+        formals = [signature.formal(index) for index in range(len(operands))]
         types = {
             f.type_str: v.fact.dtype for f, v in zip(formals, operands, strict=True) if isinstance(v, Value)
         }

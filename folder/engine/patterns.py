@@ -18,11 +18,8 @@ import numpy as np
 
 from folder.facts.outcomes import Undecided
 from folder.facts.views import Node, Value
+from folder.ops.traits import COMMUTATIVE_OPS
 from folder.ops.types import FLOATS
-
-COMMUTATIVE_OPS = frozenset(
-    {"Add", "And", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Equal", "Max", "Min", "Mul", "Or", "Sum", "Xor"}
-)
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,11 @@ Common ops have a numpy kernel here; the rest go to `onnx.reference`. Either way
 where the spec fixes it and ONNX Runtime agrees, so folding it changes no user's outputs.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import onnx
 
 from folder.evaluator import (  # noqa: F401 (each module registers its kernels)
     activations,
@@ -23,13 +25,25 @@ from folder.evaluator import (  # noqa: F401 (each module registers its kernels)
     reductions,
     resize,
 )
-from folder.evaluator.arrays import Array, text_bytes
+from folder.evaluator.arrays import Array, DType, text_bytes
 from folder.evaluator.exactness import rounds
 from folder.evaluator.kernels import find_kernel
 from folder.evaluator.limits import MAX_BYTES, MAX_TEXT_BYTES, Declined, require
-from folder.evaluator.signatures import find_signature
+from folder.ops.schemas import Signature, find_signature
 
 __all__ = ["MAX_BYTES", "MAX_TEXT_BYTES", "evaluate", "rounds", "text_bytes"]
+
+_FIRST_OPSET = 7  # before it, broadcasting followed other rules
+_CODES = {onnx.helper.tensor_dtype_to_np_dtype(code): code for code in onnx.helper.get_all_tensor_dtypes()}
+
+# Attributes that are 0 or 1. Some runtimes read a 2 as true and others as false.
+_FLAGS = {
+    *("align_corners", "allowzero", "antialias", "ceil_mode", "center_point_box", "count_include_pad"),
+    *("detect_negative", "detect_positive", "exclude_outside", "exclusive", "fmod", "input_forget"),
+    *("interleaved", "inverse", "is_case_sensitive", "is_causal", "keepdims", "largest", "layout"),
+    *("linear_before_reset", "noop_with_empty_axes", "onesided", "periodic", "reverse", "saturate"),
+    *("select_last_index", "sorted", "storage_order", "training_mode", "upper"),
+}
 
 
 def evaluate(
@@ -51,7 +65,20 @@ def evaluate(
     try:
         with np.errstate(all="ignore"):
             require(not (exact and rounds(op_type, attributes, inputs)))
-            return _compute(domain, op_type, opset, attributes, list(inputs), output_count)
+            operands = list(inputs)
+            while operands and operands[-1] is None:
+                operands.pop()
+            dtypes = tuple(None if array is None else array.dtype for array in operands)
+            signature = _accepting(domain, op_type, opset, dtypes, tuple(attributes), output_count)
+            require(all(value in (0, 1) for name, value in attributes.items() if name in _FLAGS))
+            require(all(array is None or array.nbytes <= MAX_BYTES for array in operands))
+            defaults = {name: value for name, value in signature.defaults.items() if value is not None}
+            if not domain and (kernel := find_kernel(op_type, opset)):
+                return kernel.run(operands, {**defaults, **attributes}, output_count)
+
+            from folder.evaluator import reference  # late, as few models need it
+
+            return reference.run(signature, opset, {**defaults, **attributes}, operands, output_count)
     except (Declined, ValueError, IndexError):  # numpy refuses shapes and indices with the last two
         return None
     except Exception:
@@ -60,23 +87,19 @@ def evaluate(
         return None
 
 
-def _compute(
-    domain: str,
-    op_type: str,
-    opset: int,
-    attributes: Mapping[str, object],
-    inputs: list[Array | None],
-    output_count: int,
-) -> list[Array]:
-    while inputs and inputs[-1] is None:
-        inputs.pop()
-    signature = find_signature(domain, op_type, opset)
-    signature.check(attributes, inputs, output_count)
-    require(all(array is None or array.nbytes <= MAX_BYTES for array in inputs))
-    attributes = {**signature.defaults, **attributes}
-    if not domain and (kernel := find_kernel(op_type, opset)):
-        return kernel.run(inputs, attributes, output_count)
-
-    from folder.evaluator import reference  # late, as few models need it
-
-    return reference.run(signature.schema, opset, attributes, inputs, output_count)
+@functools.cache
+def _accepting(
+    domain: str, op: str, opset: int, dtypes: tuple[DType | None, ...], names: tuple[str, ...], outputs: int
+) -> Signature:
+    """The op's signature. Declines a node, with attributes of these names, that a runtime would not load."""
+    if (signature := find_signature(domain, op, opset)) is None or signature.schema.deprecated:
+        raise Declined
+    schema, typed = signature.schema, [(i, dtype) for i, dtype in enumerate(dtypes) if dtype is not None]
+    required = {name for name, attribute in schema.attributes.items() if attribute.required}
+    require(required <= set(names) <= set(signature.defaults) and (domain or opset >= _FIRST_OPSET))
+    require(signature.takes(dtypes) and schema.min_output <= outputs <= schema.max_output)
+    require(all(dtype in _CODES for _, dtype in typed))
+    require(signature.allows(None if dtype is None else _CODES[dtype] for dtype in dtypes))
+    bound: dict[str, DType] = {}
+    require(all(bound.setdefault(signature.formal(i).type_str, dtype) == dtype for i, dtype in typed))
+    return signature

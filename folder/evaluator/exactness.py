@@ -7,18 +7,9 @@ import onnx
 
 from folder.evaluator.arrays import Array, DType, is_float, is_narrow_float
 from folder.evaluator.limits import MAX_BYTES
+from folder.ops.traits import Trait, ops_with
 
-_NEVER_ROUND = {
-    *("Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"),
-    *("Concat", "Split", "Slice", "Pad", "CenterCropPad", "DepthToSpace", "SpaceToDepth", "ReverseSequence"),
-    *("Gather", "GatherElements", "GatherND", "Compress", "Trilu", "TensorScatter", "MaxUnpool", "BitCast"),
-    *("ConstantOfShape", "EyeLike", "OneHot", "ArrayFeatureExtractor", "LabelEncoder", "Binarizer"),
-    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "NonZero", "Where"),
-    *("Min", "Max", "Clip", "Relu", "ThresholdedRelu", "ReduceMin", "ReduceMax", "MaxPool", "GlobalMaxPool"),
-    *("ArgMin", "ArgMax", "Hardmax", "TopK", "Unique", "Neg", "Abs", "Sign", "Floor", "Ceil", "Round"),
-}
-_CORRECTLY_ROUNDED = {"Add", "Sub", "Mul", "Div", "Mod", "Sqrt"}
-_SCATTERS = {"Scatter", "ScatterElements", "ScatterND"}
+_NEVER_ROUND, _CORRECTLY_ROUNDED, _SCATTERS = map(ops_with, (Trait.EXACT, Trait.IEEE, Trait.SCATTERS))
 _FLOATS_FROM_INTEGERS = {"BlackmanWindow", "HammingWindow", "HannWindow", "TfIdfVectorizer"}
 
 

@@ -1,9 +1,7 @@
 """Runs an op in `onnx.reference`, and holds its results to what ONNX's shape inference predicts."""
 
 import math
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,21 +12,27 @@ from onnx.reference import ReferenceEvaluator
 from folder.evaluator.arrays import Array, DType, widen
 from folder.evaluator.limits import Declined, require, require_room
 from folder.evaluator.trusted import ACCUMULATING, FIRST_OPSET, TRUSTED, Call
+from folder.ops.schemas import Signature
 
 _MAX_SHAPE_OPERAND = 64  # elements in an input that inference may read as data
 
 
 def run(
-    schema: OpSchema,
+    signature: Signature,
     opset: int,
     attributes: Mapping[str, object],
     inputs: Sequence[Array | None],
     output_count: int,
 ) -> list[Array]:
+    schema = signature.schema
     require(schema.name in TRUSTED)
     node = _make_node(schema, attributes, inputs, output_count)
     feeds = {name: array for name, array in zip(node.input, inputs, strict=True) if array is not None}
-    predicted = _infer(schema, opset, node, feeds)
+    types = {name: _type_of(array) for name, array in feeds.items()}
+    small = {name: array for name, array in feeds.items() if array.size <= _MAX_SHAPE_OPERAND}
+    inferred = signature.infer(node, types, small, {schema.domain: opset}) or []
+    require(inferred and all(each.tensor_type.elem_type for each in inferred))
+    predicted = [_read_type(each.tensor_type) for each in inferred]
     largest = max(math.prod(dim or 1 for dim in dims or ()) for _, dims in predicted)
     require_room([largest], np.float64)
     call = Call(attributes, inputs, largest, output_count)
@@ -41,24 +45,16 @@ def run(
     return [_conform(result, *expected) for result, expected in zip(results, predicted, strict=True)]
 
 
-@contextmanager
-def _declining_on_failure() -> Iterator[None]:
-    """ONNX refuses a node with errors of every class."""
-    try:
-        yield
-    except Exception as error:
-        raise Declined from error
-
-
-@_declining_on_failure()
 def _evaluate(node: onnx.NodeProto, opset: int, feeds: Mapping[str, Array]) -> Any:
     # Given a bare node, the reference would run the op's latest version.
     inputs = [onnx.helper.make_value_info(name, _type_of(array)) for name, array in feeds.items()]
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output]
     graph = onnx.helper.make_graph([node], node.op_type, inputs, outputs)
-    with warnings.catch_warnings(action="ignore"):
+    try:
         evaluator = ReferenceEvaluator(graph, opsets={node.domain: opset})
         return evaluator.run(None, {name: array.copy() for name, array in feeds.items()})
+    except Exception as error:  # it refuses a node with errors of every class
+        raise Declined from error
 
 
 def _make_node(
@@ -74,27 +70,12 @@ def _make_node(
     return node
 
 
-@_declining_on_failure()
-def _infer(
-    schema: OpSchema, opset: int, node: onnx.NodeProto, feeds: Mapping[str, Array]
-) -> list[tuple[DType, list[int | None] | None]]:
-    """The element type of each output, and as much of its shape as is known."""
-    types = {name: _type_of(array) for name, array in feeds.items()}
-    data = {
-        name: onnx.numpy_helper.from_array(array)
-        for name, array in feeds.items()
-        if array.size <= _MAX_SHAPE_OPERAND
-    }
-    imports = [onnx.helper.make_opsetid(schema.domain, opset)]
-    inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=imports)
-    return [_read_type(inferred[name].tensor_type) for name in node.output]
-
-
 def _type_of(array: Array) -> onnx.TypeProto:
     return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
 
 
 def _read_type(tensor: onnx.TypeProto.Tensor) -> tuple[DType, list[int | None] | None]:
+    """The element type, and as much of the shape as is known."""
     dims = [dim.dim_value if dim.HasField("dim_value") else None for dim in tensor.shape.dim]
     return onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type), dims if tensor.HasField("shape") else None
 

@@ -85,6 +85,11 @@ def _single_words(call: Call) -> bool:
     return all(text and " " not in text for text in call.inputs[0].flat)
 
 
+def _keeps_locale(call: Call) -> bool:
+    """The reference would set the locale of the whole process."""
+    return "locale" not in call.attributes
+
+
 def _plain_recurrence(call: Call) -> bool:
     """The reference ignores clipping, most activations and the lengths of the sequences."""
     attributes, lengths = call.attributes, call.optional(4)
@@ -296,7 +301,7 @@ _AS_TYPED: dict[str, list[Check]] = {
     "QuantizeLinear": [_ordinary, _quantizes_plainly],
     "ReverseSequence": [_lengths_fit, _loops(lambda call: call.inputs[1].size)],
     "SpaceToDepth": [],
-    "StringNormalizer": [_loops(), _plain_text, _single_words],
+    "StringNormalizer": [_loops(), _plain_text, _single_words, _keeps_locale],
     "StringSplit": [_loops(), _plain_text, _splits_plainly],
     "TensorScatter": [_loops(), lambda call: call.optional(2) is None or (call.inputs[2] >= 0).all()],
     "TfIdfVectorizer": [

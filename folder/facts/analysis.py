@@ -15,7 +15,7 @@ from folder.facts.inference import infer
 from folder.facts.outcomes import Fault
 from folder.facts.views import Node, Scope
 from folder.graph import walks
-from folder.ops.schemas import CONTROL_FLOW_OPS
+from folder.ops.traits import CONTROL_FLOW_OPS
 from folder.symbolic.knowledge import Knowledge
 
 

@@ -12,40 +12,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
-from folder.evaluator.exactness import _CORRECTLY_ROUNDED, _NEVER_ROUND
 from folder.graph import walks
+from folder.ops.traits import MEASURING_OPS, Trait, ops_with
 
-_STEPS = frozenset(
-    """ArgMax ArgMin Binarizer BitCast CastLike Ceil Equal Floor Greater GreaterOrEqual Hardmax IsInf Less
-    LessOrEqual Mod NonZero OneHot QuantizeLinear Range Round Shrink Sign ThresholdedRelu TopK
-    Unique""".split()  # noqa: SIM905
-)
+_STEPS = ops_with(Trait.STEP)
 _RESIZES = ("Resize", "Upsample")
-_SIZE_READERS = ("Shape", "Size")
 # Sums are exact in any order on whole numbers, such as a mask.
-_FIXED = (
-    _NEVER_ROUND | _CORRECTLY_ROUNDED | {"Cast", "CumSum", "ReduceSum", "Sum", "ScatterND", "ScatterElements"}
-)
-_FIXED |= {
-    "And",
-    "Or",
-    "Xor",
-    "Not",
-    "BitShift",
-    "BitwiseAnd",
-    "BitwiseOr",
-    "BitwiseXor",
-    "BitwiseNot",
-    walks.PORT,
-}
-_FIXED |= {
-    "Optional",
-    "OptionalGetElement",
-    "SequenceAt",
-    "SequenceConstruct",
-    "SequenceInsert",
-    "SplitToSequence",
-}
+_FIXED = ops_with(Trait.EXACT | Trait.IEEE | Trait.SUMS | Trait.SCATTERS) | {"Cast", walks.PORT}
 _REAL_CODES = {dtype.value for dtype in ir.DataType if dtype.is_floating_point()}
 
 # How far a value is from what is known before the run. Each op that IEEE 754 leaves open adds 1 to data.
@@ -87,7 +60,7 @@ class Brittleness:
             self._values.add(value)
             if value in self._crossings:
                 pending += self._crossings[value]
-            elif (node := value.producer()) is not None and node.op_type not in _SIZE_READERS:
+            elif (node := value.producer()) is not None and node.op_type not in MEASURING_OPS:
                 is_step = node.op_type not in _RESIZES and self._stepped(node)
                 pending += () if is_step else walks.operands(node)
 
@@ -110,7 +83,7 @@ class Brittleness:
         for node in graph:
             if bodies := walks.subgraphs(node):
                 self._cross(node, bodies, stepped)
-            elif node.op_type not in _SIZE_READERS:
+            elif node.op_type not in MEASURING_OPS:
                 distance = max(map(self._distance, node.inputs), default=_KNOWN)
                 if operands := self._stepped(node):
                     stepped += operands
@@ -122,17 +95,13 @@ class Brittleness:
 
     def _cross(self, node: ir.Node, bodies: list[ir.Graph], stepped: list[ir.Value]) -> None:
         """What crosses the edge of a subgraph is as steady as the steadiest of its sources."""
-        skip = int(
-            node.op_type == "Loop"
-        )  # its body gives a condition first, and takes a counter before that
+        skip = int(node.op_type == "Loop")  # its body gives a condition first, and takes a counter before
         for body in bodies:
             for index, value in enumerate(body.inputs):
                 first = node.inputs[index : index + 1]
                 self._distances[value] = min(map(self._distance, first), default=_KNOWN)
-                self._crossings[value] = [
-                    *filter(None, first),
-                    *body.outputs[index - skip : index + 1 - skip],
-                ]
+                fed_back = body.outputs[index - skip : index + 1 - skip]
+                self._crossings[value] = [*filter(None, first), *fed_back]
             self._measure(body, stepped)
         for index, value in enumerate(node.outputs, skip):
             sources = [each for body in bodies for each in body.outputs[index : index + 1]]

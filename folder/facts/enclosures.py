@@ -17,18 +17,13 @@ import numpy as np
 from folder.facts import fact as facts
 from folder.facts.constant import Array
 from folder.facts.fact import Fact
+from folder.ops.traits import Trait, ops_with
 
 Run: TypeAlias = Callable[[list[Array]], list[Array] | None]
 Ends: TypeAlias = tuple[Array, ...]  # one array for a constant, else the least and the greatest
 
-# Each element of the result rises or falls with each element of an operand, while that keeps its sign.
-_MONOTONE = frozenset(
-    """Abs Add Cast CastLike Ceil Clip Concat Div Expand Flatten Floor Gather Greater GreaterOrEqual Identity
-    Less LessOrEqual Max Min Mul Neg Relu Reshape Round Sign Slice Sqrt Squeeze Sub Tile Transpose Unsqueeze
-    Where""".split()  # noqa: SIM905
-)
-_NEARLY_ROUNDED = frozenset({"Exp", "Log", "Pow", "Reciprocal"})  # monotone too, and off by a few last bits
-_SUMS = frozenset({"CumSum", "MatMul", "ReduceProd", "ReduceSum", "Sum"})
+_MONOTONE, _NEARLY_ROUNDED = ops_with(Trait.MONOTONE), ops_with(Trait.NEARLY_IEEE)
+_SUMS = ops_with(Trait.SUMS | Trait.MULTIPLIES)
 ENCLOSED_OPS = _NEARLY_ROUNDED | _SUMS
 _LAST_BITS = 8
 _LARGEST = 1 << 20  # elements

@@ -9,6 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from folder.facts import fact as facts
+from folder.facts.constant import Array
 from folder.facts.fact import MAX_ELEMENTS, UNKNOWN, Fact, Kind
 from folder.facts.views import Node
 from folder.graph import walks
@@ -36,46 +37,37 @@ def infer_with_onnx(node: Node) -> list[Fact]:
                 return []
             if (small := _small_constant(value.fact)) is not None:
                 data[name] = small
-    imports = [onnx.helper.make_opsetid(*entry) for entry in node.scope.analysis.operators.opsets.items()]
-
-    def run() -> dict[str, onnx.TypeProto]:
-        try:
-            return onnx.shape_inference.infer_node_outputs(
-                signature.schema, proto, types, data, None, imports
-            )
-        except FAILURES:
-            return {}
-
-    found = run()
+    opsets = node.scope.analysis.operators.opsets
+    found = signature.infer(proto, types, data, opsets) or []
     if any(value.fact.kind is Kind.TENSOR and value.fact.shape is None for value in node.operands):
-        for each in found.values():  # some inferences read an unknown rank as 0
+        for each in found:  # some inferences read an unknown rank as 0
             if each.HasField("tensor_type"):
                 each.tensor_type.ClearField("shape")
-    elif dims and any(dim.HasField("dim_value") for each in found.values() for dim in _dims(each)):
+    elif dims and any(dim.HasField("dim_value") for each in found for dim in _dims(each)):
         for dim in (dim for each in types.values() for dim in _dims(each) if dim.dim_param):
             dim.dim_value = _TRIAL_SIZE
-        _forget_unconfirmed(found, run())
-    return [_read_type(found[name], dims, node) if name in found else UNKNOWN for name in proto.output]
+        _forget_unconfirmed(found, signature.infer(proto, types, data, opsets))
+    return [_read_type(each, dims, node) for each in found] or [UNKNOWN] * len(proto.output)
 
 
 def _dims(proto: onnx.TypeProto) -> Sequence[onnx.TensorShapeProto.Dimension]:
     return proto.tensor_type.shape.dim
 
 
-def _forget_unconfirmed(found: dict[str, onnx.TypeProto], trial: dict[str, onnx.TypeProto]) -> None:
+def _forget_unconfirmed(found: list[onnx.TypeProto], trial: list[onnx.TypeProto] | None) -> None:
     """Some inferences read a symbol as 0. A number stands only if it comes out with real sizes too."""
-    for name, proto in found.items():
-        others = _dims(trial[name]) if name in trial else ()
+    for index, proto in enumerate(found):
+        others = _dims(trial[index]) if trial else ()
         for axis, dim in enumerate(_dims(proto)):
             if dim.HasField("dim_value") and (axis >= len(others) or others[axis] != dim):
                 dim.Clear()
 
 
-def _small_constant(fact: Fact) -> onnx.TensorProto | None:
+def _small_constant(fact: Fact) -> Array | None:
     if fact.constant is None or math.prod(fact.static_shape or ()) > MAX_ELEMENTS:
         return None
     array = fact.constant.array()
-    return None if array is None or array.dtype == object else onnx.numpy_helper.from_array(array)
+    return None if array is None or array.dtype == object else array
 
 
 def _write_type(fact: Fact, proto: onnx.TypeProto, dims: dict[str, Dim]) -> bool:

@@ -19,7 +19,7 @@ from folder.facts.findings import Findings
 from folder.facts.likeness import are_alike
 from folder.facts.outcomes import Undecided, known, require
 from folder.graph import walks
-from folder.ops.schemas import CONTROL_FLOW_OPS, RANDOM_OPS
+from folder.ops.traits import CONTROL_FLOW_OPS, RANDOM_OPS
 from folder.ops.types import byte_size
 from folder.options import Options
 from folder.symbolic.dims import INF, Bound, Dim, Dims, product

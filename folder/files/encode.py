@@ -45,6 +45,7 @@ from folder.files.wire import (
     tag,
     text_field,
 )
+from folder.graph.links import has_meta
 
 Kind = ir.AttributeType
 
@@ -158,8 +159,7 @@ class _Encoder:
         return bytes_field(number, body)
 
     def _quantization(self, number: int, values: Iterable[ir.Value]) -> bytes:
-        # Asking for `meta` would build an empty store on every value.
-        annotated = (value for value in values if value._metadata and QUANTIZATION in value.meta)
+        annotated = (value for value in values if has_meta(value, QUANTIZATION))
         return b"".join(
             bytes_field(
                 number,

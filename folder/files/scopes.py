@@ -5,8 +5,9 @@ from collections import ChainMap
 import onnx_ir as ir
 
 from folder.errors import ModelError
-from folder.files.structure import MAX_NESTING, subgraphs_of, too_deep
+from folder.files.structure import MAX_NESTING, too_deep
 from folder.files.wire import decoded
+from folder.graph.walks import subgraphs
 
 
 class Scope(dict[str, ir.Value]):
@@ -45,5 +46,5 @@ def check_names(graph: ir.Graph, outer: Scope | None = None) -> None:
         if read is not None and scope[read.name or ""] is not read:
             raise ModelError(f"the name {read.name!r} is defined twice")
     for node in graph:
-        for subgraph in subgraphs_of(node):
+        for subgraph in subgraphs(node):
             check_names(subgraph, scope)

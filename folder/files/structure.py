@@ -6,6 +6,7 @@ from typing import TypeVar
 import onnx_ir as ir
 
 from folder.errors import ModelError
+from folder.graph.walks import walk
 
 MAX_NESTING = 30  # Protobuf's parsers stop at 100 levels of messages, and a subgraph takes three.
 MAX_CALL_DEPTH = 100
@@ -18,22 +19,12 @@ def too_deep() -> ModelError:
     return ModelError(f"the model nests subgraphs or types too deeply: the limit is {MAX_NESTING} levels")
 
 
-def subgraphs_of(node: ir.Node) -> Iterator[ir.Graph]:
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
-            yield attribute.value
-        elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
-            yield from attribute.value
-
-
 def in_order(nodes: list[ir.Node]) -> list[ir.Node]:
     """The nodes, each after those that it or its subgraphs read, and otherwise in their order."""
     producers = {value: node for node in nodes for value in node.outputs}
 
     def needs(node: ir.Node) -> Iterator[ir.Node]:
-        return (
-            producers[value] for inner in _all_nodes([node]) for value in inner.inputs if value in producers
-        )
+        return (producers[value] for inner in walk([node]) for value in inner.inputs if value in producers)
 
     def describe(node: ir.Node) -> str:
         output = next(value.name for value in node.outputs if value.name)
@@ -42,18 +33,10 @@ def in_order(nodes: list[ir.Node]) -> list[ir.Node]:
     return _sorted(nodes, needs, describe)
 
 
-def _all_nodes(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
-    """Unlike onnx_ir's walk, this one bears a function's reference to a graph attribute."""
-    for node in nodes:
-        yield node
-        for graph in subgraphs_of(node):
-            yield from _all_nodes(graph)
-
-
 def check_calls(model: ir.Model) -> None:
     """Refuse functions that call themselves, or whose inlining would pass a limit."""
     functions = model.functions
-    bodies = {key: [node.op_identifier() for node in _all_nodes(body)] for key, body in functions.items()}
+    bodies = {key: [node.op_identifier() for node in walk(body)] for key, body in functions.items()}
     callees = {key: [op for op in body if op in functions] for key, body in bodies.items()}
     size: dict[ir.OperatorIdentifier, int] = {}
     depth: dict[ir.OperatorIdentifier, int] = {}
@@ -64,7 +47,7 @@ def check_calls(model: ir.Model) -> None:
             raise ModelError(
                 f"calls nest too deeply in the function {key[1]!r}: the limit is {MAX_CALL_DEPTH}"
             )
-    if sum(size.get(node.op_identifier(), 0) for node in _all_nodes(model.graph)) > MAX_EXPANSION:
+    if sum(size.get(node.op_identifier(), 0) for node in walk(model.graph)) > MAX_EXPANSION:
         raise ModelError(f"the model's functions expand past the limit of {MAX_EXPANSION:,} nodes")
 
 

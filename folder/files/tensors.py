@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
-from onnx_ir._core import TensorBase
 
 from folder.files.storage import Extent, chunks
+from folder.graph.links import TensorBase
 
 Array = npt.NDArray[Any]
 Dims = tuple[int, ...]
@@ -74,7 +74,7 @@ class _Tensor(TensorBase):
         return np.empty(0).__dlpack_device__()
 
     def __repr__(self) -> str:
-        return f"{self._repr_base()}(name={self.name!r})"
+        return f"{type(self).__name__}<{self.dtype},{self.shape}>(name={self.name!r})"
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,14 +1,26 @@
-"""Constant-time edits of onnx_ir's use lists.
+"""All access to the private parts of onnx_ir, which is why pyproject.toml pins it.
 
-onnx_ir's own methods copy a node's inputs or a graph's outputs on each call, which is quadratic on a wide
-Concat or a model with many outputs. These are the only writes to its private fields.
+Its own methods copy a value's uses, a node's inputs or a graph's outputs on each call, which is quadratic on
+a much-read value, a wide Concat or a model with many outputs.
 """
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 import onnx_ir as ir
+from onnx_ir._core import TensorBase as TensorBase  # the only base for a tensor class of one's own
+
+
+def uses(value: ir.Value) -> Collection[tuple[ir.Node, int]]:
+    """A live view of the value's readers, each with the position of its input."""
+    return value._uses.keys()
+
+
+def has_meta(value: ir.Value, key: str) -> bool:
+    """Asking for `meta` would build an empty store on every value."""
+    return key in (value._metadata or ())
 
 
 def set_input(node: ir.Node, index: int, value: ir.Value) -> None:

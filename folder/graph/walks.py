@@ -6,6 +6,8 @@ from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 
 import onnx_ir as ir
 
+from folder.graph.links import uses as uses
+
 # While folder works, every graph output is the result of a port: a node that only passes a value out.
 # Any value can then stand in for any other, and outputs keep their names whatever feeds them.
 PORT_DOMAIN, PORT = "folder", "Output"
@@ -30,11 +32,6 @@ def op_name(node: ir.Node) -> str:
 
 def operands(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None]
-
-
-def uses(value: ir.Value) -> Collection[tuple[ir.Node, int]]:
-    """A live view of the uses. `Value.uses()` copies them, which is quadratic on a much-read value."""
-    return value._uses.keys()
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:

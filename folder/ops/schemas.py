@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import onnx
 import onnx_ir as ir
+from numpy.typing import NDArray
 from onnx.defs import OpSchema
 
 from folder.graph.walks import op_name, subgraphs, walk
 from folder.ops.assertions import is_assertion
-
-RANDOM_OPS = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
-CONTROL_FLOW_OPS = frozenset({"If", "Loop", "Scan", "SequenceMap"})
+from folder.ops.traits import CONTROL_FLOW_OPS
 
 # Inputs that had another name while they were attributes.
 _OLD_NAMES = {"constant_value": "value", "K": "k"}
@@ -26,12 +24,47 @@ _NEWEST_OPSETS = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.on
 @dataclass(frozen=True)
 class Signature:
     schema: OpSchema
+    formals: Sequence[OpSchema.FormalParameter]  # the inputs; the last may stand for many
     positions: dict[str, int]  # of the inputs
     defaults: dict[str, object]  # of every attribute; None where it has none
 
     def attribute_name(self, operand: str) -> str | None:
         name = operand if operand in self.defaults else _OLD_NAMES.get(operand)
         return name if name in self.defaults else None
+
+    def formal(self, index: int) -> OpSchema.FormalParameter:
+        return self.formals[min(index, len(self.formals) - 1)]
+
+    def takes(self, inputs: Sequence[object]) -> bool:
+        """Whether there are enough inputs and not too many, with None only for optional ones."""
+        missing = (self.formal(index).option for index, each in enumerate(inputs) if each is None)
+        is_counted = self.schema.min_input <= len(inputs) <= self.schema.max_input
+        return is_counted and all(option == OpSchema.FormalParameterOption.Optional for option in missing)
+
+    def allows(self, dtypes: Iterable[int | None]) -> bool:
+        """Whether each input may be a tensor of its element type, where that is known."""
+        return all(_allows(self.formal(index), dtype) for index, dtype in enumerate(dtypes) if dtype)
+
+    def infer(
+        self,
+        node: onnx.NodeProto,
+        types: dict[str, onnx.TypeProto],
+        arrays: Mapping[str, NDArray[Any]],
+        opsets: Mapping[str, int],
+    ) -> list[onnx.TypeProto] | None:
+        """The type of each output by ONNX's own inference, or None if that refuses the node."""
+        data = {name: onnx.numpy_helper.from_array(array) for name, array in arrays.items()}
+        imports = [onnx.helper.make_opsetid(*entry) for entry in opsets.items()]
+        try:
+            found = onnx.shape_inference.infer_node_outputs(self.schema, node, types, data, None, imports)
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
+            return None
+        return [found.get(name, onnx.TypeProto()) for name in node.output]
+
+
+@functools.cache
+def _allows(formal: OpSchema.FormalParameter, dtype: int) -> bool:
+    return f"tensor({onnx.TensorProto.DataType.Name(dtype).lower()})" in formal.types
 
 
 @functools.cache
@@ -44,11 +77,12 @@ def find_signature(domain: str, op_type: str, opset: int) -> Signature | None:
     schema = onnx.defs.get_schema(op_type, opset, domain)
     positions = {formal.name: index for index, formal in enumerate(schema.inputs)}
     defaults = {name: _default(attribute.default_value) for name, attribute in schema.attributes.items()}
-    return Signature(schema, positions, defaults)
+    return Signature(schema, schema.inputs, positions, defaults)
 
 
 def _default(proto: onnx.AttributeProto) -> object:
-    return ir.serde.deserialize_attribute(proto).value if proto.type else None
+    value = ir.serde.deserialize_attribute(proto).value if proto.type else None
+    return tuple(value) if isinstance(value, list) else value
 
 
 class Operators:

@@ -237,6 +237,14 @@ def test_a_fault_in_a_kernel_is_raised_only_if_strict(monkeypatch):
         evaluate(*call, strict=True)
 
 
+def test_a_locale_in_the_model_is_never_set(monkeypatch):
+    locales = []
+    monkeypatch.setattr("locale.setlocale", lambda _, name=None: locales.append(name) or "C")
+    assert Op("StringNormalizer", 10, [texts("a")]).evaluate() is not None
+    assert Op("StringNormalizer", 10, [texts("a")], {"locale": "de_DE"}).evaluate() is None
+    assert not any(locales)
+
+
 def test_kernels_do_not_import_the_reference():
     script = (
         "import sys, numpy, folder.evaluator;"

@@ -17,6 +17,7 @@ from folder.facts.fact import Fact, Ramp, as_ints, whole_elements
 from folder.facts.outcomes import known, require
 from folder.facts.registry import infers
 from folder.facts.views import Node
+from folder.ops.traits import BROADCASTING_OPS, UNARY_OPS
 from folder.ops.types import BOOL, DOUBLE, FLOAT, INT64, INTEGERS, RANGES
 from folder.symbolic import algebra
 from folder.symbolic.algebra import at_least, choose, equal, maximum, minimum
@@ -49,15 +50,6 @@ _ON_ELEMENTS: dict[str, Callable[..., Dim]] = {
     "Xor": lambda a, b: choose(a, 1 - b, b),
     "Where": choose,
 }
-UNARY_OPS = frozenset(
-    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid
-    HardSwish IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh
-    Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu""".split()  # noqa: SIM905
-)
-BROADCASTING_OPS = frozenset(COMPARISONS) | frozenset(
-    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Max Mean Min Mod Mul Or Pow Sub Sum Where
-    Xor""".split()  # noqa: SIM905
-)
 _BOOLEAN_RESULT = frozenset({*COMPARISONS, "IsInf", "IsNaN"})
 _SAFE_MAGNITUDE = {INT64: 2**62, DOUBLE: 2**53}
 _ROOM = 2**32  # left for the sizes in a term, so that a large factor, as in a hash, may overflow

@@ -8,6 +8,7 @@ from folder.facts.fact import Fact
 from folder.facts.outcomes import Fault, known, require
 from folder.facts.registry import infers
 from folder.facts.views import Node, Value
+from folder.ops.traits import Trait, ops_with
 from folder.ops.types import INT64
 from folder.symbolic.dims import high, low, product, within
 
@@ -59,7 +60,7 @@ def gather_nd(node: Node) -> Fact:
     return selection(node, (*outer, *node[0].shape[skipped:]))
 
 
-@infers("ScatterND", "ScatterElements", "Scatter")
+@infers(*ops_with(Trait.SCATTERS))
 def scatter(node: Node) -> Fact:
     x = node[0].fact
     overwrites = node.text("reduction", "none") == "none"

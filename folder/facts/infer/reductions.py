@@ -10,14 +10,11 @@ from folder.facts.infer.elementwise import fits
 from folder.facts.outcomes import require
 from folder.facts.registry import infers
 from folder.facts.views import Ints, Node
+from folder.ops.traits import REDUCE_OPS
 from folder.ops.types import BOOL, DOUBLE, INT64, RANGES
 from folder.symbolic.algebra import maximum, minimum
 from folder.symbolic.dims import Dim, low, product, total
 
-REDUCE_OPS = tuple(
-    f"Reduce{name}"
-    for name in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
-)
 _ON_ELEMENTS: dict[str, Callable[[Sequence[Dim]], Dim]] = {
     "ReduceSum": total,
     "ReduceProd": product,

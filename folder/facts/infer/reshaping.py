@@ -15,7 +15,6 @@ from folder.facts.views import Ints, Node, Value
 from folder.symbolic import algebra
 from folder.symbolic.dims import Dim, Dims, as_atom, high, low, product, within
 
-VIEW_OPS = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
 _HIGHEST_RANK = 64
 
 

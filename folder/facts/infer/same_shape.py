@@ -8,6 +8,7 @@ from folder.facts.fact import Fact
 from folder.facts.outcomes import require
 from folder.facts.registry import infers
 from folder.facts.views import Node
+from folder.ops.traits import Trait, ops_with
 from folder.ops.types import INTEGERS, RANGES
 from folder.symbolic.algebra import maximum, minimum
 from folder.symbolic.dims import Dim
@@ -38,10 +39,7 @@ def clip(node: Node) -> Fact:
     return facts.tensor(x.dtype, x.shape, bounds=(clipped(bottom), clipped(top)))
 
 
-@infers(
-    *("GroupNormalization", "Hardmax", "InstanceNormalization", "LRN", "LogSoftmax", "PRelu"),
-    *("LpNormalization", "MeanVarianceNormalization", "ReverseSequence", "Softmax", "Trilu"),
-)
+@infers(*ops_with(Trait.KEEPS_SHAPE))
 def keeps_shape(node: Node) -> Fact:
     return node[0].fact.like()
 

@@ -15,10 +15,11 @@ from folder.facts.analysis import Analysis
 from folder.facts.fact import Fact
 from folder.facts.views import Node, Scope, Value
 from folder.graph import walks
+from folder.ops.traits import MEASURING_OPS
 from folder.options.advice import advice
 from folder.symbolic.dims import Dim, Symbol, as_atom, symbols
 
-_MEASURING_OPS = frozenset({"OptionalHasElement", "SequenceLength", "Shape", "Size"})
+_EXTENT_READERS = MEASURING_OPS | {"OptionalHasElement", "SequenceLength"}
 _SIZED_BY_ANY_OPERAND = frozenset(
     {"Compress", "ConstantOfShape", "If", "Loop", "NonMaxSuppression", "NonZero", "Range", "Unique"}
 )
@@ -181,7 +182,7 @@ class Trace:
         return contents
 
     def _node_contents(self, node: Node, read: list[Value]) -> int:
-        if node.op in _MEASURING_OPS and read and (extent := self._of_shape.get(read[0].raw)):
+        if node.op in _EXTENT_READERS and read and (extent := self._of_shape.get(read[0].raw)):
             return extent
         inherited = _union(map(self._contents, read))
         if inherited & self._data:

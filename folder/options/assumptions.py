@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeAlias
 
 from folder.errors import UsageError
 
-METADATA_KEY = "folder.options.assumptions"
+METADATA_KEY = "folder.assumptions"
 SEPARATOR = "; "
 _LONGEST = 256  # tokens; keeps the parser's recursion shallow
 

@@ -83,7 +83,7 @@ def test_assumptions_fold_more_and_are_recorded():
     result = optimized(HALVED, assume=["h%2==0"], feeds=even)
     assert result.constants["y"].tolist() == [0]
     assert {entry.key: entry.value for entry in result.model.metadata_props} == {
-        "folder.options.assumptions": "h%2==0"
+        "folder.assumptions": "h%2==0"
     }
 
 

@@ -11,7 +11,6 @@ from folder.engine.residuals import OTHER_SPELLING, residuals_to_respell
 from folder.facts.analysis import Analysis
 from folder.facts.declared import dim_name
 from folder.facts.fact import Fact, Kind
-from folder.facts.findings import Findings
 from folder.facts.views import Region, Scope
 from folder.graph import walks
 from folder.symbolic.dims import Dim, Dims, Symbol, low, spell, symbols
@@ -78,15 +77,13 @@ def _facts(scope: Scope) -> Iterator[tuple[ir.Node, list[Fact]]]:
         yield node, [scope.value(value).fact for value in node.outputs]
 
 
-def _irreplaceable(analysis: Findings[Scope]) -> dict[ir.Value, ir.Shape]:
+def _irreplaceable(root: Scope) -> dict[ir.Value, ir.Shape]:
     """The declared shapes behind ops without inference. There are none if any declaration proves stale."""
-    behind: set[ir.Value] = set()
+    analysis, behind = root.analysis, set[ir.Value]()
     declared: dict[ir.Value, ir.Shape] = {}
-    if not any(
-        analysis.operators.is_unknown(n) and not walks.is_port(n) for n in walks.walk(analysis.root.graph)
-    ):
+    if not any(analysis.operators.is_unknown(n) and not walks.is_port(n) for n in walks.walk(root.graph)):
         return {}
-    for node, found in _facts(analysis.root):
+    for node, found in _facts(root):
         is_behind = analysis.operators.is_unknown(node) or not behind.isdisjoint(walks.reads(node))
         for value, fact in zip(node.outputs, found, strict=True) if not walks.is_port(node) else ():
             if not _is_plausible(value, fact):
@@ -114,7 +111,7 @@ class _DimNames:
             for stated, size in itertools.zip_longest(value.shape or (), found):
                 if stated is not None and (label := dim_name(stated)):
                     self._meanings.setdefault(label, size)
-        self._kept = _irreplaceable(root.analysis)
+        self._kept = _irreplaceable(root)
         for value, shape in self._kept.items():
             found = root.analysis.scopes[value.graph].value(value).fact.shape or ()
             for stated, size in itertools.zip_longest(shape, found):

@@ -89,7 +89,9 @@ def merge_integer_constants(build: Builder, node: Node, x: Value, a: Value, b: V
 @rule(ARITHMETIC.after(*ARITHMETIC.ops), inexact=True)
 def merge_float_constants(build: Builder, node: Node) -> Value | None:
     """A chain of additions and multiplications by constants is one Mul and one Add at most."""
-    require(any(private_producer(x, *ARITHMETIC.ops) for x in node.operands))
+    inner = (private_producer(x, *ARITHMETIC.ops) for x in node.operands)
+    if not (_has_one_variable(node) and any(map(_has_one_variable, filter(None, inner)))):
+        return None
     steps, length = None, 0
     source: Node | None = node
     while source is not None and _has_one_variable(source):

@@ -83,7 +83,7 @@ class _Zones:
         self.perms: dict[Value, Ints] = {}  # of each value that is the Transpose of one to be had for free
         self.transposes: set[Node] = set()
         self.moves: dict[Node, _Move] = {}
-        for node in region.nodes if region.nodes_of("Transpose") else ():
+        for node in region.nodes_of("Transpose", *_FREE_OPS) if region.nodes_of("Transpose") else ():
             with contextlib.suppress(Undecided):
                 self._note(node)
         for node in reversed(list(self.moves)):

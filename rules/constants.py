@@ -25,12 +25,7 @@ def _serves_a_quantized_op(node: Node) -> bool:
 
 def _explain_size(node: Node) -> None:
     """A result too large even to compute is no constant, but the user should hear why."""
-    if (
-        node.inputs
-        and node[0].is_constant
-        and all(value.is_constant for value in node.operands)
-        and node.op != "DequantizeLinear"
-    ):
-        made, read = (sum(stored_size(v.fact) or 0 for v in side) for side in (node.outputs, node.operands))
-        if made - read > node.options.max_growth and node.is_pure:
+    if (operands := node.operands) and operands[0].is_constant and all(x.is_constant for x in operands):
+        made, read = (sum(stored_size(v.fact) or 0 for v in side) for side in (node.outputs, operands))
+        if made - read > node.options.max_growth and node.is_pure and node.op != "DequantizeLinear":
             raise HeldBack(f"would add {format_size(made)}", advice.max_growth(made))

@@ -193,6 +193,7 @@ def _is_padded(conv: Node) -> bool:
 @rule(op.Conv(ARITHMETIC.bind("step"), const("weight")), inexact=True)
 def fuse_input_scale_and_shift(build: Builder, node: Node, step: Node, weight: Value) -> Value:
     """A constant factor goes into the Conv after it, and so does a constant term if the Conv pads nothing."""
+    require(step.result.read_count == 1)  # spares reading the weight
     x, scale, shift = affine(build, step)
     require(x.dtype is not FLOAT16)  # the step may be what keeps the sums in range
     if shift is None:
@@ -207,6 +208,7 @@ def fuse_input_scale_and_shift(build: Builder, node: Node, step: Node, weight: V
 @rule(op.Conv(op.Add(op("Mul", "Div").bind("step"), const("term")), const("weight")), inexact=True)
 def fuse_input_scale_past_shift(build: Builder, node: Node, step: Node, term: Value) -> Value:
     """In a Conv of `x * a + b`, the factor goes into the weights and `x + b / a` is left."""
+    require(step.result.read_count == node[0].read_count == 1)  # spares reading the weight
     x, scale, _ = affine(build, step)
     require(x.dtype is not FLOAT16 and fits_into(term, x) and known(scale).size <= low(term.size))
     _bias_that_outlasts(node, doubles(term))

@@ -70,7 +70,7 @@ class _Shuffle:
             size = rest
         return group
 
-    def spell(self, build: Builder, x: Value, shape: Dims) -> Value:
+    def spell(self, build: Builder, x: Value, shape: Dims, most_nodes: int) -> Value:
         """One Transpose at most, with a reshape on either side only where the axes are not the factors."""
         if self.before == self.after:
             return known(view(build, x, shape))
@@ -78,14 +78,14 @@ class _Shuffle:
         order = [self.before.index(factor) for factor in self.after]
         is_cut_already = _without_ones(x.shape) == old
         if _without_ones(shape) == new and (not is_cut_already or x.rank == len(shape)):
-            if not is_cut_already:
-                x = known(view(build, x, (1,) * (len(shape) - len(old)) + old))
-            return transposed(build, x, _around_ones(order, x.shape, shape))
-        if not is_cut_already:
-            x = known(view(build, x, old))
-        require(x.rank <= build.target.highest_transposed_rank)
-        perm = _around_ones(order, x.shape, (1,) * (x.rank - len(new)) + new)
-        return known(view(build, transposed(build, x, perm), shape))
+            cut, moved = x.shape if is_cut_already else (1,) * (len(shape) - len(old)) + old, shape
+        else:
+            cut = x.shape if is_cut_already else old
+            moved = (1,) * (len(cut) - len(new)) + new
+            require(len(cut) <= build.target.highest_transposed_rank)
+        require(1 + (cut != x.shape) + (moved != shape) <= most_nodes)
+        x = transposed(build, known(view(build, x, cut)), _around_ones(order, cut, moved))
+        return known(view(build, x, shape))
 
 
 def _without_ones(shape: Dims) -> Dims:
@@ -112,7 +112,7 @@ def merge_moves(build: Builder, node: Node, result: Value) -> Value | None:
             for each in reversed(chain):
                 if each.op == "Transpose":
                     shuffle.transpose(each[0].shape, permutation(each))
-            merged = shuffle.spell(build, chain[-1][0], result.shape)
+            merged = shuffle.spell(build, chain[-1][0], result.shape, most_nodes=len(chain) - 1)
             require(build.count - start < len(chain))
             return merged
         chain.pop()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -47,19 +46,15 @@ class Builder:
         self, editor: Editor, target: Target, rule: Rule, scope: Scope, matched: Sequence[Node] = ()
     ) -> None:
         """`matched` are the nodes that a pattern found, its root first."""
-        self._editor, self.target, self._rule, self._scope, self._matched = (
-            editor,
-            target,
-            rule,
-            scope,
-            matched,
-        )
-        self._anchor = matched[0] if matched else None
+        self._editor, self.target, self._rule = editor, target, rule
+        self._scope, self._matched, self._anchor = scope, matched, matched[0] if matched else None
+        self._draft: Draft | None = None
 
-    @functools.cached_property
+    @property
     def draft(self) -> Draft:
         """The engine's view of what was built. It is made on first use, as most rules decline before that."""
-        return Draft(self._editor, self._scope.analysis, self._rule.least_saving)
+        self._draft = self._draft or Draft(self._editor, self._scope.analysis, self._rule.least_saving)
+        return self._draft
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
         if not op_type[0].isupper():
@@ -84,8 +79,8 @@ class Builder:
         return [Node(raw, self._scope) for raw, _ in self.draft.placed[start:]]
 
     def discard(self) -> None:
-        if "draft" in vars(self):
-            self.draft.discard()
+        if self._draft:
+            self._draft.discard()
 
     def must_save(self, nodes: int) -> None:
         """Take this rewrite only if the graph loses at least so many nodes by it."""
@@ -234,7 +229,7 @@ class Builder:
         self.draft.loose_regions.append(graph)
         scope = self._scope.enter(graph)
         inner = Builder(self._editor, self.target, self._rule, scope, self._matched)
-        inner._anchor, inner.draft = self._anchor, dataclasses.replace(self.draft, placed=[])
+        inner._anchor, inner._draft = self._anchor, dataclasses.replace(self.draft, placed=[])
         given = (each.fact if isinstance(each, Value) else each for each in inputs)
         try:
             results = fill(inner, list(map(scope.define, graph.inputs, given)))
@@ -266,7 +261,7 @@ class Builder:
             if value.name is None:
                 value.name = f"{(stem or 'value')[-64:]}_{node.op_type}"
         self.draft.placed.append((node, self._anchor))
-        self._scope.infer(node)
+        self._scope.analysis.infer(self._scope, node)
         made = Node(node, self._scope)
         if not is_verbatim:
             self._require_support(made, [*self._matched, *([Node(like, self._scope)] if like else ())])

@@ -40,8 +40,6 @@ class Driver:
         self._by_op: dict[str, Candidates] = {}
         self._by_operands: dict[tuple[str, tuple[Source, ...]], Candidates] = {}
         self._seen = Seen(editor)
-        self._queue: list[tuple[Position, ir.Node]] = []
-        self._queued: set[ir.Node] = set()
         self._postponed: list[ir.Node] | None = None
         self._budget = _SPARE_REWRITES
 
@@ -78,20 +76,21 @@ class Driver:
                     yield from self._live_scopes(scope.analysis.scopes[body])
 
     def _drain(self, analysis: Analysis) -> None:
-        editor, queue, queued = self._editor, self._queue, self._queued
-        while True:
-            for raw in editor.touched:
-                if raw not in queued and raw in editor.positions:
-                    queued.add(raw)
-                    heapq.heappush(queue, (editor.positions[raw], raw))
-            editor.touched.clear()
-            if not queue:
-                return
-            raw = heapq.heappop(queue)[1]
+        """The nodes that wait at the start are sorted once. Only those touched later need a heap."""
+        positions, touched = self._editor.positions, self._editor.touched
+        first = sorted([(positions[raw], raw) for raw in dict.fromkeys(touched) if raw in positions])[::-1]
+        queued, later = {raw for _, raw in first}, list[tuple[Position, ir.Node]]()
+        touched.clear()
+        while queued:
+            raw = (heapq.heappop(later) if later and (not first or later[0] < first[-1]) else first.pop())[1]
             queued.remove(raw)
-            if raw in editor.positions and (scope := analysis.scopes.get(raw.graph)) is not None:
-                self._journal.visit(len(queue))
+            if raw in positions and (scope := analysis.scopes.get(raw.graph)) is not None:
+                self._journal.visit(len(queued))
                 self._visit(analysis, Node(raw, scope))
+            while touched:
+                if (raw := touched.pop()) not in queued and raw in positions:
+                    queued.add(raw)
+                    heapq.heappush(later, (positions[raw], raw))
 
     def _visit(self, analysis: Analysis, node: Node) -> None:
         raw, editor = node.raw, self._editor
@@ -110,7 +109,7 @@ class Driver:
             self._postponed.append(raw)
             op = ""
         for rule, pattern in self._candidates(op, tuple(map(source_of, node.inputs))):
-            for match in rule.matches(pattern, node):
+            for match in pattern.matches(node):
                 if self._attempt(rule, node.scope, node, match):
                     return
 

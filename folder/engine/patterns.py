@@ -10,9 +10,10 @@ match in either order.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -32,7 +33,8 @@ class const:  # reads as a word in a pattern
 Operand: TypeAlias = "Pattern | Either | const | str | float | None"
 
 
-class Match(NamedTuple):
+@dataclass(slots=True)
+class Match:
     bindings: Mapping[str, Any]
     inner: tuple[Node, ...]  # the matched nodes below the root
 
@@ -82,6 +84,10 @@ class Pattern(_Choice):
     takes_any_output: bool = False
     sources: frozenset[str] = frozenset()
 
+    @functools.cached_property
+    def op_types(self) -> set[str]:
+        return {op.rpartition("::")[2] for op in self.ops}
+
     def __call__(self, *inputs: Operand, **named: Any) -> Pattern:
         return dataclasses.replace(self, inputs=inputs, named=tuple(named.items()))
 
@@ -113,29 +119,27 @@ class Pattern(_Choice):
             return (operands,)
         return (operands, operands[1::-1]) if count == 2 else ()
 
-    def matches(self, node: Node, value: Value | None, so_far: Match) -> Iterator[Match]:
+    def matches(self, node: Node, value: Value | None = None, so_far: Match = NOTHING) -> list[Match]:
         """Each way in which `node`, whose op is one of `ops` and which makes `value`, fits."""
         match = so_far.binding(self.name, value or node.result) if self.name else so_far
         if match is None:
-            return
+            return []
         for operand, wanted in self.named:
             if isinstance(wanted, str):
                 match = Match({**match.bindings, wanted: node.get(operand)}, match.inner)
             elif not _equals(node, operand, wanted):
-                return
-        for values in self._orders(node.op, len(node.inputs), node.inputs):
-            yield from self._match_inputs(node, values, 0, match)
-
-    def _match_inputs(
-        self, node: Node, values: list[Value | None], index: int, match: Match
-    ) -> Iterator[Match]:
-        if index == len(self.inputs):
-            yield match
-            return
-        for deeper in _matches(
-            self.inputs[index], values[index] if index < len(values) else None, node, match
-        ):
-            yield from self._match_inputs(node, values, index + 1, deeper)
+                return []
+        if not self.inputs:
+            return [match]
+        found = []
+        for values in self._orders(node.op, len(inputs := node.inputs), inputs):
+            ways = [match]
+            for index, wanted in enumerate(self.inputs):
+                given, shorter, ways = values[index] if index < len(values) else None, ways, []
+                for way in shorter:
+                    ways += _matches(wanted, given, node, way)
+            found += ways
+        return found
 
 
 def alternatives(root: Operand) -> list[Pattern]:
@@ -150,7 +154,7 @@ def _admits(wanted: Operand, source: Source) -> bool:
     if isinstance(wanted, Either):
         return any(_admits(option, source) for option in wanted.options)
     if isinstance(wanted, Pattern):
-        return source[0] in {op.rpartition("::")[2] for op in wanted.ops} if wanted.ops else bool(source[0])
+        return source[0] in wanted.op_types if wanted.ops else bool(source[0])
     return wanted is None or isinstance(wanted, str) or source[1]
 
 
@@ -162,7 +166,7 @@ def _matches(wanted: Operand, value: Value | None, reader: Node, so_far: Match) 
         match = so_far
     elif isinstance(wanted, Either):
         if (named := so_far.binding(wanted.name, value) if wanted.name else so_far) is not None:
-            return (found for option in wanted.options for found in _matches(option, value, reader, named))
+            return [found for option in wanted.options for found in _matches(option, value, reader, named)]
     elif value is None:
         pass
     elif isinstance(wanted, Pattern):

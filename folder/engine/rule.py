@@ -6,13 +6,13 @@ import functools
 import inspect
 import types
 import typing
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from folder.engine.patterns import NOTHING, Either, Match, Pattern, alternatives
+from folder.engine.patterns import Either, Pattern, alternatives
 from folder.facts.outcomes import known
 from folder.facts.views import Node, Value
 from folder.symbolic.dims import Poly
@@ -49,10 +49,6 @@ class Rule:
     def summary(self) -> str:
         """The first paragraph of `doc`, as one line."""
         return " ".join(self.doc.partition("\n\n")[0].split())
-
-    def matches(self, pattern: Pattern, node: Node) -> Iterable[Match]:
-        is_bare = not (pattern.inputs or pattern.named or pattern.name)
-        return (NOTHING,) if is_bare else pattern.matches(node, None, NOTHING)
 
 
 Definition: TypeAlias = Callable[[Callable[..., Replacement]], Rule]
@@ -114,7 +110,9 @@ def _converter(annotation: Any) -> Converter:
     allows_none = type(None) in options
     wanted = next(option for option in options if option is not type(None)) if allows_none else annotation
     is_array = getattr(wanted, "__name__", None) in ("NDArray", "ndarray")
-    convert = _CONVERTERS.get(np.ndarray if is_array else wanted, lambda bound: bound)
+    convert = _CONVERTERS.get(np.ndarray if is_array else wanted)
+    if convert is None:
+        return (lambda bound: bound) if allows_none else known
     if allows_none:
         return lambda bound: None if bound is None else convert(bound)
     return lambda bound: convert(known(bound))

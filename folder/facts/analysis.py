@@ -35,10 +35,11 @@ class Analysis(Findings[Scope]):
     def forget(self) -> None:
         """Frees the facts at once. They refer to each other, and the collector may be paused."""
         for scope in self.scopes.values():
-            scope.forget()
+            scope.views.clear()
 
     def infer(self, scope: Scope, raw: ir.Node) -> None:
         self.steps += 1
+        self.op_types.add(raw.op_type)
         self.faults.pop(raw, None)
         try:
             found = infer(Node(raw, scope))
@@ -54,11 +55,8 @@ class Analysis(Findings[Scope]):
 
     def refreshed(self, node: Node) -> Node:
         """The node, inferred again if rewrites have made constants of all its inputs."""
-        inputs = node.inputs
-        if (
-            not (inputs and inputs[0] and inputs[0].is_constant and node.is_pure)
-            or node.op in CONTROL_FLOW_OPS
-        ):
+        first = inputs[0] if (inputs := node.inputs) else None
+        if not (first and first.is_constant and node.op not in CONTROL_FLOW_OPS and node.is_pure):
             return node
         if all(value.is_constant for value in node.operands) and not any(v.is_constant for v in node.outputs):
             self.infer(node.scope, node.raw)

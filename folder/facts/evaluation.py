@@ -54,14 +54,20 @@ def stored_size(fact: Fact) -> int | None:
 
 def with_constants(node: Node, found: list[Fact]) -> list[Fact]:
     """Small results are computed at once, large ones when a rule first asks for them."""
-    inputs = [value.fact for value in node.operands]
+    inputs = []
+    for value in node.operands:
+        inputs.append(fact := value.fact)
+        if not (fact.constant or fact.enclosure):
+            return found
+    if not (inputs and node.is_pure):
+        return found
     constants = [fact.constant for fact in inputs if fact.constant is not None]
     if len(found) == 1 and _is_enclosed(node, inputs) and not found[0].constant:
         fact = enclose(node.op, inputs, found[0], _on_operands(node, may_round=True))
         if not fact.constant and len(constants) == len(inputs):
             node.scope.analysis.obstacles[node.raw] = _MAY_TIP
         return [fact]
-    if not inputs or len(constants) < len(inputs) or not node.is_pure or node.op == "DequantizeLinear":
+    if len(constants) < len(inputs) or node.op == "DequantizeLinear":
         return found
     if (found and all(fact.constant or fact.item for fact in found)) or node.op in ("If", "Loop", "Scan"):
         return found
@@ -88,8 +94,6 @@ def with_constants(node: Node, found: list[Fact]) -> list[Fact]:
 
 
 def _is_enclosed(node: Node, inputs: list[Fact]) -> bool:
-    if not (inputs and all(fact.constant or fact.enclosure for fact in inputs) and node.is_pure):
-        return False
     rounds = node.op in ENCLOSED_OPS and inputs[0].dtype in FLOATS
     return (rounds and node.is_brittle) or any(fact.enclosure for fact in inputs)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import enum
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -69,13 +69,14 @@ class Fact:
         """A tensor of this shape, of unknown contents."""
         return tensor(dtype or self.dtype, self.shape)
 
-    def dims(self) -> Iterator[Dim]:
+    def dims(self) -> list[Dim]:
         """Every dim that the fact mentions."""
-        yield from (*(self.shape or ()), *(self.elements or ()), *(self.bounds or ()), self.count)
+        found = [*(self.shape or ()), *(self.elements or ()), *(self.bounds or ()), self.count]
         if self.ramp:
-            yield from (self.ramp.start, *self.ramp.steps)
-        for inner in (*(self.items or ()), *([self.item] if self.item else ())):
-            yield from inner.dims()
+            found += (self.ramp.start, *self.ramp.steps)
+        for inner in (*(self.items or ()), self.item) if self.item else ():
+            found += inner.dims()
+        return found
 
     def map_dims(self, image: Callable[[Dim], Dim]) -> Fact:
         if not self.is_symbolic:
@@ -102,7 +103,7 @@ UNKNOWN = Fact()
 
 
 def as_ints(dims: Dims | None) -> tuple[int, ...] | None:
-    return None if dims is None or Poly in map(type, dims) else cast("tuple[int, ...]", dims)
+    return None if dims is None or Poly in map(type, dims) else dims  # type: ignore[return-value]
 
 
 def tensor(

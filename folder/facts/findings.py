@@ -44,6 +44,7 @@ class Findings(abc.ABC, Generic[ScopeT]):
         self.scopes: dict[ir.Graph | None, ScopeT] = {}
         self.faults: dict[ir.Node, str] = {}
         self.obstacles: dict[ir.Node, Obstacle] = {}
+        self.op_types: set[str] = set()  # of every node that has been inferred
         self.proved: set[ir.Node] = set()  # assertions
         self.steps = self.steps_in_loops = 0  # nodes inferred: in all, and in running loops over constants
         self.is_teaching = False
@@ -55,7 +56,7 @@ class Findings(abc.ABC, Generic[ScopeT]):
 
     def named(self, fact: Fact) -> Fact:
         """The fact, with symbols for its long formulas and for a few unknown integers."""
-        if fact.is_symbolic and any(map(_is_long, fact.dims())):
+        if fact.is_symbolic and [d for d in fact.dims() if type(d) is Poly and len(d.key) > _LONGEST_FORMULA]:
             fact = fact.map_dims(self._abbreviate)
         if fact.elements is None and fact.constant is None and fact.dtype in RANGES:
             fact = self._with_fresh_elements(fact)
@@ -63,7 +64,8 @@ class Findings(abc.ABC, Generic[ScopeT]):
 
     def _abbreviate(self, dim: Dim) -> Dim:
         """Keeps formulas short, so that dims which nest deeper in each layer cost no more each time."""
-        return self.symbols.fresh(low(dim), high(dim)) if _is_long(dim) else dim
+        is_short = isinstance(dim, int) or len(dim.key) <= _LONGEST_FORMULA
+        return dim if is_short else self.symbols.fresh(low(dim), high(dim))
 
     def _with_fresh_elements(self, fact: Fact) -> Fact:
         """Names the elements of a scalar or short vector, so that inference can carry on from them."""
@@ -76,7 +78,3 @@ class Findings(abc.ABC, Generic[ScopeT]):
         bounds = (max(least, low(fact.bounds[0])), min(most, high(fact.bounds[1]))) if fact.bounds else None
         elements = [self.symbols.fresh(*(bounds or (least, most))) for _ in range(size)]
         return facts.tensor(fact.dtype, shape, elements=elements, bounds=fact.bounds, ramp=fact.ramp)
-
-
-def _is_long(dim: Dim) -> bool:
-    return isinstance(dim, Poly) and len(dim.key) > _LONGEST_FORMULA

@@ -6,7 +6,7 @@ A property that has no answer raises `Undecided`, so unknown means no without a 
 from __future__ import annotations
 
 import builtins
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import onnx_ir as ir
@@ -31,6 +31,17 @@ _LARGEST_COMPARED = 1024  # bytes of a tensor attribute; up to here its fingerpr
 _LARGEST_UNSTORED = 16_000_000  # bytes of a constant that is computed only for a rule to look at
 
 
+class _Views(dict[Any, Any]):
+    """The view of each value that has been asked for. An absent operand stays None."""
+
+    def __init__(self, make: Callable[[ir.Value], Value]) -> None:
+        self._make = make
+
+    def __missing__(self, raw: ir.Value | None) -> Value | None:
+        view = self[raw] = None if raw is None else self._make(raw)
+        return view
+
+
 class Scope:
     """One graph, with what is known wherever it runs. `is_certain`: it runs whenever the model does."""
 
@@ -48,11 +59,9 @@ class Scope:
         self.loop_depth: int = parent.loop_depth if parent else 0
         self.trips: Dim | None = None  # how often a loop's body runs
         self.asserted: dict[Dim | ir.Value, None] = {}  # the conditions of the open assertions so far
-        self._values: dict[ir.Value, Value] = {}
+        self.views = _Views(lambda raw: Value(raw, self, self._outer_fact(raw)))
+        self.value: Callable[[ir.Value], Value] = self.views.__getitem__
         analysis.scopes[graph] = self
-
-    def forget(self) -> None:
-        self._values.clear()
 
     def enter(self, graph: ir.Graph, *, is_sure_to_run: bool = False, repeats: bool = False) -> Scope:
         scope = Scope(self.analysis, graph, self, self.knowledge.child(), self.is_certain and is_sure_to_run)
@@ -67,12 +76,6 @@ class Scope:
             self.analysis.infer(self, node)
         return [_as_declared(raw, self.value(raw).fact) for raw in self.graph.outputs]
 
-    def value(self, raw: ir.Value) -> Value:
-        view = self._values.get(raw)
-        if view is None:
-            view = self._values[raw] = Value(raw, self, self._outer_fact(raw))
-        return view
-
     def _outer_fact(self, raw: ir.Value) -> Fact:
         constants = self.analysis.constants
         if raw in constants:
@@ -82,11 +85,8 @@ class Scope:
         return self.parent.value(raw).fact if self.parent else UNKNOWN
 
     def define(self, raw: ir.Value, fact: Fact) -> Value:
-        view = self._values[raw] = Value(raw, self, self.analysis.named(fact))
+        view = self.views[raw] = Value(raw, self, self.analysis.named(fact))
         return view
-
-    def infer(self, raw: ir.Node) -> None:
-        self.analysis.infer(self, raw)
 
 
 class Value:
@@ -130,7 +130,7 @@ class Value:
 
     @property
     def is_constant(self) -> bool:
-        return self.fact.constant is not None
+        return self._fact.constant is not None or (self._fact.is_symbolic and self.fact.constant is not None)
 
     @property
     def array(self) -> Array:
@@ -225,12 +225,12 @@ class Value:
 class Node:
     """Operands are asked for by their schema names, whether this opset makes them inputs or attributes."""
 
-    __slots__ = ("_inputs", "_result", "op", "raw", "scope", "signature")
+    __slots__ = ("_inputs", "_outputs", "op", "raw", "scope", "signature")
 
     def __init__(self, raw: ir.Node, scope: Scope) -> None:
         self.raw, self.scope = raw, scope
         self.op, self.signature = scope.analysis.operators.identify(raw)
-        self._result: Value | None = None
+        self._outputs: list[Value] | None = None
         self._inputs: list[Value | None] | None = None
 
     def __eq__(self, other: object) -> bool:
@@ -244,30 +244,31 @@ class Node:
 
     def __getitem__(self, index: builtins.int) -> Value:
         """The input at a position."""
-        inputs = self.inputs
-        return known(inputs[index] if index < len(inputs) else None)
+        inputs = self._inputs or self.inputs
+        if index >= len(inputs) or (value := inputs[index]) is None:
+            raise Undecided
+        return value
 
     @property
     def inputs(self) -> list[Value | None]:
         if self._inputs is None:
-            view = self.scope.value
-            self._inputs = [None if raw is None else view(raw) for raw in self.raw.inputs]
+            self._inputs = list(map(self.scope.views.__getitem__, self.raw.inputs))
         return self._inputs
 
     @property
     def operands(self) -> list[Value]:
         """The inputs that are given."""
-        return [value for value in self.inputs if value is not None]
+        return list(filter(None, self._inputs or self.inputs))
 
     @property
     def outputs(self) -> list[Value]:
-        return [self.scope.value(raw) for raw in self.raw.outputs]
+        if self._outputs is None:
+            self._outputs = list(map(self.scope.value, self.raw.outputs))
+        return self._outputs
 
     @property
     def result(self) -> Value:
-        if self._result is None:
-            self._result = self.scope.value(self.raw.outputs[0])
-        return self._result
+        return (self._outputs or self.outputs)[0]
 
     @property
     def opset(self) -> builtins.int:
@@ -399,7 +400,7 @@ class Node:
     @property
     def is_shape_code(self) -> bool:
         """Whether the node only computes a few numbers from sizes, each of which is known as a formula."""
-        if len(self.raw.outputs) != 1 or (fact := self.result.fact).elements is None or fact.constant:
+        if len(outputs := self.outputs) != 1 or (fact := outputs[0].fact).elements is None or fact.constant:
             return False
         if self.op in CONTROL_FLOW_OPS or not self.is_pure:
             return False
@@ -419,7 +420,7 @@ class Node:
     def settings(self) -> Hashable:
         """What nodes of one op share if they do the same to the same inputs. `repr` keeps 0.0 from -0.0."""
         defaults = self.signature.defaults if self.signature else {}
-        found: list[Hashable] = [tuple(bool(value.name) for value in self.raw.outputs)]
+        found: list[Hashable] = [tuple([bool(value.name) for value in self.raw.outputs])]
         for name, attribute in self.raw.attributes.data.items():
             value = attribute.value
             if attribute.type is ir.AttributeType.TENSOR and files.stored_bytes(value) <= _LARGEST_COMPARED:
@@ -493,7 +494,9 @@ class Region:
 
     def nodes_of(self, *ops: str) -> list[Node]:
         """Those of these op types, or all."""
-        found = (raw for raw in self.raw if raw.op_type in ops) if ops else self.raw
+        if ops and self.scope.analysis.op_types.isdisjoint(ops):
+            return []
+        found = [raw for raw in self.raw if raw.op_type in ops] if ops else self.raw
         return [Node(raw, self.scope) for raw in found if not walks.is_port(raw)]
 
     @property

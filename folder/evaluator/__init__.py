@@ -27,7 +27,7 @@ from folder.evaluator import (  # noqa: F401 (each module registers its kernels)
 )
 from folder.evaluator.arrays import Array, DType, text_bytes
 from folder.evaluator.exactness import rounds
-from folder.evaluator.kernels import find_kernel
+from folder.evaluator.kernels import KERNELS, run_kernel
 from folder.evaluator.limits import MAX_BYTES, MAX_TEXT_BYTES, Declined, require
 from folder.ops.schemas import Signature, find_signature
 
@@ -73,8 +73,8 @@ def evaluate(
             require(all(value in (0, 1) for name, value in attributes.items() if name in _FLAGS))
             require(all(array is None or array.nbytes <= MAX_BYTES for array in operands))
             defaults = {name: value for name, value in signature.defaults.items() if value is not None}
-            if not domain and (kernel := find_kernel(op_type, opset)):
-                return kernel.run(operands, {**defaults, **attributes}, output_count)
+            if not domain and op_type in KERNELS:
+                return run_kernel(op_type, opset, {**defaults, **attributes}, operands, output_count)
 
             from folder.evaluator import reference  # late, as few models need it
 

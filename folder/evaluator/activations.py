@@ -110,6 +110,10 @@ def _log_softmax(x: Array, axis: int) -> Any:
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
+def _softmax(x: Array, axis: int) -> Any:
+    return np.exp(_log_softmax(x, axis))
+
+
 def _hardmax(x: Array, axis: int) -> Array:
     require_no_nan(x)
     result = np.zeros_like(x)
@@ -117,20 +121,14 @@ def _hardmax(x: Array, axis: int) -> Array:
     return result
 
 
-def _register_along_axis(op_type: str, function: Function) -> None:
-    def along_one_axis(x: Array, *, axis: int) -> Any:
-        axis = axis_index(axis, x.ndim)
-        return function(x, axis) if x.size else x
+def _along_axis(function: Function) -> Function:
+    def run(x: Array, *, axis: int, opset: int) -> Array:
+        axis, rows = axis_index(axis, x.ndim), x
+        if opset < 13:  # all axes from `axis` on count as one
+            axis, rows = 1, x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+        return np.asarray(function(double(rows), axis) if x.size else x, x.dtype).reshape(x.shape)
 
-    def over_trailing_axes(x: Array, *, axis: int) -> Any:
-        axis = axis_index(axis, x.ndim)
-        rows = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
-        return along_one_axis(rows, axis=1).reshape(x.shape)
-
-    kernel(op_type)(_in_double(over_trailing_axes))
-    kernel(op_type, since=13)(_in_double(along_one_axis))
+    return run
 
 
-_register_along_axis("Softmax", lambda x, axis: np.exp(_log_softmax(x, axis)))
-_register_along_axis("LogSoftmax", _log_softmax)
-_register_along_axis("Hardmax", _hardmax)
+register_all(_along_axis, {"Softmax": _softmax, "LogSoftmax": _log_softmax, "Hardmax": _hardmax})

@@ -54,21 +54,16 @@ def _divide(a: Array, b: Array) -> Any:
     return (a - np.fmod(a, b)) // b  # towards zero
 
 
-def _modulo(a: Array, b: Array, *, fmod: int) -> Any:
-    if not is_float(a.dtype):
+@kernel("Mod")
+def _modulo(a: Array, b: Array, *, fmod: int, opset: int) -> Any:
+    _require_room_to_broadcast(a, b)
+    if is_float(a.dtype):
+        require(fmod or opset >= 28)
+    else:
         _require_defined_quotient(a, b)
         if fmod and a.itemsize == 8:
             require_exact_integers(np.maximum(abs(double(a)), abs(double(b))), a.dtype)
-    return np.fmod(a, b) if fmod else np.mod(a, b)
-
-
-@kernel("Mod")
-def _modulo_before_floored_floats(a: Array, b: Array, *, fmod: int) -> Any:
-    require(fmod or not is_float(a.dtype))
-    return _same_type(_modulo)(a, b, fmod=fmod)
-
-
-kernel("Mod", since=28)(_same_type(_modulo))
+    return _same_type(np.fmod if fmod else np.mod)(a, b)
 
 
 def _power(base: Array, exponent: Array) -> Any:
@@ -105,18 +100,10 @@ def _clip(x: Array, min: Array | float | None = None, max: Array | float | None 
     return np.asarray(result, x.dtype)
 
 
-def _shift(x: Array, bits: Array, *, direction: str) -> Any:
-    return {"LEFT": np.left_shift, "RIGHT": np.right_shift}[direction](x, bits)
-
-
 @kernel("BitShift")
-def _shift_within_width(x: Array, bits: Array, *, direction: str) -> Any:
-    """Longer shifts were left open until opset 28."""
-    require((bits < 8 * x.itemsize).all())
-    return _same_type(_shift)(x, bits, direction=direction)
-
-
-kernel("BitShift", since=28)(_same_type(_shift))
+def _shift(x: Array, bits: Array, *, direction: str, opset: int) -> Any:
+    require(opset >= 28 or (bits < 8 * x.itemsize).all())  # longer shifts were left open until then
+    return _same_type({"LEFT": np.left_shift, "RIGHT": np.right_shift}[direction])(x, bits)
 
 
 @kernel("Where")

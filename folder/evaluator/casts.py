@@ -17,7 +17,7 @@ from folder.evaluator.arrays import (
     is_narrow_float,
     widen,
 )
-from folder.evaluator.kernels import Function, kernel, register_all
+from folder.evaluator.kernels import kernel
 from folder.evaluator.limits import MAX_PYTHON_STEPS, require, require_room
 
 _FNUZ_TYPES = {np.dtype(ml_dtypes.float8_e4m3fnuz), np.dtype(ml_dtypes.float8_e5m2fnuz)}
@@ -25,28 +25,14 @@ _INTEGER_TEXT = re.compile(r"[+-]?[0-9]{1,20}")
 _FLOAT_TEXT = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,2})?|inf)|nan", re.IGNORECASE)
 
 
-@kernel("Cast", since=24)
-def _cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
-    return _cast_to(x, onnx.helper.tensor_dtype_to_np_dtype(to), bool(saturate), round_mode)
-
-
-@kernel("CastLike", since=24)
-def _cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
-    return _cast_to(x, like.dtype, bool(saturate), round_mode)
-
-
-def _before_saturated_infinities(cast: Function) -> Function:
-    """Until opset 24 the spec made NaN of an infinity in the FNUZ types, but ONNX Runtime saturates it."""
-
-    def run(x: Array, *like: Array, **attributes: object) -> Array:
-        result: Array = cast(x, *like, **attributes)
-        require(result.dtype not in _FNUZ_TYPES or not np.isinf(convert(x, np.float32)).any())
-        return result
-
-    return run
-
-
-register_all(_before_saturated_infinities, {"Cast": _cast, "CastLike": _cast_like})
+@kernel("Cast", "CastLike")
+def _cast(
+    x: Array, *like: Array, to: int = 0, saturate: int = 1, round_mode: str = "up", opset: int
+) -> Array:
+    target = like[0].dtype if like else onnx.helper.tensor_dtype_to_np_dtype(to)
+    # Until opset 24 the spec made NaN of an infinity in the FNUZ types, but ONNX Runtime saturates it.
+    require(opset >= 24 or target not in _FNUZ_TYPES or not np.isinf(convert(x, np.float32)).any())
+    return _cast_to(x, target, bool(saturate), round_mode)
 
 
 def _cast_to(x: Array, target: DType, saturate: bool, round_mode: str) -> Array:

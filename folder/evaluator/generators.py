@@ -61,8 +61,9 @@ def _float_range(start: Array, limit: Array, delta: Array) -> Array:
     return accumulated
 
 
-@kernel("OneHot", since=11)
-def _one_hot(indices: Array, depth: Array, values: Array, *, axis: int) -> Array:
+@kernel("OneHot")
+def _one_hot(indices: Array, depth: Array, values: Array, *, axis: int, opset: int) -> Array:
+    require(opset >= 11 or (indices >= 0).all())
     classes, axis = int(scalar(depth)), axis_index(axis, indices.ndim + 1)
     require(indices.ndim and classes > 0 and values.shape == (2,))
     require_room([max(indices.size, 1), classes], np.int64)
@@ -70,9 +71,3 @@ def _one_hot(indices: Array, depth: Array, values: Array, *, axis: int) -> Array
     require((positions == indices).all())  # the spec truncates fractions; ONNX Runtime matches none
     hot = np.where(positions < 0, positions + classes, positions)[..., None] == np.arange(classes)
     return np.moveaxis(np.where(hot, values[1:], values[:1]), -1, axis)
-
-
-@kernel("OneHot")
-def _one_hot_before_negative_indices(indices: Array, depth: Array, values: Array, *, axis: int) -> Array:
-    require((indices >= 0).all())
-    return _one_hot(indices, depth, values, axis=axis)

@@ -1,12 +1,14 @@
 """The table of numpy kernels.
 
 A kernel takes the node's inputs by position and its attributes by name, defaults filled in. So one
-parameter serves an operand such as `axes`, whether the opset makes it an input or an attribute.
+parameter serves an operand such as `axes`, whether the opset makes it an input or an attribute. A kernel
+that has a parameter `opset` or `output_count` is given that too.
 """
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,45 +17,32 @@ from folder.evaluator.limits import require
 
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
+_signature = cache(inspect.signature)
 
 
-class Kernel(NamedTuple):
-    function: Function
-    since: int
-    counts_outputs: bool
-
-    def run(
-        self, inputs: Sequence[Array | None], attributes: Mapping[str, object], output_count: int
-    ) -> list[Array]:
-        if self.counts_outputs:
-            attributes = {**attributes, "output_count": output_count}
-        results = self.function(*inputs, **attributes)
-        if not isinstance(results, list):
-            results = [results]
-        require(len(results) >= output_count)
-        return [np.asarray(result) for result in results[:output_count]]
+KERNELS: dict[str, Function] = {}
 
 
-_KERNELS: dict[str, list[Kernel]] = {}
-
-
-def kernel(*op_types: str, since: int = 1, counts_outputs: bool = False) -> Callable[[_F], _F]:
-    """Registers a function that returns an array or a list of them, for opsets from `since` on."""
+def kernel(*op_types: str) -> Callable[[_F], _F]:
+    """Registers a function that returns an array or a list of them."""
 
     def register(function: _F) -> _F:
-        for op_type in op_types:
-            _KERNELS.setdefault(op_type, []).append(Kernel(function, since, counts_outputs))
-            _KERNELS[op_type].sort(key=lambda entry: -entry.since)
+        KERNELS.update(dict.fromkeys(op_types, function))
         return function
 
     return register
 
 
 def register_all(wrap: Callable[[Any], Function], table: Mapping[str, Function]) -> None:
-    for op_type, function in table.items():
-        kernel(op_type)(wrap(function))
+    KERNELS.update({op_type: wrap(function) for op_type, function in table.items()})
 
 
-@cache
-def find_kernel(op_type: str, opset: int) -> Kernel | None:
-    return next((entry for entry in _KERNELS.get(op_type, ()) if entry.since <= opset), None)
+def run_kernel(
+    op_type: str, opset: int, attributes: Mapping[str, object], inputs: Sequence[Array | None], outputs: int
+) -> list[Array]:
+    function, context = KERNELS[op_type], {"opset": opset, "output_count": outputs}
+    asked = {name: value for name, value in context.items() if name in _signature(function).parameters}
+    results = function(*inputs, **attributes, **asked)
+    results = results if isinstance(results, list) else [results]
+    require(len(results) >= outputs)
+    return [np.asarray(result) for result in results[:outputs]]

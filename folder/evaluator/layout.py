@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from folder.evaluator.arrays import Array, Ints, along, axis_index, axis_indices, ints, scalar, zero
+from folder.evaluator.arrays import Array, Ints, axis_index, axis_indices, ints, scalar, zero
 from folder.evaluator.kernels import kernel
 from folder.evaluator.limits import require, require_room
 
@@ -18,16 +18,11 @@ def _identity(x: Array) -> Array:
     return x
 
 
-@kernel("Dropout", counts_outputs=True)
-def _dropout_with_open_mask(x: Array, *, ratio: float, output_count: int) -> Array:
-    require(output_count == 1)
-    return x
-
-
-@kernel("Dropout", since=12)
+@kernel("Dropout")
 def _dropout(
-    x: Array, ratio: Array | None = None, training_mode: Array | None = None, *, seed: int = 0
+    x: Array, ratio: Any = None, training_mode: Any = None, *, seed: int = 0, opset: int, output_count: int
 ) -> list[Array]:
+    require(opset >= 12 or output_count == 1)  # the mask was left open until then
     require(training_mode is None or not training_mode or (ratio is not None and ratio == 0))
     return [x, np.broadcast_to(True, x.shape)]
 
@@ -81,11 +76,7 @@ def _tile(x: Array, repeats: Array) -> Array:
     require(min(counts, default=0) >= 0)
     dims = [dim * count for dim, count in zip(x.shape, counts, strict=True)]
     require_room(dims, x.dtype)
-    return (
-        np.tile(x, counts)
-        if x.ndim and all(dims)
-        else np.broadcast_to(x if x.ndim == 0 else zero(x.dtype), dims)
-    )
+    return np.tile(x, counts) if all(dims) else np.empty(dims, x.dtype)
 
 
 @kernel("Concat")
@@ -94,10 +85,12 @@ def _concat(*parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis)
 
 
-@kernel("Split", counts_outputs=True)
+@kernel("Split")
 def _split(
-    x: Array, split: Ints | None = None, *, axis: int, num_outputs: int | None = None, output_count: int
+    x: Array, split: Ints | None = None, *, axis: int, opset: int, output_count: int, **told: int
 ) -> list[Array]:
+    num_outputs = told.get("num_outputs")
+    require(opset < 18 or (split is None) != (num_outputs is None))
     axis = axis_index(axis, x.ndim)
     length = x.shape[axis]
     if split is not None:
@@ -110,15 +103,7 @@ def _split(
         sizes = [chunk] * (num_outputs - 1) + [length - chunk * (num_outputs - 1)]
         require(sizes[-1] > 0)
     require(len(sizes) == output_count and sum(sizes) == length and min(sizes) >= 0)
-    return [
-        x[along(axis, slice(end - size, end))] for size, end in zip(sizes, accumulate(sizes), strict=True)
-    ]
-
-
-@kernel("Split", since=18, counts_outputs=True)
-def _split_as_told(x: Array, split: Array | None = None, **attributes: Any) -> list[Array]:
-    require((split is None) == ("num_outputs" in attributes))
-    return _split(x, split, **attributes)
+    return np.split(x, list(accumulate(sizes[:-1])), axis)
 
 
 @kernel("Slice")

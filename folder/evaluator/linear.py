@@ -31,19 +31,14 @@ def _matmul(a: Array, b: Array) -> Array:
     return product(a, b).astype(a.dtype, copy=False)
 
 
-@kernel("Gemm", since=29)
+@kernel("Gemm")
 def _gemm(
-    a: Array, b: Array, c: Array | None = None, *, alpha: float, beta: float, transA: int, transB: int
+    a: Array, b: Array, c: Any = None, *, alpha: float, beta: float, transA: int, transB: int, opset: int
 ) -> Array:
+    require(a.ndim == 2 or opset >= 29)
     require(b.ndim == 2 and (is_float(a.dtype) or (alpha.is_integer() and beta.is_integer())))
     result = product(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
     result *= result.dtype.type(alpha)
     if c is not None and beta:
         result += widen(c) * result.dtype.type(beta)
     return result.astype(a.dtype, copy=False)
-
-
-@kernel("Gemm")
-def _gemm_of_matrices(a: Array, b: Array, c: Array | None = None, **attributes: Any) -> Array:
-    require(a.ndim == 2)
-    return _gemm(a, b, c, **attributes)

@@ -7,7 +7,7 @@ from folder.evaluator.kernels import kernel
 from folder.evaluator.limits import require
 
 
-@kernel("BatchNormalization", counts_outputs=True)
+@kernel("BatchNormalization")
 def _batch_normalization(
     x: Array,
     *per_channel: Array,

@@ -40,7 +40,7 @@ def _lp_pool(x: Array, *, p: int, **sliding: Any) -> Array:
     return np.asarray(sum(_Pool(x, **sliding).slide(abs(double(x)) ** p, 0, 0)) ** (1 / p), x.dtype)
 
 
-@kernel("MaxPool", counts_outputs=True)
+@kernel("MaxPool")
 def _max_pool(x: Array, *, output_count: int, storage_order: int = 0, **sliding: Any) -> list[Array]:
     pool = _Pool(x, **sliding)
     wide = widen(x) if is_float(x.dtype) else x.astype(np.float32)

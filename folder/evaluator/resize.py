@@ -108,7 +108,6 @@ def _interpolate(
     return np.asarray(sum(x.take(index, axis.index) * weight for index, weight in terms))
 
 
-@kernel("Resize", since=11)
 def _resize(
     x: Array,
     roi: Array | None = None,
@@ -156,6 +155,10 @@ def _resize(
 
 
 @kernel("Resize")
+def _resize_by_opset(*operands: Array, opset: int, **attributes: Any) -> Array:
+    return _resize(*operands, **attributes) if opset >= 11 else _resize_from_origin(*operands, **attributes)
+
+
 def _resize_from_origin(x: Array, scales: Array, *, mode: str) -> Array:
     require(mode == "linear" or (mode == "nearest" and scales.min() >= 1))  # else no rounding is specified
     return _resize(

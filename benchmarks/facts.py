@@ -14,7 +14,7 @@ from folder import files
 from folder.checking.graphs import stored_tensors
 from folder.checking.runtime import Feed
 from folder.checking.search import Search, Trial
-from folder.checking.signature import Signature
+from folder.checking.shared_inputs import SharedInputs
 from tests.facts.audit import FalseFact, audit
 from tests.fuzz.differential import keeps_contract, runner_of, runs
 
@@ -25,7 +25,7 @@ def trials_of(proto: onnx.ModelProto) -> list[Trial]:
     """The inputs that `folder check` would find, one for each set of sizes."""
     model = files.from_proto(proto)
     widths = {size for tensor in stored_tensors(model) for size in tensor.shape.numpy()[:2]}
-    search = Search(Signature(model, model), sorted(widths - {0})[:16], runner_of(proto))
+    search = Search(SharedInputs(model, model), sorted(widths - {0})[:16], runner_of(proto))
     search.explore()
     trials = list({repr(trial.sizes): trial for trial in search.trials if runs(trial.outcome)}.values())
     return trials[:1] + [trial for trial in trials[1:] if _elements(trial.feed) <= MOST_ELEMENTS]

@@ -26,7 +26,7 @@ import onnxruntime as ort
 
 from folder.checking.given import read_inputs
 from folder.checking.runtime import Feed
-from folder.checking.signature import Signature
+from folder.checking.shared_inputs import SharedInputs
 from folder.checking.values import Recipe, make_feed
 
 LEVELS = {"on": ort.GraphOptimizationLevel.ORT_ENABLE_ALL, "off": ort.GraphOptimizationLevel.ORT_DISABLE_ALL}
@@ -85,10 +85,10 @@ def summarize(title: str, table: list[list[float]]) -> tuple[list[float], float]
 
 
 def feed_for(args: argparse.Namespace) -> Feed:
-    signature = Signature(ir.load(args.original), ir.load(args.copies[0]))
+    shared = SharedInputs(ir.load(args.original), ir.load(args.copies[0]))
     if args.inputs:
-        return read_inputs(args.inputs, signature)[0][0]
-    return make_feed(signature, Recipe(dict.fromkeys(signature.size_names, args.size)))
+        return read_inputs(args.inputs, shared)[0][0]
+    return make_feed(shared, Recipe(dict.fromkeys(shared.size_names, args.size)))
 
 
 def main() -> int:

@@ -19,7 +19,7 @@ from folder.checking.noise import nudge, nudge_weights
 from folder.checking.runtime import Failure, Feed, Outcome, Program, Runner, require_onnxruntime
 from folder.checking.search import Search, Trial, is_tripped
 from folder.checking.seeds import choose_seeds
-from folder.checking.signature import Signature
+from folder.checking.shared_inputs import SharedInputs
 from folder.checking.staging import Edit, ModelSource, Subject
 from folder.checking.steps import cut_to_steps, steps_of, suspects
 from folder.checking.values import Recipe, make_feed
@@ -76,8 +76,8 @@ class Bench:
     ) -> None:
         self._original, self.optimized = original, optimized
         self._assert_domains, self._directory, self._runner = assert_domains, directory, runner
-        self._signature = Signature(original.model, optimized.model)
-        self._given = None if inputs is None else read_inputs(inputs, self._signature)
+        self._shared = SharedInputs(original.model, optimized.model)
+        self._given = None if inputs is None else read_inputs(inputs, self._shared)
         self._seeds = choose_seeds(original.model, optimized.model)
         self._seconds = RUN_SECONDS * (
             1 + sum(each.size * 4 for each in stored_tensors(original.model)) // 10**9
@@ -132,18 +132,18 @@ class Bench:
         return trials
 
     def _search(self, program: Program) -> list[Trial]:
-        if unknown := [spec.name for spec in self._signature.inputs if spec.dtype == ir.DataType.UNDEFINED]:
+        if unknown := [spec.name for spec in self._shared.inputs if spec.dtype == ir.DataType.UNDEFINED]:
             raise NotChecked(f"no value can be generated for input {unknown[0]!r}; give one")
         widths = {
             size for tensor in stored_tensors(self._original.model) for size in tensor.shape.numpy()[:2]
         }
         run = functools.partial(self._runner.run, program, seconds=self._seconds)
-        search = Search(self._signature, sorted(widths - {0})[:16], run)
+        search = Search(self._shared, sorted(widths - {0})[:16], run)
         search.explore()
         if not search.trials:
             cause = search.first_failure or "no sizes were found that meet the assumptions"
             raise NotChecked(f"the original runs on no generated input, so give it real ones: {cause}")
-        if self._signature.size_names:
+        if self._shared.size_names:
             search.try_also(self._suspects(search))
         return search.trials
 
@@ -156,7 +156,7 @@ class Bench:
         def run(part: Program | None, recipe: Recipe) -> Outcome:
             if part is None:
                 return {}
-            return self._runner.run(part, make_feed(self._signature, recipe, part.inputs), self._seconds)
+            return self._runner.run(part, make_feed(self._shared, recipe, part.inputs), self._seconds)
 
         parts = [part for part in (theirs, ours) if part]
         if any(self._runner.load(part) for part in parts):

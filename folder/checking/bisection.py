@@ -9,16 +9,8 @@ import onnx_ir as ir
 from folder.checking.bench import NOISE_MARGIN, open_bench
 from folder.checking.given import Inputs
 from folder.checking.staging import ModelSource, Subject
+from folder.engine.journal import Rewrite
 from folder.wording import printable
-
-
-class Rewrite(Protocol):
-    @property
-    def rule(self) -> str: ...
-    @property
-    def node(self) -> str: ...
-    @property
-    def inexact(self) -> bool: ...
 
 
 class Replay(Protocol):

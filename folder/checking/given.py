@@ -9,20 +9,20 @@ import numpy as np
 
 from folder.checking.graphs import Array
 from folder.checking.runtime import Feed
-from folder.checking.signature import Input, Signature, Sizes
+from folder.checking.shared_inputs import Input, SharedInputs, Sizes
 from folder.checking.staging import fed_type
 from folder.errors import UsageError
 
 Inputs = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
-def read_inputs(inputs: Inputs, signature: Signature) -> list[tuple[Feed, Sizes]]:
+def read_inputs(inputs: Inputs, shared: SharedInputs) -> list[tuple[Feed, Sizes]]:
     if isinstance(inputs, str | os.PathLike):
         inputs = _read_npz(inputs)
-    feeds = [_fit(given, signature) for given in ([inputs] if isinstance(inputs, Mapping) else inputs)]
+    feeds = [_fit(given, shared) for given in ([inputs] if isinstance(inputs, Mapping) else inputs)]
     if not feeds:
         raise UsageError("the list of inputs to check with is empty")
-    return [(feed, _measure(feed, signature)) for feed in feeds]
+    return [(feed, _measure(feed, shared)) for feed in feeds]
 
 
 def _read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
@@ -35,8 +35,8 @@ def _read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
         raise UsageError(f"{os.fspath(path)!r} is not an .npz file of named arrays: {error}") from error
 
 
-def _fit(given: Mapping[str, Any], signature: Signature) -> Feed:
-    specs = {spec.name: spec for spec in signature.inputs}
+def _fit(given: Mapping[str, Any], shared: SharedInputs) -> Feed:
+    specs = {spec.name: spec for spec in shared.inputs}
     if unknown := [name for name in given if name not in specs]:
         raise UsageError(f"the models have no input {unknown[0]!r} to feed; theirs are {list(specs)}")
     feed: Feed = {}
@@ -66,10 +66,10 @@ def _convert(value: Any, spec: Input) -> Array:
     raise UsageError(f"input {spec.name!r} takes {spec.dtype.name.lower()}, not these {array.dtype} values")
 
 
-def _measure(feed: Feed, signature: Signature) -> Sizes:
+def _measure(feed: Feed, shared: SharedInputs) -> Sizes:
     """The free sizes in a feed, which must be ones that the optimized model was made for."""
     sizes: Sizes = {}
-    for spec in signature.inputs:
+    for spec in shared.inputs:
         array = feed.get(spec.name)
         if not spec.has_rank or not isinstance(array, np.ndarray):
             continue
@@ -78,6 +78,6 @@ def _measure(feed: Feed, signature: Signature) -> Sizes:
         if array.ndim != len(spec.axes) or wanted != list(array.shape):
             shape = ", ".join(f"{axis}={sizes[axis]}" if axis in sizes else str(axis) for axis in spec.axes)
             raise UsageError(f"input {spec.name!r} has shape {list(array.shape)}, but must have [{shape}]")
-    if broken := signature.broken_assumptions(sizes):
+    if broken := shared.broken_assumptions(sizes):
         raise UsageError(f"the inputs to check with break the assumption {broken[0]!r}")
     return sizes

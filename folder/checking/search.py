@@ -6,8 +6,15 @@ from dataclasses import dataclass, replace
 
 from folder.checking.guards import ASSERTION
 from folder.checking.runtime import Failure, Feed, Outcome
-from folder.checking.signature import Signature, Sizes
-from folder.checking.sizes import first_guesses, full_frames, larger_sizes, moves, obey_assumptions, sweep
+from folder.checking.shared_inputs import SharedInputs, Sizes
+from folder.checking.sizes import (
+    first_guesses,
+    full_frames,
+    larger_sizes,
+    moves,
+    obey_assumptions,
+    swept_sizes,
+)
 from folder.checking.values import Recipe, Style, choices_for, count_elements, make_feed
 
 MAX_ATTEMPTS = 1500
@@ -32,8 +39,8 @@ def is_tripped(outcome: Outcome) -> bool:
 
 
 class Search:
-    def __init__(self, signature: Signature, widths: list[int], run: Callable[[Feed], Outcome]) -> None:
-        self._signature, self._widths, self._run = signature, widths, run
+    def __init__(self, shared: SharedInputs, widths: list[int], run: Callable[[Feed], Outcome]) -> None:
+        self._shared, self._widths, self._run = shared, widths, run
         self._tried: dict[str, bool] = {}
         self._timeouts = 0
         self._max_elements = 0
@@ -55,16 +62,16 @@ class Search:
 
     def many_sizes(self, inputs: Collection[str]) -> Iterator[Recipe]:
         """Recipes that ran, with other sizes for these inputs. They may not run."""
-        specs = [spec for spec in self._signature.inputs if spec.name in inputs]
+        specs = [spec for spec in self._shared.inputs if spec.name in inputs]
         names = list(dict.fromkeys(name for spec in specs for name in spec.size_names()))[:MAX_VARIED_DIMS]
-        sweeps = [sweep(base.sizes, names) for base in self._settings if names]
+        sweeps = [swept_sizes(base.sizes, names) for base in self._settings if names]
         seen = set()
         for proposals in zip(*sweeps, strict=True):
             for base, sizes in zip(self._settings, proposals, strict=True):
                 recipe = replace(base, sizes=sizes)
-                if repr(recipe) not in seen and not self._signature.broken_assumptions(sizes):
+                if repr(recipe) not in seen and not self._shared.broken_assumptions(sizes):
                     seen.add(repr(recipe))
-                    if count_elements(self._signature, recipe) <= self._max_elements:
+                    if count_elements(self._shared, recipe) <= self._max_elements:
                         yield recipe
 
     def try_also(self, recipes: Iterable[Recipe]) -> None:
@@ -74,9 +81,9 @@ class Search:
 
     def _switch_settings(self) -> Iterator[dict[str, float | None]]:
         """The likeliest setting; every optional absent; then one change at a time."""
-        switches = {spec.name: choices for spec in self._signature.inputs if (choices := choices_for(spec))}
+        switches = {spec.name: choices for spec in self._shared.inputs if (choices := choices_for(spec))}
         usual = {name: choices[0] for name, choices in switches.items()}
-        optionals = [spec.name for spec in self._signature.inputs if len(spec.presence) == 2]
+        optionals = [spec.name for spec in self._shared.inputs if len(spec.presence) == 2]
         yield usual
         yield usual | dict.fromkeys(optionals)
         yield from (usual | {name: None} for name in optionals)
@@ -87,15 +94,15 @@ class Search:
             )
 
     def _guesses(self, choices: dict[str, float | None], thorough: bool) -> Iterator[Recipe]:
-        ranks = (2,) if all(spec.has_rank for spec in self._signature.inputs) else (2, 1, 3, 4, 0)
-        for number, sizes in enumerate(first_guesses(self._signature, self._widths)):
+        ranks = (2,) if all(spec.has_rank for spec in self._shared.inputs) else (2, 1, 3, 4, 0)
+        for number, sizes in enumerate(first_guesses(self._shared, self._widths)):
             styles = Style if thorough and number < 2 else [Style.NATURAL, Style.ONES][: 1 + thorough]
             for rank, style in itertools.product(ranks, styles):
                 yield Recipe(sizes, style, choices, rank)
 
     def _vary_sizes(self, base: Recipe) -> Recipe:
         """Walk to sizes that differ from the first and from each other, then try 1 and 0 from there."""
-        first, names = base.sizes, self._signature.size_names[:MAX_VARIED_DIMS]
+        first, names = base.sizes, self._shared.size_names[:MAX_VARIED_DIMS]
         for name in names:
             if base.sizes[name] == first[name]:
                 base = self._resize(base, name, larger_sizes(base.sizes, name)) or base
@@ -103,9 +110,7 @@ class Search:
             self._resize(base, name, [size])
         for size in (1, 17):
             self._first_that_runs([replace(base, sizes=dict.fromkeys(first, size))])
-        self._first_that_runs(
-            replace(base, sizes=sizes) for sizes in full_frames(self._signature, base.sizes)
-        )
+        self._first_that_runs(replace(base, sizes=sizes) for sizes in full_frames(self._shared, base.sizes))
         return base
 
     def _resize(self, base: Recipe, name: str, targets: list[int]) -> Recipe | None:
@@ -119,7 +124,7 @@ class Search:
         recipes = [replace(base, style=style) for style in Style]
         if len(self.trials) < 4:
             recipes += [replace(base, choices={}, seed=seed) for seed in (1, 2, 3)]
-        if any(spec.default is not None for spec in self._signature.inputs):
+        if any(spec.default is not None for spec in self._shared.inputs):
             recipes.append(replace(base, overrides_defaults=True))
         for recipe in recipes:
             self._first_that_runs([recipe])
@@ -130,7 +135,7 @@ class Search:
         for recipe in recipes:
             if len(self._tried) >= MAX_ATTEMPTS or self._timeouts >= MAX_TIMEOUTS:
                 break
-            sizes = obey_assumptions(self._signature, recipe.sizes)
+            sizes = obey_assumptions(self._shared, recipe.sizes)
             if sizes is not None and wanted(sizes):
                 recipe = replace(recipe, sizes=sizes)
                 if (key := repr(recipe)) not in self._tried:
@@ -140,11 +145,11 @@ class Search:
         return None
 
     def _attempt(self, recipe: Recipe) -> bool:
-        elements = count_elements(self._signature, recipe)
+        elements = count_elements(self._shared, recipe)
         self._max_elements = self._max_elements or max(MAX_ELEMENTS, 4 * elements)
         if elements > self._max_elements:
             return False
-        feed = make_feed(self._signature, recipe)
+        feed = make_feed(self._shared, recipe)
         outcome = self._run(feed)
         if not isinstance(outcome, Failure):
             self.trials.append(Trial(feed, recipe.sizes, outcome))

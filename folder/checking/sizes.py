@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from folder.checking.signature import Signature, Sizes
+from folder.checking.shared_inputs import SharedInputs, Sizes
 
 _PRIMES = (2, 3, 5, 7, 11, 13)
 # Multiples of common strides, and the frames of common image and audio models.
@@ -13,10 +13,10 @@ _MAX_SINGLED_OUT = 6
 _SWEPT = (*range(1, 257), *range(288, 1025, 32), *range(1025, 4096, 97))  # memory may grow as a square
 
 
-def first_guesses(signature: Signature, widths: list[int]) -> Iterator[Sizes]:
+def first_guesses(shared: SharedInputs, widths: list[int]) -> Iterator[Sizes]:
     """Sizes to try until the model first runs. `widths` are the dims of its weights."""
-    names = signature.size_names
-    leading = {spec.axes[0] for spec in signature.inputs if len(spec.axes) > 1}
+    names = shared.size_names
+    leading = {spec.axes[0] for spec in shared.inputs if len(spec.axes) > 1}
     batches = {name: 2 for name in names if name in leading}
     singled_out = sorted(names, key=lambda name: name in batches)[:_MAX_SINGLED_OUT]
     yield dict(zip(names, itertools.cycle(_PRIMES), strict=False))
@@ -41,15 +41,15 @@ def larger_sizes(sizes: Sizes, name: str) -> list[int]:
     return [odd, size + 32, size * 2] if size >= 16 else [odd, size * 2]
 
 
-def full_frames(signature: Signature, sizes: Sizes) -> Iterator[Sizes]:
+def full_frames(shared: SharedInputs, sizes: Sizes) -> Iterator[Sizes]:
     """Sizes at which an image or a sound is still more than one element after a network's strides."""
-    frames = [spec.axes[1:] for spec in signature.inputs if len(spec.axes) > 2]
+    frames = [spec.axes[1:] for spec in shared.inputs if len(spec.axes) > 2]
     names = [name for name in sizes if any(name in axes for axes in frames)]
     for first, step in ((45, 56), (48, 48), (64, 32), (64, 0)):
         yield sizes | {name: first + step * (number % 2) for number, name in enumerate(names)}
 
 
-def sweep(sizes: Sizes, names: list[str]) -> Iterator[Sizes]:
+def swept_sizes(sizes: Sizes, names: list[str]) -> Iterator[Sizes]:
     """Many sizes for each of these dims, the small ones first: alone, with its equals, and with all."""
     for size in _SWEPT:
         for name in names:
@@ -68,31 +68,31 @@ def moves(sizes: Sizes, name: str, size: int) -> Iterator[Sizes]:
             yield sizes | group | {other: shifted}
 
 
-def obey_assumptions(signature: Signature, sizes: Sizes) -> Sizes | None:
+def obey_assumptions(shared: SharedInputs, sizes: Sizes) -> Sizes | None:
     """The nearest sizes that the assumptions allow, found by mending one dim at a time."""
     moved: set[str] = set()
-    for _ in range(4 * len(signature.assumptions) + 1):
-        broken = signature.broken_assumptions(sizes)
+    for _ in range(4 * len(shared.assumptions) + 1):
+        broken = shared.broken_assumptions(sizes)
         if not broken:
             return sizes
-        names = sorted(signature.sizes_in(broken[0]), key=lambda name: name in moved)
-        repairs = [(name, mended) for name in names if (mended := _mend(signature, sizes, name, broken))]
+        names = sorted(shared.sizes_in(broken[0]), key=lambda name: name in moved)
+        repairs = [(name, mended) for name in names if (mended := _mend(shared, sizes, name, broken))]
         if not repairs:
             return None
-        name, sizes = min(repairs, key=lambda repair: len(signature.broken_assumptions(repair[1])))
+        name, sizes = min(repairs, key=lambda repair: len(shared.broken_assumptions(repair[1])))
         moved.add(name)
     return None
 
 
-def _mend(signature: Signature, sizes: Sizes, name: str, broken: list[str]) -> Sizes | None:
+def _mend(shared: SharedInputs, sizes: Sizes, name: str, broken: list[str]) -> Sizes | None:
     """Change one dim so that the first broken assumption holds, and if possible no other breaks."""
-    stated = [int(digits) for text in signature.assumptions for digits in re.findall(r"\b\d+\b", text)]
+    stated = [int(digits) for text in shared.assumptions for digits in re.findall(r"\b\d+\b", text)]
     centres = {0, *stated, *sizes.values()}
     candidates = {centre + step for centre in centres for step in range(-64, 129) if centre + step >= 0}
     candidates |= {op for a, b in itertools.product(centres, repeat=2) for op in (a + b, a * b, abs(a - b))}
     fallback = None
     for size in sorted(candidates, key=lambda size: (size == 0, abs(size - sizes[name]), size)):
-        still_broken = signature.broken_assumptions(sizes | {name: size})
+        still_broken = shared.broken_assumptions(sizes | {name: size})
         if set(still_broken) <= set(broken[1:]) and (size or not fallback):
             return sizes | {name: size}
         if broken[0] not in still_broken:

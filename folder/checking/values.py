@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from folder.checking.graphs import Array
 from folder.checking.runtime import Feed
-from folder.checking.signature import Input, Signature, Sizes
+from folder.checking.shared_inputs import Input, SharedInputs, Sizes
 from folder.checking.staging import fed_type
 
 _WORDS = ("the", "Quick", "brown fox", "", "7", "-0.5", "naïve")
@@ -53,15 +53,15 @@ def shape_of(spec: Input, recipe: Recipe) -> list[int]:
     return [recipe.sizes[axis] if isinstance(axis, str) else axis for axis in axes]
 
 
-def count_elements(signature: Signature, recipe: Recipe) -> int:
+def count_elements(shared: SharedInputs, recipe: Recipe) -> int:
     """The elements in the largest input that has a free size."""
-    free = [spec for spec in signature.inputs if any(spec.size_names())]
+    free = [spec for spec in shared.inputs if any(spec.size_names())]
     return max((math.prod(shape_of(spec, recipe)) for spec in free), default=0)
 
 
-def make_feed(signature: Signature, recipe: Recipe, only: Collection[str] | None = None) -> Feed:
+def make_feed(shared: SharedInputs, recipe: Recipe, only: Collection[str] | None = None) -> Feed:
     feed: Feed = {}
-    for spec in signature.inputs:
+    for spec in shared.inputs:
         if only is not None and spec.name not in only:
             continue
         if spec.default is not None:

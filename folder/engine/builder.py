@@ -15,8 +15,8 @@ from folder import files
 from folder.engine.annotation import type_of
 from folder.engine.draft import Draft
 from folder.engine.editor import Editor
+from folder.engine.formals import sorted_operands
 from folder.engine.opening import add_ports
-from folder.engine.operands import sorted_operands
 from folder.engine.rule import Rule
 from folder.facts import fact as facts
 from folder.facts.constant import SMALL_BYTES, Array, Constant

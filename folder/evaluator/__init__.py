@@ -28,7 +28,7 @@ from folder.evaluator import (  # noqa: F401 (each module registers its kernels)
 from folder.evaluator.arrays import Array, DType, text_bytes
 from folder.evaluator.exactness import rounds
 from folder.evaluator.kernels import KERNELS, run_kernel
-from folder.evaluator.limits import MAX_BYTES, MAX_TEXT_BYTES, Declined, require
+from folder.evaluator.limits import MAX_BYTES, MAX_TEXT_BYTES, Declined, demand
 from folder.ops.schemas import Signature, find_signature
 
 __all__ = ["MAX_BYTES", "MAX_TEXT_BYTES", "evaluate", "rounds", "text_bytes"]
@@ -64,14 +64,14 @@ def evaluate(
     """
     try:
         with np.errstate(all="ignore"):
-            require(not (exact and rounds(op_type, attributes, inputs)))
+            demand(not (exact and rounds(op_type, attributes, inputs)))
             operands = list(inputs)
             while operands and operands[-1] is None:
                 operands.pop()
             dtypes = tuple(None if array is None else array.dtype for array in operands)
             signature = _accepting(domain, op_type, opset, dtypes, tuple(attributes), output_count)
-            require(all(value in (0, 1) for name, value in attributes.items() if name in _FLAGS))
-            require(all(array is None or array.nbytes <= MAX_BYTES for array in operands))
+            demand(all(value in (0, 1) for name, value in attributes.items() if name in _FLAGS))
+            demand(all(array is None or array.nbytes <= MAX_BYTES for array in operands))
             defaults = {name: value for name, value in signature.defaults.items() if value is not None}
             if not domain and op_type in KERNELS:
                 return run_kernel(op_type, opset, {**defaults, **attributes}, operands, output_count)
@@ -96,10 +96,10 @@ def _accepting(
         raise Declined
     schema, typed = signature.schema, [(i, dtype) for i, dtype in enumerate(dtypes) if dtype is not None]
     required = {name for name, attribute in schema.attributes.items() if attribute.required}
-    require(required <= set(names) <= set(signature.defaults) and (domain or opset >= _FIRST_OPSET))
-    require(signature.takes(dtypes) and schema.min_output <= outputs <= schema.max_output)
-    require(all(dtype in _CODES for _, dtype in typed))
-    require(signature.allows(None if dtype is None else _CODES[dtype] for dtype in dtypes))
+    demand(required <= set(names) <= set(signature.defaults) and (domain or opset >= _FIRST_OPSET))
+    demand(signature.takes(dtypes) and schema.min_output <= outputs <= schema.max_output)
+    demand(all(dtype in _CODES for _, dtype in typed))
+    demand(signature.allows(None if dtype is None else _CODES[dtype] for dtype in dtypes))
     bound: dict[str, DType] = {}
-    require(all(bound.setdefault(signature.formal(i).type_str, dtype) == dtype for i, dtype in typed))
+    demand(all(bound.setdefault(signature.formal(i).type_str, dtype) == dtype for i, dtype in typed))
     return signature

@@ -8,29 +8,29 @@ import numpy as np
 from folder.evaluator.arrays import (
     Array,
     convert,
+    demand_exact_integers,
+    demand_no_nan,
     double,
     is_float,
     is_negative_zero,
-    require_exact_integers,
-    require_no_nan,
     scalar,
     text_bytes,
     widen,
 )
 from folder.evaluator.kernels import Function, kernel, register_all
-from folder.evaluator.limits import MAX_TEXT_BYTES, require, require_room
+from folder.evaluator.limits import MAX_TEXT_BYTES, demand, demand_room
 
 
-def _require_room_to_broadcast(*operands: Array) -> None:
+def _demand_room_to_broadcast(*operands: Array) -> None:
     if len(operands) > 1 and any(operand.shape != operands[0].shape for operand in operands):
         shape = np.broadcast_shapes(*{operand.shape for operand in operands})
-        require_room(shape, max((operand.dtype for operand in operands), key=lambda dtype: dtype.itemsize))
+        demand_room(shape, max((operand.dtype for operand in operands), key=lambda dtype: dtype.itemsize))
 
 
 def _predicate(function: Function) -> Function:
     def run(*operands: Array, **attributes: object) -> Any:
         operands = tuple(map(widen, operands))
-        _require_room_to_broadcast(*operands)
+        _demand_room_to_broadcast(*operands)
         return function(*operands, **attributes)
 
     return run
@@ -41,46 +41,46 @@ def _same_type(function: Function) -> Function:
     return lambda *operands, **attributes: np.asarray(compute(*operands, **attributes), operands[0].dtype)
 
 
-def _require_defined_quotient(a: Array, b: Array) -> None:
-    require(b.all())
+def _demand_defined_quotient(a: Array, b: Array) -> None:
+    demand(b.all())
     if a.dtype.kind == "i" and (b == -1).any():
-        require(not ((a == np.iinfo(a.dtype).min) & (b == -1)).any())
+        demand(not ((a == np.iinfo(a.dtype).min) & (b == -1)).any())
 
 
 def _divide(a: Array, b: Array) -> Any:
     if is_float(a.dtype):
         return a / b
-    _require_defined_quotient(a, b)
+    _demand_defined_quotient(a, b)
     return (a - np.fmod(a, b)) // b  # towards zero
 
 
 @kernel("Mod")
 def _modulo(a: Array, b: Array, *, fmod: int, opset: int) -> Any:
-    _require_room_to_broadcast(a, b)
+    _demand_room_to_broadcast(a, b)
     if is_float(a.dtype):
-        require(fmod or opset >= 28)
+        demand(fmod or opset >= 28)
     else:
-        _require_defined_quotient(a, b)
+        _demand_defined_quotient(a, b)
         if fmod and a.itemsize == 8:
-            require_exact_integers(np.maximum(abs(double(a)), abs(double(b))), a.dtype)
+            demand_exact_integers(np.maximum(abs(double(a)), abs(double(b))), a.dtype)
     return _same_type(np.fmod if fmod else np.mod)(a, b)
 
 
 def _power(base: Array, exponent: Array) -> Any:
-    require_room(np.broadcast(base, exponent).shape, np.float64)
+    demand_room(np.broadcast(base, exponent).shape, np.float64)
     estimate = np.power(double(base), double(exponent))
     if is_float(base.dtype):
         return estimate
     # The spec does not say how a fraction becomes an integer.
-    require(((exponent >= 0) & (exponent < 2**31) & (np.floor(exponent) == exponent)).all())
-    require_exact_integers(abs(estimate), base.dtype)
+    demand(((exponent >= 0) & (exponent < 2**31) & (np.floor(exponent) == exponent)).all())
+    demand_exact_integers(abs(estimate), base.dtype)
     return np.power(base, convert(exponent, base.dtype))
 
 
 def _extreme(pick: np.ufunc, *operands: Array) -> Any:
     def of_two(a: Array, b: Array) -> Any:
         if is_float(a.dtype):  # which of 0 and -0 wins is left open
-            require(not ((a == b) & (np.signbit(a) != np.signbit(b))).any())
+            demand(not ((a == b) & (np.signbit(a) != np.signbit(b))).any())
         return pick(a, b)
 
     return reduce(of_two, operands)
@@ -88,36 +88,36 @@ def _extreme(pick: np.ufunc, *operands: Array) -> Any:
 
 @kernel("Clip")
 def _clip(x: Array, min: Array | float | None = None, max: Array | float | None = None) -> Array:
-    require(not (isinstance(min, float) and isinstance(max, float) and min > max))  # refused as attributes
+    demand(not (isinstance(min, float) and isinstance(max, float) and min > max))  # refused as attributes
     result = widen(x)
     for bound, pick, sign in ((min, np.maximum, -1), (max, np.minimum, 1)):
         if bound is None:  # the default is the type's greatest number, which an infinity exceeds
-            require(not is_float(x.dtype) or not (result == sign * np.inf).any())
+            demand(not is_float(x.dtype) or not (result == sign * np.inf).any())
             continue
         limit = scalar(np.asarray(bound, result.dtype))
-        require(limit == limit)
+        demand(limit == limit)
         result = _extreme(pick, result, limit)
     return np.asarray(result, x.dtype)
 
 
 @kernel("BitShift")
 def _shift(x: Array, bits: Array, *, direction: str, opset: int) -> Any:
-    require(opset >= 28 or (bits < 8 * x.itemsize).all())  # longer shifts were left open until then
+    demand(opset >= 28 or (bits < 8 * x.itemsize).all())  # longer shifts were left open until then
     return _same_type({"LEFT": np.left_shift, "RIGHT": np.right_shift}[direction])(x, bits)
 
 
 @kernel("Where")
 def _where(condition: Array, x: Array, y: Array) -> Array:
-    _require_room_to_broadcast(condition, x, y)
+    _demand_room_to_broadcast(condition, x, y)
     if is_float(x.dtype):  # ONNX Runtime drops the sign of a zero taken from x
-        require(not (condition & is_negative_zero(x)).any())
+        demand(not (condition & is_negative_zero(x)).any())
     return np.where(condition, x, y)
 
 
 @kernel("StringConcat")
 def _concatenate_strings(a: Array, b: Array) -> Array:
     count = np.broadcast(a, b).size
-    require(not count or sum(text_bytes(x) * (count // x.size) for x in (a, b)) <= MAX_TEXT_BYTES)
+    demand(not count or sum(text_bytes(x) * (count // x.size) for x in (a, b)) <= MAX_TEXT_BYTES)
     return np.asarray(a + b, object)
 
 
@@ -126,12 +126,12 @@ def _is_infinite(x: Array, *, detect_negative: int, detect_positive: int) -> Any
 
 
 def _sign(x: Array) -> Any:
-    require_no_nan(x)  # ONNX Runtime gives NaN or 0, by the type
+    demand_no_nan(x)  # ONNX Runtime gives NaN or 0, by the type
     return np.sign(x)
 
 
 def _prelu(x: Array, slope: Array) -> Array:
-    require(np.isfinite(slope).all())
+    demand(np.isfinite(slope).all())
     return np.where(x > 0, x, x * np.broadcast_to(slope, x.shape))
 
 

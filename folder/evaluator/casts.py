@@ -18,7 +18,7 @@ from folder.evaluator.arrays import (
     widen,
 )
 from folder.evaluator.kernels import kernel
-from folder.evaluator.limits import MAX_PYTHON_STEPS, require, require_room
+from folder.evaluator.limits import MAX_PYTHON_STEPS, demand, demand_room
 
 _FNUZ_TYPES = {np.dtype(ml_dtypes.float8_e4m3fnuz), np.dtype(ml_dtypes.float8_e5m2fnuz)}
 _INTEGER_TEXT = re.compile(r"[+-]?[0-9]{1,20}")
@@ -31,15 +31,15 @@ def _cast(
 ) -> Array:
     target = like[0].dtype if like else onnx.helper.tensor_dtype_to_np_dtype(to)
     # Until opset 24 the spec made NaN of an infinity in the FNUZ types, but ONNX Runtime saturates it.
-    require(opset >= 24 or target not in _FNUZ_TYPES or not np.isinf(convert(x, np.float32)).any())
+    demand(opset >= 24 or target not in _FNUZ_TYPES or not np.isinf(convert(x, np.float32)).any())
     return _cast_to(x, target, bool(saturate), round_mode)
 
 
 def _cast_to(x: Array, target: DType, saturate: bool, round_mode: str) -> Array:
     if x.dtype == target:
         return x
-    require(target.kind != "c")
-    require_room(x.shape, target)
+    demand(target.kind != "c")
+    demand_room(x.shape, target)
     if target.kind == "O":
         return _format(x)
     if x.dtype.kind == "O":
@@ -54,9 +54,9 @@ def _cast_to(x: Array, target: DType, saturate: bool, round_mode: str) -> Array:
 
 def _truncate(x: Array, target: DType) -> Array:
     whole, limits = np.trunc(x), ml_dtypes.iinfo(target)  # type: ignore[no-untyped-call]
-    require(x.size == 0 or (limits.min <= whole.min().item() and whole.max().item() <= limits.max))
+    demand(x.size == 0 or (limits.min <= whole.min().item() and whole.max().item() <= limits.max))
     if target.kind == "V":  # ONNX Runtime rounds to the nearest 4-bit or 2-bit integer
-        require((abs(x - whole) < 0.5).all())
+        demand((abs(x - whole) < 0.5).all())
     return np.asarray(whole).astype(target)
 
 
@@ -65,36 +65,36 @@ def _to_narrow_float(x: Array, target: DType, saturate: bool, round_mode: str) -
     if target == ml_dtypes.float8_e8m0fnu:
         # ONNX and ONNX Runtime differ at both ends of the range, and the spec leaves negatives open.
         ordinary = (single >= 2.0**-126) & (single <= 2.0**127)
-        require((ordinary | ((single == 0) & saturate)).all() and not np.signbit(single).any())
+        demand((ordinary | ((single == 0) & saturate)).all() and not np.signbit(single).any())
         return onnx.numpy_helper.to_float8e8m0(single, saturate, round_mode).astype(target)
     if target.name.startswith("float8"):
         if saturate:
             return np.asarray(onnx.numpy_helper.saturate_cast(single, target))
-        _require_clear_of_overflow(single, target)
+        _demand_clear_of_overflow(single, target)
     result = single.astype(target)
     if x.dtype == np.float64 and target == np.float16:  # runtimes round either once or twice
         return agreed(result, x.astype(target))
     return result
 
 
-def _require_clear_of_overflow(x: Array, target: DType) -> None:
+def _demand_clear_of_overflow(x: Array, target: DType) -> None:
     """Without saturation, ONNX Runtime departs from the spec just above a float8's greatest number."""
     greatest = float(ml_dtypes.finfo(target).max)  # type: ignore[no-untyped-call]
-    require(not ((abs(x) > greatest) & (abs(x) < 2 * greatest)).any())
+    demand(not ((abs(x) > greatest) & (abs(x) < 2 * greatest)).any())
 
 
 def _format(x: Array) -> Array:
     """The spec fixes no spelling for floats and booleans."""
-    require(is_integer(x.dtype) and x.size <= MAX_PYTHON_STEPS)
+    demand(is_integer(x.dtype) and x.size <= MAX_PYTHON_STEPS)
     return np.array([str(int(number)) for number in x.flat], object).reshape(x.shape)
 
 
 def _parse(x: Array, target: DType) -> Array:
-    require(x.size <= MAX_PYTHON_STEPS)
+    demand(x.size <= MAX_PYTHON_STEPS)
     if target.kind in "iu":
-        require(all(map(_INTEGER_TEXT.fullmatch, x.flat)))
+        demand(all(map(_INTEGER_TEXT.fullmatch, x.flat)))
         numbers, limits = [int(text) for text in x.flat], np.iinfo(target)
-        require(all(limits.min <= number <= limits.max for number in numbers))
+        demand(all(limits.min <= number <= limits.max for number in numbers))
         return np.array(numbers, target).reshape(x.shape)
-    require(is_float(target) and all(map(_FLOAT_TEXT.fullmatch, x.flat)))
+    demand(is_float(target) and all(map(_FLOAT_TEXT.fullmatch, x.flat)))
     return double(x)

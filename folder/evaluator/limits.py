@@ -26,12 +26,12 @@ class Declined(Exception):
     """The op is not to be folded for these inputs."""
 
 
-def require(condition: object) -> None:
+def demand(condition: object) -> None:
     if not condition:
         raise Declined
 
 
-def require_room(shape: Iterable[int], dtype: DTypeLike) -> None:
+def demand_room(shape: Iterable[int], dtype: DTypeLike) -> None:
     """Declines unless an array of this shape exists and is within the limit."""
     dims = [int(dim) for dim in shape]
-    require(min(dims, default=0) >= 0 and math.prod(dims) * np.dtype(dtype).itemsize <= MAX_BYTES)
+    demand(min(dims, default=0) >= 0 and math.prod(dims) * np.dtype(dtype).itemsize <= MAX_BYTES)

@@ -8,36 +8,36 @@ import numpy as np
 
 from folder.evaluator.arrays import Array, DType, dense, is_float, widen
 from folder.evaluator.kernels import kernel
-from folder.evaluator.limits import MAX_BLAS_STEPS, MAX_NUMPY_STEPS, require, require_room
+from folder.evaluator.limits import MAX_BLAS_STEPS, MAX_NUMPY_STEPS, demand, demand_room
 
 
-def require_affordable(dims: Sequence[int], depth: int, dtype: DType) -> None:
+def demand_affordable(dims: Sequence[int], depth: int, dtype: DType) -> None:
     """For a result of these dims, in which each element sums `depth` products."""
-    require_room(dims, dtype)
-    require(math.prod(dims) * depth <= (MAX_BLAS_STEPS if is_float(dtype) else MAX_NUMPY_STEPS))
+    demand_room(dims, dtype)
+    demand(math.prod(dims) * depth <= (MAX_BLAS_STEPS if is_float(dtype) else MAX_NUMPY_STEPS))
 
 
-def product(a: Array, b: Array) -> Array:
+def matrix_product(a: Array, b: Array) -> Array:
     a, b = widen(a), widen(b)
-    require(a.shape[-1] or a.dtype.kind != "u")  # ONNX Runtime fails on it
+    demand(a.shape[-1] or a.dtype.kind != "u")  # ONNX Runtime fails on it
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     columns = b.shape[-1:] if b.ndim > 1 else ()
-    require_affordable(batch + a.shape[-2:-1] + columns, a.shape[-1], a.dtype)
+    demand_affordable(batch + a.shape[-2:-1] + columns, a.shape[-1], a.dtype)
     return np.asarray(dense(a) @ dense(b))
 
 
 @kernel("MatMul")
 def _matmul(a: Array, b: Array) -> Array:
-    return product(a, b).astype(a.dtype, copy=False)
+    return matrix_product(a, b).astype(a.dtype, copy=False)
 
 
 @kernel("Gemm")
 def _gemm(
     a: Array, b: Array, c: Any = None, *, alpha: float, beta: float, transA: int, transB: int, opset: int
 ) -> Array:
-    require(a.ndim == 2 or opset >= 29)
-    require(b.ndim == 2 and (is_float(a.dtype) or (alpha.is_integer() and beta.is_integer())))
-    result = product(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
+    demand(a.ndim == 2 or opset >= 29)
+    demand(b.ndim == 2 and (is_float(a.dtype) or (alpha.is_integer() and beta.is_integer())))
+    result = matrix_product(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
     result *= result.dtype.type(alpha)
     if c is not None and beta:
         result += widen(c) * result.dtype.type(beta)

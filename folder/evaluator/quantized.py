@@ -4,33 +4,33 @@ from typing import Any
 
 import numpy as np
 
-from folder.evaluator.arrays import Array, agreed, double, require_exact_integers, scalar
+from folder.evaluator.arrays import Array, agreed, demand_exact_integers, double, scalar
 from folder.evaluator.convolutions import convolve
 from folder.evaluator.kernels import kernel
-from folder.evaluator.limits import require
-from folder.evaluator.linear import product
+from folder.evaluator.limits import demand
+from folder.evaluator.linear import matrix_product
 
 
 def _parameter(values: Array, shape: tuple[int, ...] = ()) -> Array:
     """A scale or a zero point: one for the tensor, or a vector that takes this shape."""
-    require(values.ndim <= 1)
+    demand(values.ndim <= 1)
     return values.reshape(() if values.size == 1 else shape)
 
 
 def _centered(x: Array, zero_point: Array | None, shape: tuple[int, ...] = ()) -> Array:
-    require(x.dtype.kind in "iu")
+    demand(x.dtype.kind in "iu")
     return double(x) if zero_point is None else double(x) - _parameter(zero_point, shape)
 
 
-def _require_no_saturation(*factors: Array | None) -> None:
+def _demand_no_saturation(*factors: Array | None) -> None:
     """On some x86 processors ONNX Runtime adds pairs of uint8 * int8 products in saturating 16 bits."""
     arrays = [factor for factor in factors if factor is not None]
     if len({array.dtype for array in arrays}) > 1:
-        require(all(2 * 255 * abs(double(array)).max() < 2**15 for array in arrays if array.dtype == np.int8))
+        demand(all(2 * 255 * abs(double(array)).max() < 2**15 for array in arrays if array.dtype == np.int8))
 
 
 def _int32(sums: Array) -> Array:
-    require_exact_integers(abs(sums), np.dtype(np.int32))
+    demand_exact_integers(abs(sums), np.dtype(np.int32))
     return sums.astype(np.int32)
 
 
@@ -39,7 +39,7 @@ def _requantize(sums: Array, x_scale: Array, w_scale: Array, y_scale: Array, zer
 
     def rounded(real: type[np.floating[Any]]) -> Array:
         scale = scalar(x_scale).astype(real) * w_scale.astype(real) / scalar(y_scale).astype(real)
-        require(np.isfinite(scale).all())
+        demand(np.isfinite(scale).all())
         return np.asarray(
             (np.rint(sums.astype(real) * scale) + scalar(zero_point)).clip(limits.min, limits.max)
         )
@@ -49,8 +49,8 @@ def _requantize(sums: Array, x_scale: Array, w_scale: Array, y_scale: Array, zer
 
 @kernel("MatMulInteger")
 def _matmul(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
-    _require_no_saturation(a, b)
-    return _int32(product(_centered(a, a_zero), _centered(b, b_zero, b.shape[1:][-1:])))
+    _demand_no_saturation(a, b)
+    return _int32(matrix_product(_centered(a, a_zero), _centered(b, b_zero, b.shape[1:][-1:])))
 
 
 @kernel("QLinearMatMul")
@@ -64,7 +64,7 @@ def _scaled_matmul(*operands: Array) -> Array:
 def _convolve(
     x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None, **attributes: Any
 ) -> Array:
-    _require_no_saturation(x, w, x_zero)  # the zero point pads x
+    _demand_no_saturation(x, w, x_zero)  # the zero point pads x
     per_filter = (len(w), *[1] * (w.ndim - 1))
     return _int32(convolve(_centered(x, x_zero), _centered(w, w_zero, per_filter), **attributes))
 

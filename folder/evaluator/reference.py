@@ -10,7 +10,7 @@ from onnx.defs import OpSchema
 from onnx.reference import ReferenceEvaluator
 
 from folder.evaluator.arrays import Array, DType, widen
-from folder.evaluator.limits import Declined, require, require_room
+from folder.evaluator.limits import Declined, demand, demand_room
 from folder.evaluator.trusted import ACCUMULATING, FIRST_OPSET, TRUSTED, Call
 from folder.ops.schemas import Signature
 
@@ -25,22 +25,22 @@ def run(
     output_count: int,
 ) -> list[Array]:
     schema = signature.schema
-    require(schema.name in TRUSTED)
+    demand(schema.name in TRUSTED)
     node = _make_node(schema, attributes, inputs, output_count)
     feeds = {name: array for name, array in zip(node.input, inputs, strict=True) if array is not None}
     types = {name: _type_of(array) for name, array in feeds.items()}
     small = {name: array for name, array in feeds.items() if array.size <= _MAX_SHAPE_OPERAND}
     inferred = signature.infer(node, types, small, {schema.domain: opset}) or []
-    require(inferred and all(each.tensor_type.elem_type for each in inferred))
+    demand(inferred and all(each.tensor_type.elem_type for each in inferred))
     predicted = [_read_type(each.tensor_type) for each in inferred]
     largest = max(math.prod(dim or 1 for dim in dims or ()) for _, dims in predicted)
-    require_room([largest], np.float64)
+    demand_room([largest], np.float64)
     call = Call(attributes, inputs, largest, output_count)
-    require(all(check(call) for check in TRUSTED[schema.name]))
+    demand(all(check(call) for check in TRUSTED[schema.name]))
     if schema.name in ACCUMULATING:
         feeds = {name: widen(array) for name, array in feeds.items()}
     for array in feeds.values():
-        require_room(array.shape, np.float64)
+        demand_room(array.shape, np.float64)
     results = _evaluate(node, max(opset, FIRST_OPSET.get(schema.name, 0)), feeds)
     return [_conform(result, *expected) for result, expected in zip(results, predicted, strict=True)]
 
@@ -82,5 +82,5 @@ def _read_type(tensor: onnx.TypeProto.Tensor) -> tuple[DType, list[int | None] |
 
 def _conform(result: Array, dtype: DType, dims: list[int | None] | None) -> Array:
     if dims is not None:
-        require(all(dim in (None, actual) for dim, actual in zip(dims, result.shape, strict=True)))
+        demand(all(dim in (None, actual) for dim, actual in zip(dims, result.shape, strict=True)))
     return result.astype(dtype, copy=False)

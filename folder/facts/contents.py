@@ -9,7 +9,7 @@ import numpy as np
 
 from folder.facts import fact as facts
 from folder.facts.constant import Array
-from folder.facts.evaluation import evaluate
+from folder.facts.evaluation import evaluate_on
 from folder.facts.fact import MAX_ELEMENTS, Fact, Ramp, as_ints, whole_elements
 from folder.facts.views import Node
 from folder.ops.types import INTEGERS, RANGES
@@ -129,7 +129,7 @@ def moved_elements(node: Node, data: Sequence[int]) -> list[Dims] | None:
             arrays.append(None if value is None else value.array)
         else:
             return None
-    results = evaluate(node, arrays)
+    results = evaluate_on(node, arrays)
     return [tuple(pool[index] for index in each.ravel().tolist()) for each in results] if results else None
 
 

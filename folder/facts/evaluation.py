@@ -26,7 +26,7 @@ _MAY_TIP = Obstacle(
 _WIDENS = Obstacle("would widen a weight that is stored narrow")
 
 
-def evaluate(node: Node, arrays: Sequence[Array | None]) -> list[Array] | None:
+def evaluate_on(node: Node, arrays: Sequence[Array | None]) -> list[Array] | None:
     """The node's op on other inputs than its own."""
     return _bound(node)(arrays)
 

@@ -12,7 +12,9 @@
 - Equal frozen shapes, and equal attributes of numbers or strings, may be one object: replace, never edit.
 """
 
-from folder.files.contents import (
+from folder.files.loading import from_proto, load, working_copy
+from folder.files.origin import has_training_info, source_size
+from folder.files.payloads import (
     fingerprint,
     head,
     literal,
@@ -21,8 +23,6 @@ from folder.files.contents import (
     stored_bytes,
     tensor_of,
 )
-from folder.files.loading import from_proto, load, working_copy
-from folder.files.origin import has_training_info, source_size
 from folder.files.saving import Saved, save, to_proto
 from folder.files.tensors import SparseTensor
 from folder.files.value_types import VerbatimType

@@ -12,13 +12,13 @@ import onnx
 import onnx_ir as ir
 
 from folder.errors import ModelError
-from folder.files.contents import same_contents
 from folder.files.decode_tensors import TensorDecoder, metadata_of
 from folder.files.devices import Devices
 from folder.files.fields import ATTRIBUTE_FIELDS, ITEM_KINDS
+from folder.files.namespaces import Namespace
 from folder.files.origin import QUANTIZATION, TRAINING_INFO
+from folder.files.payloads import same_contents
 from folder.files.scan import tensors_in
-from folder.files.scopes import Scope
 from folder.files.structure import check_calls, in_order
 from folder.files.value_types import TypeDecoder
 from folder.files.wire import attribute_text, decoded
@@ -47,7 +47,7 @@ class _Decoder:
         self._types = TypeDecoder()
         self._devices = Devices(proto.configuration)
         self._plain_attributes: dict[bytes, ir.Attr] = {}
-        self._scopes: list[Scope] = []
+        self._scopes: list[Namespace] = []
         self._unproduced: set[ir.Value] = set()  # values whose node comes later in the file
         self._early_reads = 0
         self._passed_out: list[ir.Value] = []  # outputs of the Identity nodes that were added
@@ -95,7 +95,7 @@ class _Decoder:
         domain = "" if domain == "ai.onnx" else domain
         return ir.Function(domain, name, decoded(proto.overload), graph=graph, attributes=attributes)
 
-    def _graph(self, proto: onnx.GraphProto, outer: Scope | None) -> ir.Graph:
+    def _graph(self, proto: onnx.GraphProto, outer: Namespace | None) -> ir.Graph:
         scope = self._scope(outer)
         inputs = [self._describe(scope.define(info.name), info) for info in proto.input]
         initializers = [self._initializer(t.name, self._tensors.dense(t), scope) for t in proto.initializer]
@@ -118,11 +118,11 @@ class _Decoder:
             metadata_props=metadata_of(proto.metadata_props),
         )
 
-    def _scope(self, outer: Scope | None) -> Scope:
-        self._scopes.append(Scope(outer))
+    def _scope(self, outer: Namespace | None) -> Namespace:
+        self._scopes.append(Namespace(outer))
         return self._scopes[-1]
 
-    def _initializer(self, name: str, tensor: ir.TensorProtocol, scope: Scope) -> ir.Value:
+    def _initializer(self, name: str, tensor: ir.TensorProtocol, scope: Namespace) -> ir.Value:
         if not name:
             raise ModelError("an initializer has no name")
         value = scope.get(name)
@@ -135,7 +135,7 @@ class _Decoder:
         return value
 
     def _output(
-        self, info: onnx.ValueInfoProto, scope: Scope, nodes: list[ir.Node], inputs: list[ir.Value]
+        self, info: onnx.ValueInfoProto, scope: Namespace, nodes: list[ir.Node], inputs: list[ir.Value]
     ) -> ir.Value:
         value = scope[info.name]
         if info.name not in scope:
@@ -155,7 +155,7 @@ class _Decoder:
         for value in self._passed_out:
             value.name = next(name for n in numbers if (name := f"{value.name}_{n}") not in taken)
 
-    def _describe_all(self, infos: Iterable[onnx.ValueInfoProto], scope: Scope) -> None:
+    def _describe_all(self, infos: Iterable[onnx.ValueInfoProto], scope: Namespace) -> None:
         for info in infos:
             if (value := scope.get(info.name)) is not None:
                 self._describe(value, info)
@@ -170,7 +170,7 @@ class _Decoder:
             value.metadata_props.update(metadata_of(info.metadata_props))
         return value
 
-    def _nodes(self, protos: Sequence[onnx.NodeProto], scope: Scope) -> list[ir.Node]:
+    def _nodes(self, protos: Sequence[onnx.NodeProto], scope: Namespace) -> list[ir.Node]:
         protos = protos[:]
         outputs = [[scope.define(name) for name in proto.output[:]] for proto in protos]
         self._unproduced.update(itertools.chain.from_iterable(outputs))
@@ -178,7 +178,7 @@ class _Decoder:
         nodes = [self._node(proto, values, scope) for proto, values in zip(protos, outputs, strict=True)]
         return nodes if self._early_reads == early_reads else in_order(nodes)
 
-    def _node(self, proto: onnx.NodeProto, outputs: list[ir.Value], scope: Scope) -> ir.Node:
+    def _node(self, proto: onnx.NodeProto, outputs: list[ir.Value], scope: Namespace) -> ir.Node:
         name, op_type = decoded(proto.name), decoded(proto.op_type)
         owner = (outputs[0].name if outputs else name) or op_type
         if not op_type:
@@ -203,7 +203,7 @@ class _Decoder:
         self._unproduced.difference_update(outputs)
         return node
 
-    def _attribute(self, proto: onnx.AttributeProto, scope: Scope, owner: str) -> ir.Attr:
+    def _attribute(self, proto: onnx.AttributeProto, scope: Namespace, owner: str) -> ir.Attr:
         kind = _KINDS[proto.type]
         if kind not in _PLAIN_KINDS:
             return self._new_attribute(proto, kind or _kind_by_contents(proto), scope, owner)
@@ -212,7 +212,7 @@ class _Decoder:
             self._plain_attributes[key] = self._new_attribute(proto, kind, scope, owner)
         return self._plain_attributes[key]
 
-    def _new_attribute(self, proto: onnx.AttributeProto, kind: Kind, scope: Scope, owner: str) -> ir.Attr:
+    def _new_attribute(self, proto: onnx.AttributeProto, kind: Kind, scope: Namespace, owner: str) -> ir.Attr:
         name, doc_string = decoded(proto.name), decoded(proto.doc_string) or None
         if proto.ref_attr_name:
             return ir.RefAttr(name, decoded(proto.ref_attr_name), kind, doc_string)
@@ -227,7 +227,7 @@ class _Decoder:
             value = self._item(field, kind, scope, owner)
         return ir.Attr(name, _DENSE_KINDS.get(kind, kind), value, doc_string=doc_string)
 
-    def _item(self, item: Any, kind: Kind, scope: Scope, owner: str) -> Any:
+    def _item(self, item: Any, kind: Kind, scope: Namespace, owner: str) -> Any:
         match kind:
             case Kind.TENSOR:
                 return self._tensors.dense(item, owner)

@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from folder.errors import ModelError
-from folder.files.scan import CUT, Cut
+from folder.files.scan import CUT, Cutout
 from folder.files.storage import Extent, spill
 from folder.files.tensors import (
     BITS,
@@ -41,7 +41,7 @@ def metadata_of(entries: Iterable[onnx.StringStringEntryProto]) -> dict[str, str
 class TensorDecoder:
     """Decodes the tensors of one model. It never changes a proto."""
 
-    def __init__(self, locate: Locate, cuts: Sequence[Cut] = ()) -> None:
+    def __init__(self, locate: Locate, cuts: Sequence[Cutout] = ()) -> None:
         self._locate = locate
         self._cuts = cuts
 
@@ -100,7 +100,7 @@ class TensorDecoder:
         return tensor.tobytes() if needed < LARGE else Borrowed(tensor)
 
 
-def _from_cut(cut: Cut, dtype: ir.DataType, dims: Dims) -> Extent:
+def _from_cut(cut: Cutout, dtype: ir.DataType, dims: Dims) -> Extent:
     _check_field_suits(cut.field, dtype)
     if cut.field in _SAME_AS_RAW:
         check_fit(len(cut.extent), byte_count(dtype, math.prod(dims)), "bytes", dims)

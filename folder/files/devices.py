@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from folder.errors import ModelError
-from folder.files.scopes import Scope
+from folder.files.namespaces import Namespace
 
 
 class Devices:
@@ -21,10 +21,12 @@ class Devices:
     def of_model(self) -> tuple[ir.ModelConfiguration, ...]:
         return tuple(self._by_name.values())
 
-    def of_node(self, node: onnx.NodeProto, scope: Scope) -> tuple[ir.NodeDeviceConfiguration, ...]:
+    def of_node(self, node: onnx.NodeProto, scope: Namespace) -> tuple[ir.NodeDeviceConfiguration, ...]:
         return tuple(self._decode(proto, scope) for proto in node.device_configurations)
 
-    def _decode(self, proto: onnx.NodeDeviceConfigurationProto, scope: Scope) -> ir.NodeDeviceConfiguration:
+    def _decode(
+        self, proto: onnx.NodeDeviceConfigurationProto, scope: Namespace
+    ) -> ir.NodeDeviceConfiguration:
         with _refusing_faults():
             device = ir.serde.deserialize_node_device_configuration(proto, scope.visible())
             ir.serde.serialize_node_device_configuration(device)

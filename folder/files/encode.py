@@ -12,7 +12,6 @@ import onnx
 import onnx_ir as ir
 
 from folder.errors import ModelError
-from folder.files.contents import dims_of, strings_of
 from folder.files.fields import (
     ANNOTATION,
     ATTRIBUTE,
@@ -28,6 +27,7 @@ from folder.files.fields import (
     VALUE_INFO,
 )
 from folder.files.origin import QUANTIZATION, TRAINING_INFO
+from folder.files.payloads import dims_of, strings_of
 from folder.files.tensors import LARGE, SparseTensor, byte_count, raw_data
 from folder.files.value_types import TypeEncoder
 from folder.files.wire import (
@@ -37,12 +37,12 @@ from folder.files.wire import (
     bytes_field,
     encoded,
     entry_field,
+    field_key,
     flattened,
     int_field,
     joined,
     message_field,
     optional_text,
-    tag,
     text_field,
 )
 from folder.graph.links import has_meta
@@ -217,7 +217,7 @@ class _Encoder:
             case Kind.TENSOR:
                 return self._tensor(number, item, item.name, self._place)
             case Kind.FLOAT:
-                return tag(number, FIXED32) + array("f", [item]).tobytes()
+                return field_key(number, FIXED32) + array("f", [item]).tobytes()
             case Kind.STRING:
                 return bytes_field(number, encoded(item))
             case Kind.GRAPH:

@@ -16,10 +16,10 @@ from folder.files.decode_tensors import TensorDecoder, check_fit
 from folder.files.encode import without_weights
 from folder.files.external import DataFolder
 from folder.files.formats import parse_text, text_format_of
+from folder.files.namespaces import check_names
 from folder.files.origin import ORIGIN, Origin
 from folder.files.recognize import looks_like
-from folder.files.scan import Cut, cut_weights
-from folder.files.scopes import check_names
+from folder.files.scan import Cutout, cut_weights
 from folder.files.storage import DiskFile, Extent, quoted
 from folder.files.structure import too_deep
 from folder.files.tensors import LARGE, Borrowed, raw_data
@@ -101,7 +101,7 @@ def _model_file(path: Path) -> DiskFile:
     return DiskFile(path.resolve(), status)
 
 
-def _parse(source: DiskFile, path: Path) -> tuple[onnx.ModelProto, list[Cut]]:
+def _parse(source: DiskFile, path: Path) -> tuple[onnx.ModelProto, list[Cutout]]:
     if name := text_format_of(path):
         return parse_text(Extent(source, 0, source.size)[:], name, path), []
     serialized, cuts = cut_weights(source)

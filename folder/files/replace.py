@@ -15,7 +15,7 @@ Contents = Iterable[Data]
 _LINK_FROM = 64 << 20  # onnx.load refuses a file with two names, so a cheap copy is preferred.
 
 
-class Replacement:
+class FileSwap:
     """Writes files beside the target, and renames them on `commit`. Leaves none behind."""
 
     def __init__(self, target: Path, *, sync: bool) -> None:

@@ -12,7 +12,7 @@ from folder.errors import ModelError
 from folder.files.encode import encode_model, keep_inline, without_weights
 from folder.files.formats import print_text, text_format_of
 from folder.files.origin import Origin, origin_of
-from folder.files.replace import Contents, Replacement
+from folder.files.replace import Contents, FileSwap
 from folder.files.scan import tensors_in
 from folder.files.storage import quoted
 from folder.files.tensors import LARGE, raw_data
@@ -61,31 +61,31 @@ def save(
     path, origin = Path(path), origin_of(model)
     try:
         _check_target(path, origin, path)
-        with Replacement(path, sync=_is_input(path, origin)) as replacement:
-            saved = _write(model, path, external_data, replacement)
+        with FileSwap(path, sync=_is_input(path, origin)) as swap:
+            saved = _write(model, path, external_data, swap)
             before_replacing(saved)
-            replacement.commit()
+            swap.commit()
     except OSError as error:
         raise ModelError(f"cannot write {quoted(path)}: {error.strerror}") from error
     return saved
 
 
-def _write(model: ir.Model, path: Path, external_data: bool | None, replacement: Replacement) -> Saved:
+def _write(model: ir.Model, path: Path, external_data: bool | None, swap: FileSwap) -> Saved:
     if external_data or (external_data is None and origin_of(model).data_files):
-        return _write_external(model, path, replacement)
+        return _write_external(model, path, swap)
     encoded = encode_model(model, keep_inline)
     if len(encoded) > MAX_PROTOBUF and external_data is None:
         note = "The model passes 2 GB, so its weights are external data."
-        return _write_external(model, path, replacement, note)
-    return Saved(replacement.single(_in_format(encoded, path)), None, ())
+        return _write_external(model, path, swap, note)
+    return Saved(swap.single(_in_format(encoded, path)), None, ())
 
 
-def _write_external(model: ir.Model, path: Path, replacement: Replacement, *notes: str) -> Saved:
+def _write_external(model: ir.Model, path: Path, swap: FileSwap, *notes: str) -> Saved:
     data_path = path.with_name(f"{path.name}.data")
     layout = _Layout(data_path.name)
     encoded = encode_model(model, layout.place)
     if not layout.parts:
-        return Saved(replacement.single(_in_format(encoded, path)), None, ())
+        return Saved(swap.single(_in_format(encoded, path)), None, ())
 
     def model_for(location: str) -> Contents:
         is_final = location == data_path.name
@@ -93,7 +93,7 @@ def _write_external(model: ir.Model, path: Path, replacement: Replacement, *note
 
     _check_target(data_path, origin_of(model), path)
     _check_size(encoded, path)
-    return Saved(replacement.pair(model_for, stream(Rope(layout.parts)), data_path), data_path, notes)
+    return Saved(swap.pair(model_for, stream(Rope(layout.parts)), data_path), data_path, notes)
 
 
 class _Layout:

@@ -47,7 +47,7 @@ _NUMERIC_DATA = {"raw_data", "float_data", "double_data", "int32_data", "int64_d
 _DATA_FIELDS = {f.number: f.name for f in onnx.TensorProto.DESCRIPTOR.fields if f.name in _NUMERIC_DATA}
 
 
-class Cut(NamedTuple):
+class Cutout(NamedTuple):
     """The contents of one data field of a tensor."""
 
     field: str
@@ -73,7 +73,7 @@ def tensors_in(message: Any) -> Iterator[onnx.TensorProto]:
                 yield from tensors_in(child)
 
 
-def cut_weights(source: DiskFile) -> tuple[bytes, list[Cut]]:
+def cut_weights(source: DiskFile) -> tuple[bytes, list[Cutout]]:
     """The model's bytes without its weights, and where those are."""
     with source.opened() as file:
         scanner = _Scanner(source, file)
@@ -85,7 +85,7 @@ class _Scanner:
     def __init__(self, source: DiskFile, file: IO[bytes]) -> None:
         self._source = source
         self._file = file
-        self.cuts: list[Cut] = []
+        self.cuts: list[Cutout] = []
 
     def message(self, descriptor: Any, start: int, end: int, depth: int) -> list[Piece]:
         if depth > _PROTOBUF_DEPTH:
@@ -114,7 +114,7 @@ class _Scanner:
         (field,) = data
         mark = entry_field(onnx.TensorProto.EXTERNAL_DATA_FIELD_NUMBER, CUT, str(len(self.cuts)))
         extent = Extent(self._source, field.body, field.end - field.body)
-        self.cuts.append(Cut(_DATA_FIELDS[field.number], extent))
+        self.cuts.append(Cutout(_DATA_FIELDS[field.number], extent))
         return [self._read(start, field.start), self._read(field.end, end), mark]
 
     def _fields(self, position: int, end: int) -> tuple[list[_Field], Counter[int]]:

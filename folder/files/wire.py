@@ -54,11 +54,11 @@ class _Varints(dict[int, bytes]):
 varint = _Varints({number: _long_varint(number) for number in range(1024)}).__getitem__
 
 
-def tag(number: int, wire_type: int = DELIMITED) -> bytes:
+def field_key(number: int, wire_type: int = DELIMITED) -> bytes:
     return varint(number << 3 | wire_type)
 
 
-_TAGS = [tag(number) for number in range(32)]
+_TAGS = [field_key(number) for number in range(32)]
 
 
 def int_field(number: int, value: int) -> bytes:

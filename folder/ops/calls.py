@@ -29,7 +29,7 @@ def means_the_same(function: ir.Function, opsets: Mapping[str, int], functions: 
     return True
 
 
-def fits(call: ir.Node, function: ir.Function) -> bool:
+def is_sound(call: ir.Node, function: ir.Function) -> bool:
     """A call may leave out inputs and outputs, and must not ask for one that it gives no value for."""
     if len(call.inputs) > len(function.inputs) or len(call.outputs) > len(function.outputs):
         return False

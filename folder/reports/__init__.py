@@ -13,7 +13,7 @@ from folder.engine.rule import Rule
 from folder.errors import FolderError, UsageError
 from folder.facts.analysis import Analysis
 from folder.facts.views import Node
-from folder.files.replace import Replacement
+from folder.files.replace import FileSwap
 from folder.reports.explain.causes import Trace
 from folder.reports.page import page
 from folder.reports.record import record
@@ -47,9 +47,9 @@ class Reporter(Watcher):
             is_json = path.suffix.lower() == ".json"
             text = json.dumps(data, indent=2, allow_nan=False) if is_json else page(data, self._examples)
             try:
-                with Replacement(path, sync=False) as replacement:
-                    replacement.single([f"{text}\n".encode()])
-                    replacement.commit()
+                with FileSwap(path, sync=False) as swap:
+                    swap.single([f"{text}\n".encode()])
+                    swap.commit()
             except OSError as error:
                 raise FolderError(f"cannot write the report {str(path)!r}: {error.strerror}") from error
         self._examples, self._trace = {}, None
@@ -69,7 +69,7 @@ def _writable(given: object) -> Path:
         elif path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
             reason = "it is no writable file"
         else:
-            with Replacement(path, sync=False) as trial:
+            with FileSwap(path, sync=False) as trial:
                 trial.single([])
             return path
     except OSError as error:

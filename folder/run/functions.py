@@ -69,7 +69,7 @@ class _Inliner:
                 " use --keep-functions"
             )
         model = self._model
-        return calls.fits(call, function) and calls.means_the_same(
+        return calls.is_sound(call, function) and calls.means_the_same(
             function, model.opset_imports, model.functions
         )
 

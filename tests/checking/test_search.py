@@ -7,7 +7,7 @@ from folder import files
 from folder.checking import session
 from folder.checking.runtime import Failure
 from folder.checking.search import Search
-from folder.checking.signature import Signature
+from folder.checking.shared_inputs import SharedInputs
 from tests.checking.models import parse, unary
 
 
@@ -20,7 +20,9 @@ def trials(original, optimized=None):
         except Exception as error:
             return Failure(str(error))
 
-    search = Search(Signature(files.from_proto(original), files.from_proto(optimized or original)), [], run)
+    search = Search(
+        SharedInputs(files.from_proto(original), files.from_proto(optimized or original)), [], run
+    )
     search.explore()
     return search.trials
 

@@ -19,7 +19,11 @@ _DEEPEST_SCOPE = 40  # each takes room on Python's stack
 def call(node: Node) -> list[Fact]:
     operators = node.scope.analysis.operators
     function = operators.functions[node.raw.op_identifier()]
-    if node.scope.depth >= _DEEPEST_SCOPE or walks.subgraphs(node.raw) or not calls.fits(node.raw, function):
+    if (
+        node.scope.depth >= _DEEPEST_SCOPE
+        or walks.subgraphs(node.raw)
+        or not calls.is_sound(node.raw, function)
+    ):
         return []
     if not calls.means_the_same(function, operators.opsets, operators.functions):
         return []

@@ -8,7 +8,7 @@ import numpy as np
 from onnx_ir import DataType
 
 from folder.facts import fact as facts
-from folder.facts.evaluation import evaluate
+from folder.facts.evaluation import evaluate_on
 from folder.facts.fact import Fact
 from folder.facts.infer.elementwise import fits
 from folder.facts.outcomes import known
@@ -28,7 +28,9 @@ def cast(node: Node) -> Fact:
     if to is x.dtype:
         return x
     fill = x.fill if x.constant is None or node.op == "CastLike" else x.filler
-    if fill is not None and (filled := evaluate(node, [fill, np.zeros((), to.numpy())][: len(node.inputs)])):
+    if fill is not None and (
+        filled := evaluate_on(node, [fill, np.zeros((), to.numpy())][: len(node.inputs)])
+    ):
         return facts.tensor(to, x.shape, fill=filled[0])
     if x.constant is not None:
         return x.like(to)

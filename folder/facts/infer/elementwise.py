@@ -12,7 +12,7 @@ from onnx_ir import DataType
 from folder.facts import fact as facts
 from folder.facts.constant import Array
 from folder.facts.contents import bounds_of, broadcast_ramp, hull, is_short, ramp_bounds
-from folder.facts.evaluation import evaluate
+from folder.facts.evaluation import evaluate_on
 from folder.facts.fact import Fact, Ramp, as_ints, whole_elements
 from folder.facts.outcomes import known, require
 from folder.facts.registry import infers
@@ -156,7 +156,7 @@ def _fill(node: Node, inputs: list[Fact]) -> Array | None:
     if all(fact.filler is None for fact in inputs):
         return None  # plain constants, which are evaluated whole
     fills = [fact.fill for fact in inputs]
-    results = None if any(fill is None for fill in fills) else evaluate(node, fills)
+    results = None if any(fill is None for fill in fills) else evaluate_on(node, fills)
     return results[0] if results else None
 
 

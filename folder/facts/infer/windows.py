@@ -16,7 +16,7 @@ from folder.symbolic.algebra import as_float32, ceildiv, floordiv, truncdiv
 from folder.symbolic.dims import Dim, Dims, high, low, within
 
 
-class Window(NamedTuple):
+class AxisWindow(NamedTuple):
     """A sliding window along one spatial axis."""
 
     size: Dim
@@ -26,7 +26,7 @@ class Window(NamedTuple):
     after: int
 
 
-def windows(node: Node, sizes: Dims, kernel: Dims) -> Iterator[Window]:
+def windows(node: Node, sizes: Dims, kernel: Dims) -> Iterator[AxisWindow]:
     count = len(sizes)
     strides, dilations = node.ints("strides", (1,) * count), node.ints("dilations", (1,) * count)
     is_explicit = node.text("auto_pad", "NOTSET") == "NOTSET"
@@ -34,7 +34,7 @@ def windows(node: Node, sizes: Dims, kernel: Dims) -> Iterator[Window]:
     require(len(kernel) == len(strides) == len(dilations) == count and len(pads) == 2 * count)
     require(all(stride > 0 for stride in strides))
     for axis, size in enumerate(sizes):
-        yield Window(
+        yield AxisWindow(
             size, (kernel[axis] - 1) * dilations[axis] + 1, strides[axis], pads[axis], pads[axis + count]
         )
 
@@ -95,7 +95,7 @@ def conv_transpose(node: Node) -> Fact:
     return facts.tensor(node[0].fact.dtype, shape)
 
 
-def _pooled_size(node: Node, window: Window) -> Dim:
+def _pooled_size(node: Node, window: AxisWindow) -> Dim:
     """Unknown wherever ONNX Runtime, the spec and ONNX's inference do not all agree."""
     size, reach, stride, before, after = window
     if _pads_to_same(node):

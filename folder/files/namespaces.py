@@ -10,10 +10,10 @@ from folder.files.wire import decoded
 from folder.graph.walks import subgraphs
 
 
-class Scope(dict[str, ir.Value]):
+class Namespace(dict[str, ir.Value]):
     """The values that one graph defines. Indexing also finds those of the graphs around it."""
 
-    def __init__(self, outer: "Scope | None") -> None:
+    def __init__(self, outer: "Namespace | None") -> None:
         self.outer = outer
         self.depth: int = 0 if outer is None else outer.depth + 1
         if self.depth > MAX_NESTING:
@@ -37,9 +37,9 @@ class Scope(dict[str, ir.Value]):
         return ChainMap(self) if self.outer is None else self.outer.visible().new_child(self)
 
 
-def check_names(graph: ir.Graph, outer: Scope | None = None) -> None:
+def check_names(graph: ir.Graph, outer: Namespace | None = None) -> None:
     """Refuse a graph in memory in which a name would lead to another value than the one that is read."""
-    scope = Scope(outer)
+    scope = Namespace(outer)
     for value in (*graph.inputs, *graph.initializers.values(), *(v for node in graph for v in node.outputs)):
         scope.add(value.name or "", value)
     for read in (*(value for node in graph for value in node.inputs), *graph.outputs):

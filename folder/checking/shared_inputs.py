@@ -31,7 +31,7 @@ class Input:
             yield from (axis for axis in (self.length, *self.axes) if isinstance(axis, str))
 
 
-class Signature:
+class SharedInputs:
     def __init__(self, original: ir.Model, optimized: ir.Model) -> None:
         self._meanings: dict[str, Axis] = {}  # sizes that the optimized model pins, or ties to another
         theirs = {value.name: value for value in optimized.graph.inputs}

@@ -3,6 +3,7 @@
     python -m benchmarks.speed race [--exact NAME] MODEL...    every tool on each model
     python -m benchmarks.speed scale MODEL...                  folder, and `cp`, on large models
     python -m benchmarks.speed stress                          folder on each shape of stress.py, at two sizes
+    python -m benchmarks.speed against CHECKOUT MODEL...       this folder and another, start-up aside
 
 The peers run under $FOLDER_PEERS, a Python with onnxslim, onnxsim, onnxscript and onnxruntime, and with
 the same onnx and ml_dtypes as this one. Tools take turns, and the least time of the runs counts.
@@ -45,6 +46,12 @@ VERSIONS = "from importlib.metadata import version; print(*map(version, ('onnx',
 # Runs in a process of its own, as a child's peak memory starts at that of its parent.
 WRITE_STRESS = """import sys, onnx, benchmarks.stress
 onnx.save(getattr(benchmarks.stress, sys.argv[1])(int(sys.argv[2])), sys.argv[3])"""
+# The clock starts after the imports, so nothing is subtracted. CPU time suffers least from other work.
+TIME_COMMAND = """import sys, time, folder.cli, folder.cli.commands
+started = time.process_time()
+status = folder.cli.main(["optimize", "--quiet", *sys.argv[1:]])
+print(time.process_time() - started)
+sys.exit(status)"""
 
 
 class Cost(NamedTuple):
@@ -96,6 +103,24 @@ def race(models, runs, exact):
     print(f"\ngeometric mean of the net time against the fastest Python peer: {geometric_mean(ratios):.2f}")
 
 
+def processor_seconds(checkout, model, flags):
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-B", "-c", TIME_COMMAND, model, Path(folder, "out.onnx"), *flags]
+        return float(subprocess.check_output(command, cwd=checkout))
+
+
+def against(other, models, runs, exact):
+    """Each checkout is the working directory of its runs, which comes first on Python's path."""
+    if not (other / "folder" / "cli").is_dir():
+        sys.exit(f"{other} is no checkout of folder")
+    header("model", "the other", "this", "ratio")
+    for model in models:
+        flags, checkouts = ["--exact"] * (model.stem in exact), (other, Path(__file__).parent.parent)
+        samples = [[processor_seconds(each, model, flags) for each in checkouts] for _ in range(runs)]
+        theirs, ours = map(min, zip(*samples, strict=True))
+        row(model.stem, f"{theirs:.2f} s", f"{ours:.2f} s", f"{ours / theirs:.2f}")
+
+
 def start_up(runs):
     """What folder costs on a graph of two nodes."""
     with tempfile.TemporaryDirectory() as folder:
@@ -132,7 +157,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["race", "scale", "stress"])
+    parser.add_argument("what", choices=["race", "scale", "stress", "against"])
     parser.add_argument("models", nargs="*", type=lambda text: Path(text).resolve())
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument(
@@ -141,6 +166,10 @@ def main():
     args = parser.parse_intermixed_args()
     if args.what == "race":
         race(args.models, args.runs, args.exact)
+    elif args.what == "against":
+        if len(args.models) < 2:
+            parser.error("against takes a checkout and at least one model")
+        against(args.models[0], args.models[1:], args.runs, args.exact)
     elif args.what == "scale":
         scale(args.models, args.runs)
     else:

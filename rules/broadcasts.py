@@ -127,7 +127,13 @@ def shrink_uniform_operand(build: Builder, node: Node) -> Value | None:
     return None
 
 
-@rule(op(*_NEUTRAL)("x", "uniform"))
+def _has_uniform_operand(node: Node) -> bool:
+    """An Add or a Mul of a constant is left to `drop_neutral_operand`."""
+    variables = [x for x in node.operands if not (node.op in ("Add", "Mul") and x.is_constant)]
+    return any(x.fill is not None for x in variables)
+
+
+@rule(op(*_NEUTRAL)("x", "uniform").when(_has_uniform_operand))
 def drop_uniform_operand(build: Builder, node: Node, x: Value, uniform: Value, result: Value) -> Value | None:
     """An operand that is neutral throughout, such as an all-true mask in an And, at most broadcasts."""
     if (uniform.is_constant and node.op in ("Add", "Mul")) or (fill := uniform.fill) is None:

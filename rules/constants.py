@@ -5,7 +5,12 @@ from __future__ import annotations
 from folder.rewriting import Builder, HeldBack, Node, Replacement, advice, format_size, op, rule, stored_size
 
 
-@rule(op())
+def _may_be_constant(node: Node) -> bool:
+    outputs, inputs = node.outputs, node.inputs
+    return len(outputs) != 1 or outputs[0].is_constant or bool(inputs and inputs[0] and inputs[0].is_constant)
+
+
+@rule(op().when(_may_be_constant))
 def fold_constant(build: Builder, node: Node) -> Replacement:
     """A value that is known, from constants or from shapes, is stored instead of computed."""
     read = [value for value in node.outputs if value.is_constant and value.read_count]

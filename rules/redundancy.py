@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from folder.rewriting import COMMUTATIVE_OPS, FLOATS, Kind, Node, Replacement, Seen, Value, op, ramp_of, rule
+from folder.rewriting import COMMUTATIVE_OPS, FLOATS, Node, Replacement, Seen, Value, op, ramp_of, rule
 
 
 @rule(op.Identity("x"))
@@ -13,19 +13,19 @@ def drop_identity(x: Value) -> Value:
     return x
 
 
-@rule(op())
+def _is_described(node: Node) -> bool:
+    if len(outputs := node.outputs) != 1 or (fact := outputs[0].fact).shape is None:
+        return False
+    return fact.elements is not None or fact.filler is not None or fact.ramp is not None
+
+
+@rule(op().when(_is_described))
 def reuse_equal_value(node: Node, seen: Seen) -> Value | None:
     """A value that facts describe in full, such as a shape or a range, is that of any earlier one like it."""
-    if len(node.outputs) != 1 or (fact := node.result.fact).kind is not Kind.TENSOR or fact.shape is None:
-        return None
-    if fact.elements is not None:
+    if (fact := node.result.fact).elements is not None:
         content: Hashable = fact.elements
-    elif fact.filler is not None:
-        content = fact.filler.tobytes()
-    elif fact.ramp is not None:
-        content = ("ramp", ramp_of(fact))
     else:
-        return None
+        content = ("ramp", ramp_of(fact)) if fact.filler is None else fact.filler.tobytes()
     twin = seen.earlier(node, (fact.dtype, fact.shape, content))
     return twin.result if twin is not None and node.is_pure else None
 

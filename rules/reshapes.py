@@ -67,16 +67,20 @@ def merge_reshapes_around_pointwise(build: Builder, node: Node, last: Node, resu
     return view(build, x, result.shape, like=node)
 
 
-@rule(op.Reshape("x", "target"))
-def spell_reshape_target(build: Builder, node: Node, x: Value, target: Value, result: Value) -> Value | None:
+def _has_computed_target(node: Node) -> bool:
+    return not all(target.is_constant for target in node.operands[1:])
+
+
+@rule(op.Reshape("x").when(_has_computed_target))
+def spell_reshape_target(build: Builder, node: Node, x: Value, result: Value) -> Value | None:
     """A computed target becomes a constant wherever numbers, 0 and one -1 can spell it."""
-    return None if target.is_constant else view(build, x, result.shape, like=node)
+    return view(build, x, result.shape, like=node)
 
 
-@rule(op.Expand("x", "target"))
-def spell_expand_target(build: Builder, x: Value, target: Value, result: Value) -> Value | None:
+@rule(op.Expand("x").when(_has_computed_target))
+def spell_expand_target(build: Builder, x: Value, result: Value) -> Value | None:
     """A computed Expand target becomes a constant where every size that changes is a number."""
-    for entries in () if target.is_constant else expand_targets(x.shape, result.shape):
+    for entries in expand_targets(x.shape, result.shape):
         if (numbers := as_ints(entries)) is not None:
             return build.Expand(x, numbers)
     return None

@@ -102,8 +102,8 @@ def _dissolve_ports(graph: ir.Graph, editor: Editor, *, takes_initializers: bool
 
 
 def holds_sequence(declared: ir.TypeProtocol | None) -> bool:
-    declared = declared.elem_type if isinstance(declared, ir.OptionalType) else declared
-    return isinstance(declared, ir.SequenceType)
+    declared = declared.elem_type if type(declared) is ir.OptionalType else declared
+    return type(declared) is ir.SequenceType  # `isinstance` checks a protocol, slowly
 
 
 def _copying_nodes(source: ir.Value, output: ir.Value, editor: Editor) -> list[ir.Node]:

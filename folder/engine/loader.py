@@ -5,10 +5,11 @@ It looks into every subgraph, whether that will run or not. Only numbers can cla
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 
 import onnx
 import onnx_ir as ir
@@ -21,14 +22,25 @@ from folder.ops.schemas import Operators
 Sizes = tuple[int | None, ...]
 
 _MOST_READ_ELEMENTS = 1024  # inference reads sizes, axes and scales, which are vectors or scalars
+_PLAIN_ATTRIBUTES = {kind for kind in ir.AttributeType if kind.name.startswith(("INT", "FLOAT", "STRING"))}
 
 
-class Sight(NamedTuple):
+@dataclass
+class Sight:
     """What is seen of one value. The sizes of a sequence or an optional are those of its elements."""
 
     type: ir.TypeProtocol | None = None
     sizes: Sizes | None = None
     constant: ir.TensorProtocol | None = None
+
+    @functools.cached_property
+    def key(self) -> object:
+        """All that inference reads of it."""
+        contents = None if (tensor := _readable(self)) is None else files.read_array(tensor).tobytes()
+        return self.type.dtype if type(self.type) is ir.TensorType else self.type, self.sizes, contents
+
+
+UNSEEN = Sight()
 
 
 def sizes_of(shape: ir.Shape | None) -> Sizes | None:
@@ -46,7 +58,7 @@ class Loader:
 
     def __init__(self, operators: Operators, answers: dict[object, list[Sight] | None]) -> None:
         self.operators = operators
-        self.sights: dict[ir.Value | None, Sight] = {None: Sight()}
+        self.sights: dict[ir.Value | None, Sight] = {None: UNSEEN}
         self._imports = [onnx.helper.make_opsetid(*entry) for entry in operators.opsets.items()]
         self.answers = answers  # of inference: most nodes are like an earlier one
 
@@ -63,7 +75,7 @@ class Loader:
     def load(self, graph: ir.Graph, given: Sequence[Sight] = ()) -> None:
         for value, sight in itertools.zip_longest(graph.inputs, given, fillvalue=None):
             if value is not None:
-                self.see(value, sight or Sight())
+                self.see(value, sight or UNSEEN)
         for value in graph.initializers.values():
             if value.const_value is not None and not value.is_graph_input():
                 self.sights[value] = _of_constant(value.const_value)
@@ -78,12 +90,15 @@ class Loader:
         found = self.infer(node, operands)
         found = self.refused(node) if found is None else found
         for index, value in enumerate(node.outputs):
-            self.see(value, found[index] if index < len(found) else Sight())
+            self.see(value, found[index] if index < len(found) else UNSEEN)
 
     def operands(self, node: ir.Node) -> list[Sight]:
-        return [self.sights.get(value, Sight()) for value in node.inputs]
+        return [self.sights.get(value, UNSEEN) for value in node.inputs]
 
     def see(self, value: ir.Value, inferred: Sight) -> None:
+        if value.shape is None and inferred.type is not None:
+            self.sights[value] = inferred
+            return
         sizes, declared = inferred.sizes, sizes_of(value.shape)
         if sizes is None:
             sizes = declared
@@ -99,17 +114,15 @@ class Loader:
             return []
         if node.op_type == "Constant" and (tensor := files.literal(node)) is not None:
             return [_of_constant(tensor)]
-        if any(
-            raw is not None and each.type is None for raw, each in zip(node.inputs, operands, strict=True)
-        ):
+        if [raw for raw, each in zip(node.inputs, operands, strict=True) if each.type is None and raw]:
             return []
         if _kernel_refuses(node, operands):
             return None
         key = (
             node.op_identifier(),
-            tuple(bool(value.name) for value in node.outputs),
-            tuple((each.type, each.sizes, _contents(each)) for each in operands),
-            tuple((name, _identity(each)) for name, each in node.attributes.data.items()),
+            tuple([bool(value.name) for value in node.outputs]),
+            tuple([each.key for each in operands]),
+            *map(_identity, node.attributes.data.values()),
         )
         if key not in self.answers:
             proto, types = self._spell(node, operands)
@@ -154,7 +167,7 @@ class Loader:
             for index, value in enumerate(attribute.value.inputs):
                 stub.input.add(name=f"in{index}", type=_type_proto(Sight(_declared_type(value))))
             for index, value in enumerate(attribute.value.outputs):
-                stub.output.add(name=f"out{index}", type=_type_proto(self.sights.get(value, Sight())))
+                stub.output.add(name=f"out{index}", type=_type_proto(self.sights.get(value, UNSEEN)))
         return proto, {name: _type_proto(each) for name, each in zip(names, operands, strict=True) if name}
 
 
@@ -174,12 +187,9 @@ def _kernel_refuses(node: ir.Node, operands: Sequence[Sight]) -> bool:
 
 def _identity(attribute: ir.Attr) -> object:
     """Plain values are compared. A tensor, a type or a graph is like no other."""
-    plain = tuple(attribute.value) if isinstance(attribute.value, list | tuple) else (attribute.value,)
-    return plain if all(isinstance(each, int | float | str | bytes) for each in plain) else object()
-
-
-def _contents(sight: Sight) -> bytes | None:
-    return None if (tensor := _readable(sight)) is None else files.read_array(tensor).tobytes()
+    is_plain = attribute.type in _PLAIN_ATTRIBUTES
+    value = attribute.value if is_plain else object()
+    return attribute.name, tuple(value) if isinstance(value, list) else value
 
 
 def _readable(sight: Sight) -> ir.TensorProtocol | None:
@@ -207,7 +217,7 @@ def _of_type(proto: onnx.TypeProto) -> Sight:
         shape = ir.serde.deserialize_type_proto_for_shape(proto)
         return Sight(ir.serde.deserialize_type_proto_for_type(proto), sizes_of(shape))
     except ir.serde.SerdeError:  # a map, for which onnx_ir has no type
-        return Sight()
+        return UNSEEN
 
 
 def _type_proto(sight: Sight) -> onnx.TypeProto:

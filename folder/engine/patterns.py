@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -83,6 +83,7 @@ class Pattern(_Choice):
     name: str | None = None
     takes_any_output: bool = False
     sources: frozenset[str] = frozenset()
+    test: Callable[[Node], object] | None = None
 
     @functools.cached_property
     def op_types(self) -> set[str]:
@@ -107,6 +108,10 @@ class Pattern(_Choice):
         """A root that is worth a try only where one of these ops makes an operand, in any position."""
         return dataclasses.replace(self, sources=frozenset(op_types))
 
+    def when(self, test: Callable[[Node], object]) -> Pattern:
+        """Matches only a node that passes a quick test, which must never be `Undecided`."""
+        return dataclasses.replace(self, test=test)
+
     def may_match(self, op: str, sources: Sequence[Source]) -> bool:
         """Whether a root of one of `ops`, with such operands, is worth a try."""
         if self.sources and self.sources.isdisjoint(op_type for op_type, _ in sources):
@@ -122,7 +127,7 @@ class Pattern(_Choice):
     def matches(self, node: Node, value: Value | None = None, so_far: Match = NOTHING) -> list[Match]:
         """Each way in which `node`, whose op is one of `ops` and which makes `value`, fits."""
         match = so_far.binding(self.name, value or node.result) if self.name else so_far
-        if match is None:
+        if match is None or (self.test and not self.test(node)):
             return []
         for operand, wanted in self.named:
             if isinstance(wanted, str):

@@ -18,7 +18,7 @@ import onnx_ir as ir
 from folder import files
 from folder.engine.annotation import redeclare, scan_outputs, type_of
 from folder.engine.closing import holds_sequence
-from folder.engine.loader import Loader, Sight, Sizes, sizes_of
+from folder.engine.loader import UNSEEN, Loader, Sight, Sizes, sizes_of
 from folder.facts.analysis import Analysis
 from folder.facts.fact import Fact
 from folder.facts.outcomes import known
@@ -38,6 +38,7 @@ class Survey(Loader):
         self.doubtful: set[ir.Value] = set()  # a runtime may see more of these than ONNX does
         self._scanned: list[tuple[ir.Node, int, ir.Value]] = []
         self._numbers: set[ir.Value] = set()  # and it may know the contents of these
+        self._may_scan = any(map(walks.subgraphs, graph))
         self.load(graph)
 
     def refused(self, node: ir.Node) -> list[Sight]:
@@ -51,6 +52,8 @@ class Survey(Loader):
     def visit(self, node: ir.Node) -> None:
         """ONNX Runtime infers its own ops, and follows the numbers of a static shape through arithmetic."""
         super().visit(node)
+        if not self._may_scan:
+            return
         operands, bodies = walks.operands(node), walks.subgraphs(node)
         reads_numbers = not bodies and not self._numbers.isdisjoint(operands)
         if node.op_type in ("Shape", "Size") and all(map(self._is_static, operands)):
@@ -63,12 +66,12 @@ class Survey(Loader):
             self.doubtful.update(itertools.filterfalse(self._is_static, node.outputs))
 
     def _is_static(self, value: ir.Value) -> bool:
-        sizes = self.sights.get(value, Sight()).sizes
+        sizes = self.sights.get(value, UNSEEN).sizes
         return sizes is not None and None not in sizes
 
     def left(self, owner: ir.Node, body: ir.Graph) -> None:
         for position, value in enumerate(scan_outputs(owner)):
-            _declare(value, self.sights.get(value, Sight()))
+            _declare(value, self.sights.get(value, UNSEEN))
             self._scanned.append((owner, position, value))
 
     def settle_doubts(self, analyse: Callable[[], Analysis]) -> None:
@@ -128,7 +131,7 @@ class Veiler(Loader):
         if node.op_type == "If" and self.operators.opset < _BRANCHES_MAY_DIFFER:
             for body in walks.subgraphs(node):
                 for index, value in enumerate(body.outputs):
-                    if (sizes := self.sights.get(value, Sight()).sizes) and isinstance(
+                    if (sizes := self.sights.get(value, UNSEEN).sizes) and isinstance(
                         value.type, ir.TensorType
                     ):
                         self._veil_output(body, index, ir.Shape([None] * len(sizes)), hides_rank=False)
@@ -136,7 +139,7 @@ class Veiler(Loader):
 
     def left(self, owner: ir.Node, body: ir.Graph) -> None:
         for index, value in enumerate(scan_outputs(owner), start=len(body.inputs) - 1):
-            sight, declared = self.sights.get(value, Sight()), sizes_of(value.shape)
+            sight, declared = self.sights.get(value, UNSEEN), sizes_of(value.shape)
             can_hide = declared is not None or self._veiled(sight).sizes is None
             if owner not in self._idle or not can_hide:
                 _declare(value, sight)

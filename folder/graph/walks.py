@@ -37,9 +37,9 @@ def operands(node: ir.Node) -> list[ir.Value]:
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     found: list[ir.Graph] = []
     for attribute in node.attributes.data.values():
-        if attribute.type is _GRAPH and attribute.value is not None:
+        if (kind := attribute.type) is _GRAPH and attribute.value is not None:
             found.append(attribute.value)
-        elif attribute.type is _GRAPHS and attribute.value is not None:
+        elif kind is _GRAPHS and attribute.value is not None:
             found += attribute.value
     return found
 

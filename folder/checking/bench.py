@@ -225,17 +225,14 @@ class Bench:
             return CheckResult(
                 "not checked", "on every input, a computed 0 in a Reshape's target copies a dim"
             )
+        originals = [value.name or "" for value in self._original.model.graph.outputs]
         outputs = dict.fromkeys(each.output for each in found)
         return CheckResult(
             "mismatch" if faults else "passed",
             faults[0] if faults else "",
             tuple(worst(each for each in found if each.output == name) for name in outputs),
             tuple(trial.sizes for trial, _ in verdicts),
-            tuple(
-                value.name or ""
-                for value in self._original.model.graph.outputs
-                if value.name not in self._shares
-            ),
+            tuple(name for name in originals if name not in self._shares),
         )
 
     def _stage_original(self, role: str, *edits: Edit) -> Program:

@@ -24,11 +24,8 @@ def lower(model: ir.Model, assert_domains: Collection[str]) -> bool:
         tape.fail_if_any(tape.add("Not", node.inputs[0]))
         for token in node.outputs:
             constant = tape.constant(np.zeros(1, np.int32))
-            constant.name, constant.type, constant.shape = (
-                token.name or constant.name,
-                token.type,
-                token.shape,
-            )
+            constant.name = token.name or constant.name
+            constant.type, constant.shape = token.type, token.shape
             token.replace_all_uses_with(constant, replace_graph_outputs=True)
         tape.insert_after(node)
         assert node.graph is not None

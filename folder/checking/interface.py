@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from folder.checking.differences import TOLERANCES
 from folder.checking.graphs import stored_tensors
+from folder.ops.types import FLOAT
 
 
 def interface_fault(original: ir.Model, optimized: ir.Model) -> str | None:
@@ -43,12 +44,8 @@ def tolerated_shares(original: ir.Model, optimized: ir.Model) -> dict[str, float
         if tensor.dtype in counts:
             counts[tensor.dtype] += tensor.size
     of_weights = TOLERANCES[max(counts, key=counts.__getitem__)]
-    return {
-        value.name or "": max(
-            of_weights, TOLERANCES.get(value.dtype or ir.DataType.FLOAT, TOLERANCES[ir.DataType.FLOAT])
-        )
-        for value in optimized.graph.outputs
-    }
+    dtypes = {value.name or "": value.dtype or FLOAT for value in optimized.graph.outputs}
+    return {name: max(of_weights, TOLERANCES.get(dtype, TOLERANCES[FLOAT])) for name, dtype in dtypes.items()}
 
 
 def _values(graph: ir.Graph) -> dict[str | None, ir.Value]:

@@ -57,11 +57,8 @@ def simplify(
 
     Subgraphs are always optimized, whatever `include_subgraph` says.
     """
-    refuse(
-        "onnxsim",
-        {"skip_shape_inference": skip_shape_inference, "custom_lib": custom_lib, **others},
-        _UNIMPLEMENTED,
-    )
+    others |= {"skip_shape_inference": skip_shape_inference, "custom_lib": custom_lib}
+    refuse("onnxsim", others, _UNIMPLEMENTED)
     skip = rules_of([*listed(skipped_optimizers or ()), *["fuse_bn_into_conv"] * skip_fuse_bn])
     skip += ["fold_constant"] * skip_constant_folding
     skip += [] if perform_optimization else all_but_folding()

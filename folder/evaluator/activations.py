@@ -63,10 +63,6 @@ def _sigmoid(x: Array) -> Any:
     return 1 / (1 + np.exp(-x))
 
 
-def _softplus(x: Array) -> Any:
-    return np.logaddexp(x, 0)
-
-
 register_all(
     _in_double,
     {
@@ -87,9 +83,9 @@ register_all(
         "Acosh": np.arccosh,
         "Atanh": np.arctanh,
         "Sigmoid": _sigmoid,
-        "Softplus": _softplus,
+        "Softplus": lambda x: np.logaddexp(x, 0),
         "Softsign": lambda x: x / (1 + abs(x)),
-        "Mish": lambda x: x * np.tanh(_softplus(x)),
+        "Mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
         "Swish": lambda x, alpha: x * _sigmoid(alpha * x),
         "HardSigmoid": lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1),
         "HardSwish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
@@ -110,10 +106,6 @@ def _log_softmax(x: Array, axis: int) -> Any:
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
-def _softmax(x: Array, axis: int) -> Any:
-    return np.exp(_log_softmax(x, axis))
-
-
 def _hardmax(x: Array, axis: int) -> Array:
     demand_no_nan(x)
     result = np.zeros_like(x)
@@ -131,4 +123,5 @@ def _along_axis(function: Function) -> Function:
     return run
 
 
-register_all(_along_axis, {"Softmax": _softmax, "LogSoftmax": _log_softmax, "Hardmax": _hardmax})
+register_all(_along_axis, {"Softmax": lambda x, axis: np.exp(_log_softmax(x, axis))})
+register_all(_along_axis, {"LogSoftmax": _log_softmax, "Hardmax": _hardmax})

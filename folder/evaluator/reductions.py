@@ -54,10 +54,6 @@ def _sum_of_squares(x: Array, axes: Axes) -> Any:
     return total
 
 
-def _sum_of_magnitudes(x: Array, axes: Axes) -> Any:
-    return _sum(abs(x), axes)
-
-
 def _product(x: Array, axes: Axes) -> Any:
     if is_float(x.dtype):
         return x.prod(axes, np.float64)
@@ -102,7 +98,7 @@ register_all(
         "ReduceMean": _mean,
         "ReduceProd": _product,
         "ReduceSumSquare": _sum_of_squares,
-        "ReduceL1": _sum_of_magnitudes,
+        "ReduceL1": lambda x, axes: _sum(abs(x), axes),
         "ReduceL2": lambda x, axes: np.sqrt(_sum_of_squares(x, axes)),
         "ReduceLogSum": _log_sum,
         "ReduceLogSumExp": _log_sum_exp,

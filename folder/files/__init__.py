@@ -26,23 +26,3 @@ from folder.files.payloads import (
 from folder.files.saving import Saved, save, to_proto
 from folder.files.tensors import SparseTensor
 from folder.files.value_types import VerbatimType
-
-__all__ = [
-    "Saved",
-    "SparseTensor",
-    "VerbatimType",
-    "fingerprint",
-    "from_proto",
-    "has_training_info",
-    "head",
-    "literal",
-    "load",
-    "read_array",
-    "same_contents",
-    "save",
-    "source_size",
-    "stored_bytes",
-    "tensor_of",
-    "to_proto",
-    "working_copy",
-]

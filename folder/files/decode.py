@@ -18,7 +18,7 @@ from folder.files.fields import ATTRIBUTE_FIELDS, ITEM_KINDS
 from folder.files.namespaces import Namespace
 from folder.files.origin import QUANTIZATION, TRAINING_INFO
 from folder.files.payloads import same_contents
-from folder.files.scan import tensors_in
+from folder.files.scan import take_in
 from folder.files.structure import check_calls, in_order
 from folder.files.value_types import TypeDecoder
 from folder.files.wire import attribute_text, decoded
@@ -243,11 +243,7 @@ class _Decoder:
         """The message with its external data taken in, so that it needs none of the input's files."""
         proto = onnx.TrainingInfoProto()
         proto.CopyFrom(original)
-        for tensor in tensors_in(proto):
-            if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                tensor.raw_data = self._tensors.dense(tensor).tobytes()
-                tensor.ClearField("external_data")
-                tensor.ClearField("data_location")
+        take_in(proto, lambda tensor: self._tensors.dense(tensor).tobytes())
         return proto.SerializeToString()
 
 

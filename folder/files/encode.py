@@ -94,26 +94,19 @@ class _Encoder:
 
     def _function(self, number: int, function: ir.Function) -> Piece:
         attributes = function.attributes.values()
+        defaults = [each for each in attributes if each.value is not None]
         values = [*function.inputs, *(value for node in function for value in node.outputs)]
         has_value_info = self._model.ir_version >= _FUNCTION_VALUE_INFO_SINCE
         parts = [
             text_field(FUNCTION.name, function.name),
             *(text_field(FUNCTION.input, value.name or "") for value in function.inputs),
             *(text_field(FUNCTION.output, value.name or "") for value in function.outputs),
-            *(
-                text_field(FUNCTION.attribute, attribute.name)
-                for attribute in attributes
-                if attribute.value is None
-            ),
+            *(text_field(FUNCTION.attribute, each.name) for each in attributes if each.value is None),
             *(self._node(FUNCTION.node, node) for node in function),
             optional_text(FUNCTION.doc_string, function.doc_string),
             _opsets(FUNCTION.opset_import, function.opset_imports),
             optional_text(FUNCTION.domain, function.domain),
-            *(
-                self._attribute(FUNCTION.attribute_proto, attribute)
-                for attribute in attributes
-                if attribute.value is not None
-            ),
+            *(self._attribute(FUNCTION.attribute_proto, each) for each in defaults),
             self._value_infos(FUNCTION.value_info, values if has_value_info else ()),
             optional_text(FUNCTION.overload, function.overload),
             self._metadata(FUNCTION.metadata_props, function.metadata_props),
@@ -152,11 +145,11 @@ class _Encoder:
         body = text_field(VALUE_INFO.name, value.name or "")
         if value.type is not None:
             body += bytes_field(VALUE_INFO.type, self._types.encode(value.type, value.shape))
-        if value.doc_string or value.metadata_props:
-            body += optional_text(VALUE_INFO.doc_string, value.doc_string) + self._metadata(
-                VALUE_INFO.metadata_props, value.metadata_props
-            )
-        return bytes_field(number, body)
+        return bytes_field(number, body + self._notes(VALUE_INFO, value))
+
+    def _notes(self, fields: Any, owner: ir.Value | ir.TensorProtocol) -> bytes:
+        notes = optional_text(fields.doc_string, owner.doc_string)
+        return notes + self._metadata(fields.metadata_props, owner.metadata_props)
 
     def _quantization(self, number: int, values: Iterable[ir.Value]) -> bytes:
         annotated = (value for value in values if has_meta(value, QUANTIZATION))
@@ -179,13 +172,8 @@ class _Encoder:
             parts.append(optional_text(NODE.overload, node.overload))
         if node.metadata_props:
             parts.append(self._metadata(NODE.metadata_props, node.metadata_props))
-        for device in node.device_configurations:
-            parts.append(
-                bytes_field(
-                    NODE.device_configurations,
-                    ir.serde.serialize_node_device_configuration(device).SerializeToString(),
-                )
-            )
+        for device in map(ir.serde.serialize_node_device_configuration, node.device_configurations):
+            parts.append(bytes_field(NODE.device_configurations, device.SerializeToString()))
         return message_field(number, parts)
 
     def _node_attribute(self, attribute: ir.Attr) -> Piece:
@@ -235,11 +223,7 @@ class _Encoder:
             parts.append(optional_text(TENSOR.name, name))
         else:
             parts += optional_text(TENSOR.name, name), self._data(tensor, place)
-        if tensor.doc_string or tensor.metadata_props:
-            parts += (
-                optional_text(TENSOR.doc_string, tensor.doc_string),
-                self._metadata(TENSOR.metadata_props, tensor.metadata_props),
-            )
+        parts.append(self._notes(TENSOR, tensor))
         return message_field(number, parts)
 
     def _data(self, tensor: ir.TensorProtocol, place: Place) -> Piece:

@@ -29,20 +29,7 @@ TENSOR_TYPE = _numbers(onnx.TypeProto.Tensor)
 SHAPE = _numbers(onnx.TensorShapeProto)
 DIM = _numbers(onnx.TensorShapeProto.Dimension)
 
-ATTRIBUTE_FIELDS = {
-    Kind.FLOAT: "f",
-    Kind.INT: "i",
-    Kind.STRING: "s",
-    Kind.TENSOR: "t",
-    Kind.GRAPH: "g",
-    Kind.SPARSE_TENSOR: "sparse_tensor",
-    Kind.TYPE_PROTO: "tp",
-    Kind.FLOATS: "floats",
-    Kind.INTS: "ints",
-    Kind.STRINGS: "strings",
-    Kind.TENSORS: "tensors",
-    Kind.GRAPHS: "graphs",
-    Kind.SPARSE_TENSORS: "sparse_tensors",
-    Kind.TYPE_PROTOS: "type_protos",
-}
+# The field of an AttributeProto that holds each kind of value. The others are named as their kind is.
+_SHORT = {"FLOAT": "f", "INT": "i", "STRING": "s", "TENSOR": "t", "GRAPH": "g", "TYPE_PROTO": "tp"}
+ATTRIBUTE_FIELDS = {kind: _SHORT.get(kind.name, kind.name.lower()) for kind in Kind if kind != Kind.UNDEFINED}
 ITEM_KINDS = {kind: ir.AttributeType[kind.name[:-1]] for kind in ATTRIBUTE_FIELDS if kind.name.endswith("S")}

@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from types import TracebackType
 from typing import Self
 
 from folder.files.storage import Data, DiskFile, Extent, append_to
@@ -28,9 +27,7 @@ class FileSwap:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         pending = [(source, target) for source, target in self._renames if source.exists()]
         if len(pending) < len(self._renames):
             # Interrupted halfway: go on. If that fails too, the target needs the temporary files.

@@ -13,7 +13,7 @@ from folder.files.encode import encode_model, keep_inline, without_weights
 from folder.files.formats import print_text, text_format_of
 from folder.files.origin import Origin, origin_of
 from folder.files.replace import Contents, FileSwap
-from folder.files.scan import tensors_in
+from folder.files.scan import take_in
 from folder.files.storage import quoted
 from folder.files.tensors import LARGE, raw_data
 from folder.files.wire import Piece, Rope, Weight, flattened, stream
@@ -37,11 +37,8 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
     """The model with every weight inside it. Each is copied in once, so it may pass 2 GB."""
     serialized, weights = without_weights(model, from_size=LARGE)
     proto = onnx.ModelProto.FromString(serialized)
-    for tensor in tensors_in(proto) if weights else ():
-        if tensor.external_data:
-            tensor.raw_data = bytes(raw_data(weights[int(tensor.external_data[0].value)])[:])
-            tensor.ClearField("external_data")
-            tensor.ClearField("data_location")
+    if weights:
+        take_in(proto, lambda tensor: bytes(raw_data(weights[int(tensor.external_data[0].value)])[:]))
     return proto
 
 

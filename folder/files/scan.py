@@ -6,7 +6,7 @@ mark in its place: an `external_data` entry with the key `CUT` and the number of
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
 import onnx
@@ -71,6 +71,15 @@ def tensors_in(message: Any) -> Iterator[onnx.TensorProto]:
         if field.name in routes:
             for child in [value] if field.name in _SINGULAR else value:
                 yield from tensors_in(child)
+
+
+def take_in(message: Any, data_of: Callable[[onnx.TensorProto], bytes]) -> None:
+    """Puts the external data of a message's tensors inside them."""
+    for tensor in tensors_in(message):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            tensor.raw_data = data_of(tensor)
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
 
 
 def cut_weights(source: DiskFile) -> tuple[bytes, list[Cutout]]:

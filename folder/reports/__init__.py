@@ -20,6 +20,8 @@ from folder.reports.record import record
 from folder.reports.sketches import Example, example
 from folder.results import Report
 
+_SUFFIXES = (".json", ".html", ".htm")
+
 
 class Reporter(Watcher):
     """Gathers what a `Report` lacks: an example of each rule, and the causes of what is left."""
@@ -56,11 +58,7 @@ class Reporter(Watcher):
 
 
 def _writable(given: object) -> Path:
-    if not isinstance(given, str | os.PathLike) or Path(given).suffix.lower() not in (
-        ".json",
-        ".html",
-        ".htm",
-    ):
+    if not isinstance(given, str | os.PathLike) or Path(given).suffix.lower() not in _SUFFIXES:
         raise UsageError(f"a report is a path that ends in .json or .html, not {given!r}")
     path = Path(given)
     try:

@@ -1,6 +1,6 @@
 """Hand-written inference, for ops whose dims need arithmetic or whose elements propagate."""
 
-from folder.facts.infer import (
+from folder.facts.infer import (  # noqa: F401 (each module registers its inference)
     assertions,
     calls,
     casts,
@@ -18,22 +18,3 @@ from folder.facts.infer import (
     slicing,
     windows,
 )
-
-__all__ = [
-    "assertions",
-    "calls",
-    "casts",
-    "containers",
-    "contrib",
-    "control_flow",
-    "elementwise",
-    "generators",
-    "indexing",
-    "linear",
-    "loops",
-    "reductions",
-    "reshaping",
-    "same_shape",
-    "slicing",
-    "windows",
-]

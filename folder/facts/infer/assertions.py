@@ -74,13 +74,11 @@ def _failure(node: Node) -> str:
 
 
 def _shown(value: Value, limit: int) -> str:
+    first = slice(limit if limit >= 0 else None)
     if value.fact.constant is not None and (array := value.fact.constant.array()) is not None:
-        size, shown = (
-            array.size,
-            [repr(each) for each in array.flat[: limit if limit >= 0 else None].tolist()],
-        )
+        size, shown = array.size, [repr(each) for each in array.flat[first].tolist()]
     elif elements := value.fact.elements:
-        size, shown = len(elements), [repr(spell(e))[1:-1] for e in elements[: limit if limit >= 0 else None]]
+        size, shown = len(elements), [repr(spell(each))[1:-1] for each in elements[first]]
     else:
         return repr(value.raw.name)
     return f"[{', '.join(shown + ['...'] * (size > len(shown)))}]"

@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from folder.facts import fact as facts
 from folder.facts.fact import UNKNOWN, Fact
 from folder.facts.infer.elementwise import broadcast_shapes
-from folder.facts.infer.linear import gemm_shape, matmul_shape, recurrent_shapes
-from folder.facts.infer.windows import conv_shape, pool_shape
+from folder.facts.infer.linear import gemm, gemm_shape, matmul_shape, recurrent_shapes
+from folder.facts.infer.same_shape import keeps_shape
+from folder.facts.infer.windows import conv, pool_shape
 from folder.facts.outcomes import require
-from folder.facts.registry import infers
+from folder.facts.registry import F, infers
 from folder.facts.views import Node
 from folder.ops.types import FLOAT, INT32
 from folder.symbolic.algebra import floordiv
 from folder.symbolic.dims import total
 
-IN_DEFAULT_DOMAIN = (
-    "SimplifiedLayerNormalization",
-)  # ONNX Runtime put it there, though it is no standard op
+IN_DEFAULT_DOMAIN = ("SimplifiedLayerNormalization",)  # no standard op, but ONNX Runtime put it there
 
 
-def _microsoft(*names: str) -> list[str]:
-    return [f"com.microsoft::{name}" for name in names]
+def _microsoft(*names: str) -> Callable[[F], F]:
+    return infers(*(f"com.microsoft::{name}" for name in names))
 
 
-@infers(
-    *_microsoft("Gelu", "FastGelu", "QuickGelu", "BiasGelu", "BiasSoftmax", "GroupNorm", "RotaryEmbedding")
-)
-@infers(*_microsoft("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"))
-def keeps_shape(node: Node) -> Fact:
-    return node[0].fact.like()
+_microsoft("Gelu", "FastGelu", "QuickGelu", "BiasGelu", "BiasSoftmax", "GroupNorm")(keeps_shape)
+_microsoft("RotaryEmbedding", "QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax")(keeps_shape)
+_microsoft("FusedConv")(conv)
+_microsoft("FusedGemm")(gemm)
 
 
 @infers(*IN_DEFAULT_DOMAIN)
@@ -36,29 +35,29 @@ def simplified_normalization(node: Node) -> Fact:
     return facts.tensor(node[1].fact.dtype, node[0].fact.shape)
 
 
-@infers(*_microsoft("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"))
+@_microsoft("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
 def skip_normalization(node: Node) -> list[Fact]:
     return [node[0].fact.like(), UNKNOWN, UNKNOWN, node[0].fact.like()]
 
 
-@infers(*_microsoft("EmbedLayerNormalization"))
+@_microsoft("EmbedLayerNormalization")
 def embed_normalization(node: Node) -> list[Fact]:
     require(node[0].rank == node[2].rank == 2)
     embedded = facts.tensor(node[2].fact.dtype, (*node[0].shape, node[2].shape[1]))
     return [embedded, facts.tensor(INT32, node[0].shape[:1]), embedded]
 
 
-@infers(*_microsoft("QuantizeLinear", "DequantizeLinear"))
+@_microsoft("QuantizeLinear", "DequantizeLinear")
 def change_precision(node: Node) -> Fact:
     return node[0].fact.like(node[2 if node.raw.op_type == "QuantizeLinear" else 1].dtype)
 
 
-@infers(*_microsoft("QLinearAdd", "QLinearMul"))
+@_microsoft("QLinearAdd", "QLinearMul")
 def quantized_arithmetic(node: Node) -> Fact:
     return facts.tensor(node[0].fact.dtype, broadcast_shapes([node[0].shape, node[3].shape]))
 
 
-@infers(*_microsoft("QLinearConcat"))
+@_microsoft("QLinearConcat")
 def quantized_concat(node: Node) -> Fact:
     parts = [node[index] for index in range(2, len(node.inputs), 3)]
     require(parts and all(part.rank == parts[0].rank for part in parts))
@@ -67,7 +66,7 @@ def quantized_concat(node: Node) -> Fact:
     return facts.tensor(node[1].dtype, shape)
 
 
-@infers(*_microsoft("QLinearAveragePool", "QLinearGlobalAveragePool"))
+@_microsoft("QLinearAveragePool", "QLinearGlobalAveragePool")
 def quantized_pool(node: Node) -> Fact:
     shape = node[0].shape
     require(len(shape) > 2 and not node.int("channels_last", 0))
@@ -75,23 +74,13 @@ def quantized_pool(node: Node) -> Fact:
     return facts.tensor(node[0].fact.dtype, pooled)
 
 
-@infers(*_microsoft("FusedConv"))
-def fused_conv(node: Node) -> Fact:
-    return facts.tensor(node[0].fact.dtype, conv_shape(node, node[0], node[1]))
-
-
-@infers(*_microsoft("FusedGemm"))
-def fused_gemm(node: Node) -> Fact:
-    return facts.tensor(node[0].fact.dtype, gemm_shape(node, node[0], node[1]))
-
-
-@infers(*_microsoft("QGemm"))
+@_microsoft("QGemm")
 def quantized_gemm(node: Node) -> Fact:
     zero_point = node.inputs[8] if len(node.inputs) > 8 else None
     return facts.tensor(FLOAT if zero_point is None else zero_point.dtype, gemm_shape(node, node[0], node[3]))
 
 
-@infers(*_microsoft("FusedMatMul", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"))
+@_microsoft("FusedMatMul", "DynamicQuantizeMatMul", "MatMulIntegerToFloat")
 def fused_matmul(node: Node) -> Fact:
     require(not node.int("transBatchA", 0) and not node.int("transBatchB", 0))
     a, b = (
@@ -102,18 +91,18 @@ def fused_matmul(node: Node) -> Fact:
     return facts.tensor(dtype, matmul_shape(node, a, b))
 
 
-@infers(*_microsoft("MatMulNBits", "MatMulBnb4"))
+@_microsoft("MatMulNBits", "MatMulBnb4")
 def packed_matmul(node: Node) -> Fact:
     require(node.int("transB", 1))
     return facts.tensor(node[0].fact.dtype, (*node[0].shape[:-1], node.int("N")))
 
 
-@infers(*_microsoft("DynamicQuantizeLSTM"))
+@_microsoft("DynamicQuantizeLSTM")
 def quantized_lstm(node: Node) -> list[Fact]:
     return [facts.tensor(FLOAT, shape) for shape in recurrent_shapes(node, node.int("hidden_size"))]
 
 
-@infers(*_microsoft("Attention", "QAttention"))
+@_microsoft("Attention", "QAttention")
 def attention(node: Node) -> Fact:
     require(node[0].rank == 3 and node[1].rank == 2)
     hidden = (
@@ -123,7 +112,7 @@ def attention(node: Node) -> Fact:
     return facts.tensor(dtype, (*node[0].shape[:2], hidden))
 
 
-@infers(*_microsoft("MultiHeadAttention"))
+@_microsoft("MultiHeadAttention")
 def multi_head_attention(node: Node) -> Fact:
     query, value = node[0].shape, node[2].shape
     require(len(query) == 3 and len(value) in (3, 4))
@@ -132,7 +121,7 @@ def multi_head_attention(node: Node) -> Fact:
     )
 
 
-@infers(*_microsoft("GroupQueryAttention"))
+@_microsoft("GroupQueryAttention")
 def group_query_attention(node: Node) -> Fact:
     require(node[0].rank == 3 and len(node.inputs) > 1)
     *outer, hidden = node[0].shape

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from onnx_ir import DataType
+
 from folder.facts import fact as facts
 from folder.facts.fact import Fact
 from folder.facts.infer.elementwise import broadcast_shapes
@@ -21,19 +23,19 @@ def matmul_shape(node: Node, a: Dims, b: Dims) -> Dims:
     return (*broadcast_shapes([a[:-2], b[:-2]], node), *a[-2:-1], *b[1:][-1:])
 
 
-def _product_shape(node: Node, a: Value, b: Value) -> Dims | None:
-    return None if a.fact.shape is None or b.fact.shape is None else matmul_shape(node, a.shape, b.shape)
+def layer_parts(node: Node) -> tuple[Value, Value, DataType | None]:
+    """The data, the weight and the result's type of a product or a convolution, quantized or not."""
+    if node.op.startswith("QLinear"):
+        return node[0], node[3], node[7].dtype
+    dtype = INT32 if node.op.endswith("Integer") else node[0].fact.dtype or node[1].fact.dtype
+    return node[0], node[1], dtype
 
 
-@infers("MatMul", "MatMulInteger")
+@infers("MatMul", "MatMulInteger", "QLinearMatMul")
 def matmul(node: Node) -> Fact:
-    dtype = INT32 if node.op == "MatMulInteger" else node[0].fact.dtype or node[1].fact.dtype
-    return facts.tensor(dtype, _product_shape(node, node[0], node[1]))
-
-
-@infers("QLinearMatMul")
-def quantized_matmul(node: Node) -> Fact:
-    return facts.tensor(node[7].dtype, _product_shape(node, node[0], node[3]))
+    a, b, dtype = layer_parts(node)
+    is_ranked = a.fact.shape is not None and b.fact.shape is not None
+    return facts.tensor(dtype, matmul_shape(node, a.shape, b.shape) if is_ranked else None)
 
 
 def gemm_shape(node: Node, a: Value, b: Value) -> Dims:

@@ -129,12 +129,11 @@ def concat(node: Node) -> Fact:
         return facts.tensor(parts[0].dtype, (length,), elements=[e for p in parts for e in p.elements or ()])
     # ONNX Runtime does not look at the other dims of an empty operand, and users count on that.
     solid = [shape for shape in shapes if low(shape[axis]) > 0]
-    joined = tuple(
-        length
-        if i == axis
-        else _common_size(node, [s[i] for s in solid], [s[i] for s in shapes], is_complete)
-        for i in range(rank)
+    before, after = (
+        [_common_size(node, [s[i] for s in solid], [s[i] for s in shapes], is_complete) for i in side]
+        for side in (range(axis), range(axis + 1, rank))
     )
+    joined = (*before, length, *after)
     if is_short(joined):
         return selection(node, joined, range(len(parts)))
     dtype = next((part.dtype for part in parts if part.dtype), None)

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from folder.facts import fact as facts
 from folder.facts.fact import Fact
+from folder.facts.infer.linear import layer_parts
 from folder.facts.outcomes import Undecided, require
 from folder.facts.registry import infers
 from folder.facts.views import Node, Value
-from folder.ops.types import INT32, INT64
+from folder.ops.types import INT64
 from folder.symbolic.algebra import as_float32, ceildiv, floordiv, truncdiv
 from folder.symbolic.dims import Dim, Dims, high, low, within
 
@@ -34,9 +35,8 @@ def windows(node: Node, sizes: Dims, kernel: Dims) -> Iterator[AxisWindow]:
     require(len(kernel) == len(strides) == len(dilations) == count and len(pads) == 2 * count)
     require(all(stride > 0 for stride in strides))
     for axis, size in enumerate(sizes):
-        yield AxisWindow(
-            size, (kernel[axis] - 1) * dilations[axis] + 1, strides[axis], pads[axis], pads[axis + count]
-        )
+        reach = (kernel[axis] - 1) * dilations[axis] + 1
+        yield AxisWindow(size, reach, strides[axis], pads[axis], pads[axis + count])
 
 
 def _pads_to_same(node: Node) -> bool:
@@ -49,7 +49,9 @@ def _input_shape(node: Node, x: Value, rank: int) -> Dims:
     return shape
 
 
-def conv_shape(node: Node, x: Value, weight: Value) -> Dims:
+@infers("Conv", "ConvInteger", "QLinearConv")
+def conv(node: Node) -> Fact:
+    x, weight, dtype = layer_parts(node)
     batch, channels, *sizes = _input_shape(node, x, weight.rank)
     node.teach_equal(channels, weight.shape[1] * node.int("group", 1))
     shape = [batch, weight.shape[0]]
@@ -61,18 +63,7 @@ def conv_shape(node: Node, x: Value, weight: Value) -> Dims:
         node.teach_at_least(slack, 0)
         require(high(slack) >= 0)
         shape.append(floordiv(within(slack, 0), stride) + 1)
-    return tuple(shape)
-
-
-@infers("Conv", "ConvInteger")
-def conv(node: Node) -> Fact:
-    dtype = INT32 if node.op == "ConvInteger" else node[0].fact.dtype or node[1].fact.dtype
-    return facts.tensor(dtype, conv_shape(node, node[0], node[1]))
-
-
-@infers("QLinearConv")
-def quantized_conv(node: Node) -> Fact:
-    return facts.tensor(node[7].dtype, conv_shape(node, node[0], node[3]))
+    return facts.tensor(dtype, shape)
 
 
 @infers("ConvTranspose")

@@ -45,11 +45,8 @@ class _ModelExplainer(Watcher):
         if not trace.held:
             yield f"{left} All of them work on data."
         else:
-            yield from (
-                f"{left} {trace.held:,} of them could fold, but for these causes:",
-                "",
-                "  nodes  cause",
-            )
+            yield f"{left} {trace.held:,} of them could fold, but for these causes:"
+            yield from ("", "  nodes  cause")
         ranking = trace.ranking()
         yield from (f"{nodes:7,}  {cause}" for cause, nodes in ranking[:_MOST_CAUSES])
         if len(ranking) > _MOST_CAUSES:

@@ -1,7 +1,5 @@
 """The command line. Exit 0 is success, 1 a model that cannot be optimized or checked, 2 bad usage."""
 
-from __future__ import annotations
-
 import io
 import os
 import signal

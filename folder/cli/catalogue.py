@@ -1,7 +1,5 @@
 """The list of rules, for a terminal and as docs/rules.md."""
 
-from __future__ import annotations
-
 import shutil
 import sys
 import textwrap

@@ -1,7 +1,5 @@
 """The commands. Each imports only what it uses, as start-up is most of a small model's time."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import sys

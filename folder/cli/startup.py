@@ -1,7 +1,5 @@
 """Keeps the start of a command short. On a small model, imports take longer than the work."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import importlib

@@ -1,7 +1,5 @@
 """What `folder optimize` prints. It stays short however large the model is."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Colour, which only a terminal gets."""
 
-from __future__ import annotations
-
 import os
 from typing import TextIO
 

@@ -1,7 +1,5 @@
 """`python -m folder.compat.onnxsim` and its twin: those tools' flags, as `folder optimize`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Stands in for onnxsim: `simplify`, and `python -m folder.compat.onnxsim IN OUT`."""
 
-from __future__ import annotations
-
 import sys
 import warnings
 from collections.abc import Mapping, Sequence

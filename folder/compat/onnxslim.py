@@ -1,7 +1,5 @@
 """Stands in for onnxslim: `slim`, and `python -m folder.compat.onnxslim IN OUT`."""
 
-from __future__ import annotations
-
 import sys
 import warnings
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """What the stand-ins share: the other tools' names for passes, and the refusal of what folder lacks."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

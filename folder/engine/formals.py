@@ -1,7 +1,5 @@
 """A rule's operands as one opset's schema wants them: which are inputs, which attributes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

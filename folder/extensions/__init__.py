@@ -1,7 +1,5 @@
 """What users add to a run: rules, folder's or onnxscript's, and custom ops, given directly or in files."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import runpy

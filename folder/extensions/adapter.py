@@ -1,7 +1,5 @@
 """Runs an onnxscript RewriteRule as one of folder's: it matches on a mirror, and the builder replays it."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

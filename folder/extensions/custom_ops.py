@@ -1,7 +1,5 @@
 """The rule that folds a custom op with the user's evaluator."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

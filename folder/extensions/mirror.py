@@ -1,7 +1,5 @@
 """A small copy of a node's neighbourhood as a plain onnx_ir model, with types and shapes from the facts."""
 
-from __future__ import annotations
-
 import itertools
 from collections import deque
 from collections.abc import Collection, Iterator

@@ -6,8 +6,6 @@ ops that IEEE 754 fixes and at most one that it does not. A steady operand of a 
 all that feeds it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import onnx_ir as ir

@@ -1,7 +1,5 @@
 """What is known of a tensor's contents short of a constant: elements, bounds and ramps."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 

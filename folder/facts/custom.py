@@ -1,7 +1,5 @@
 """What a user knows of an op that folder does not."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass

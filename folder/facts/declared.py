@@ -1,7 +1,5 @@
 """Facts from the types that a model declares."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 import onnx_ir as ir

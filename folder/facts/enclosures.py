@@ -4,8 +4,6 @@ Such a value is no constant, but lies between two arrays. Later ops carry both a
 constant again where they meet, as they do at a Floor unless the value is close to a whole number.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 import math

@@ -1,7 +1,5 @@
 """What holds of a value that may come from several places: branches, iterations, a sequence's slots."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from folder.facts import fact as facts

@@ -1,7 +1,5 @@
 """ONNX's own shape inference for one node, with symbols passed as dim names."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Runs a Loop over constants, one iteration at a time, within a budget of steps."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

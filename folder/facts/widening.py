@@ -1,7 +1,5 @@
 """The facts of carried values: widened until a loop's body, given them, gives them back."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 

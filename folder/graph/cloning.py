@@ -1,7 +1,5 @@
 """Copies of nodes and subgraphs that read other values."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import onnx_ir as ir

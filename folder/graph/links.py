@@ -4,8 +4,6 @@ Its own methods copy a value's uses, a node's inputs or a graph's outputs on eac
 a much-read value, a wide Concat or a model with many outputs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import Any
 

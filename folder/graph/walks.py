@@ -1,7 +1,5 @@
 """Read-only walks over onnx_ir graphs. They recurse into subgraphs, never along a graph's depth."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 
 import onnx_ir as ir

@@ -1,7 +1,5 @@
 """Element types: their families and ranges."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

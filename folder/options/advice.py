@@ -1,7 +1,5 @@
 """Advice on the flags that would release what is held back."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What users state about dims: `seq>=1`, `h%32==0`, `total==past+seq`, `1<=seq<=512`."""
 
-from __future__ import annotations
-
 import operator
 import re
 from collections.abc import Callable, Collection, Mapping

@@ -1,7 +1,5 @@
 """Byte counts as people read and type them."""
 
-from __future__ import annotations
-
 import math
 import re
 

@@ -1,7 +1,5 @@
 """Shapes and dims as people type them: `x:1,3,224,224`, `x:1x3x224x224`, `x=[1, 3, 224, 224]`, `batch=1`."""
 
-from __future__ import annotations
-
 import re
 from typing import TypeAlias
 

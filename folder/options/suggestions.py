@@ -1,7 +1,5 @@
 """Errors for mistyped names."""
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Collection
 

@@ -1,7 +1,5 @@
 """`--report`: the account of a run as JSON, or as one self-contained page."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Draws a sketch as SVG, in rows, with data flowing down."""
 
-from __future__ import annotations
-
 from xml.etree.ElementTree import Element
 
 from folder.reports.markup import tag

@@ -1,7 +1,5 @@
 """Builds a page as a tree, so that text from a model can only ever be text."""
 
-from __future__ import annotations
-
 from xml.etree.ElementTree import Element
 
 from folder.wording import printable

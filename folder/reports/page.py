@@ -1,7 +1,5 @@
 """The report as a page. It has no script and loads nothing, and its size does not follow the model's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from typing import Any

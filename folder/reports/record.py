@@ -1,7 +1,5 @@
 """The report as plain data. docs/reports.md gives the schema."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from typing import Any

@@ -1,7 +1,5 @@
 """Assertions: proved, refuted or left open by what comes before them."""
 
-from __future__ import annotations
-
 import itertools
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Calls of local functions that stay: facts go through a copy of the body."""
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from folder import files

@@ -1,7 +1,5 @@
 """Casts: symbolic elements pass through where the new type holds them, or become what it makes of them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Optionals and sequences."""
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from folder.facts import fact as facts

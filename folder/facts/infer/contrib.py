@@ -1,7 +1,5 @@
 """The `com.microsoft` ops that quantizers and transformer optimizers write."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from folder.facts import fact as facts

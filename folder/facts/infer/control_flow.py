@@ -1,7 +1,5 @@
 """If and SequenceMap: facts go into a subgraph, and what holds on every path comes out."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from folder.facts import fact as facts

@@ -1,7 +1,5 @@
 """Ops that work element by element: broadcasting, and arithmetic on symbolic elements."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Ops that make a tensor from sizes, and those that read sizes."""
 
-from __future__ import annotations
-
 import numpy as np
 import onnx_ir as ir
 

@@ -1,7 +1,5 @@
 """Ops that read or write at indices."""
 
-from __future__ import annotations
-
 from folder.facts import fact as facts
 from folder.facts.contents import is_short, selection
 from folder.facts.fact import Fact

@@ -1,7 +1,5 @@
 """Matrix products and recurrent layers."""
 
-from __future__ import annotations
-
 from onnx_ir import DataType
 
 from folder.facts import fact as facts

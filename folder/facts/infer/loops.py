@@ -1,7 +1,5 @@
 """Loop and Scan: what holds in every iteration, how many there are, and what comes out."""
 
-from __future__ import annotations
-
 import bisect
 from collections.abc import Iterator, Mapping
 

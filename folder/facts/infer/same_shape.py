@@ -1,7 +1,5 @@
 """Ops whose result has the shape of their first input, whatever the others are."""
 
-from __future__ import annotations
-
 from folder.facts import fact as facts
 from folder.facts.contents import bounds_of
 from folder.facts.fact import Fact

@@ -1,7 +1,5 @@
 """Ops that cut or join along axes: Slice, Split, Concat and Pad."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from folder.facts import fact as facts

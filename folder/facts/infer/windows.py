@@ -1,7 +1,5 @@
 """Ops that slide a window or resample: convolutions, pooling, Resize and STFT."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import NamedTuple

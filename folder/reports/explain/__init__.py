@@ -1,7 +1,5 @@
 """`folder explain`: what is known of a value, and what keeps it, or the model's other nodes, from folding."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir

@@ -1,7 +1,5 @@
 """Traces what keeps each value from being a constant back to its causes, in one pass over the graph."""
 
-from __future__ import annotations
-
 import functools
 import operator
 import shlex

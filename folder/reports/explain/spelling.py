@@ -1,7 +1,5 @@
 """Facts, spelled for people."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

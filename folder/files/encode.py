@@ -148,6 +148,8 @@ class _Encoder:
         return bytes_field(number, body + self._notes(VALUE_INFO, value))
 
     def _notes(self, fields: Any, owner: ir.Value | ir.TensorProtocol) -> bytes:
+        if not (owner.doc_string or owner.metadata_props):
+            return b""
         notes = optional_text(fields.doc_string, owner.doc_string)
         return notes + self._metadata(fields.metadata_props, owner.metadata_props)
 

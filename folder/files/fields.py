@@ -31,5 +31,5 @@ DIM = _numbers(onnx.TensorShapeProto.Dimension)
 
 # The field of an AttributeProto that holds each kind of value. The others are named as their kind is.
 _SHORT = {"FLOAT": "f", "INT": "i", "STRING": "s", "TENSOR": "t", "GRAPH": "g", "TYPE_PROTO": "tp"}
-ATTRIBUTE_FIELDS = {kind: _SHORT.get(kind.name, kind.name.lower()) for kind in Kind if kind != Kind.UNDEFINED}
+ATTRIBUTE_FIELDS = {kind: _SHORT.get(kind.name, kind.name.lower()) for kind in Kind if kind.value}
 ITEM_KINDS = {kind: ir.AttributeType[kind.name[:-1]] for kind in ATTRIBUTE_FIELDS if kind.name.endswith("S")}

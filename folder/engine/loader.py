@@ -8,14 +8,13 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx
 import onnx_ir as ir
 
 from folder import files
-from folder.facts.onnx_inference import FAILURES
 from folder.graph import walks
 from folder.ops.schemas import Operators
 
@@ -127,17 +126,12 @@ class Loader:
         if key not in self.answers:
             proto, types = self._spell(node, operands)
             data = {
-                name: onnx.numpy_helper.from_array(files.read_array(tensor))
+                name: files.read_array(tensor)
                 for name, each in zip(proto.input, operands, strict=True)
                 if (tensor := _readable(each)) is not None
             }
-            try:
-                found = onnx.shape_inference.infer_node_outputs(
-                    signature.schema, proto, types, data, None, self._imports
-                )
-                self.answers[key] = [_of_type(found.get(name, onnx.TypeProto())) for name in proto.output]
-            except FAILURES:
-                self.answers[key] = None
+            found = signature.infer(proto, types, data, self.operators.opsets)
+            self.answers[key] = None if found is None else list(map(_of_type, found))
         return self.answers[key]
 
     def _given(self, node: ir.Node, body: ir.Graph, operands: Sequence[Sight]) -> list[Sight]:

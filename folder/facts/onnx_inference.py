@@ -13,7 +13,6 @@ from folder.facts.views import Node
 from folder.graph import walks
 from folder.symbolic.dims import Dim
 
-FAILURES = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
 _TRIAL_SIZE = 2**7 * 3**2 * 5 * 7  # a multiple of most counts of heads, groups and blocks
 
 

@@ -11,12 +11,13 @@ from typing import Any, TypeAlias
 import onnx
 import onnx_ir as ir
 
-from folder import files
+from folder import files, targets
 from folder.engine.journal import Journal, Watcher
 from folder.errors import CheckError, UsageError
 from folder.options import Options, listed, read_option, read_switch
 from folder.results import Report
 from folder.run import pins
+from folder.run.conversion import raised
 from folder.run.pipeline import Pipeline, with_extensions
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -47,6 +48,7 @@ class Job:
         is_asked = read_option("check", keywords.pop("check", None) or False, read_switch)
         self._checks = is_asked or self._inputs is not None
         self._options, _ = with_extensions(Options.of(keywords))  # once, however often a model is replayed
+        targets.chosen(self._options)
         self._watchers, self._tested = list(watchers), Options.of({"input_shapes": test_shapes})
         if self._checks:
             from folder.checking.runtime import require_onnxruntime
@@ -91,8 +93,12 @@ class Job:
         for watcher in self._watchers:
             watcher.stage(stage)
 
+    def _prepared(self, source: Source) -> ir.Model:
+        model = working_model(source)
+        return raised(model) if self._options.opset else model
+
     def _optimized(self, source: Source) -> tuple[ir.Model, Report]:
-        model, journal = working_model(source), Journal(watchers=self._watchers)
+        model, journal = self._prepared(source), Journal(watchers=self._watchers)
         report = Pipeline(model, self._options, journal).run()
         return model, self._checked(source, model, journal, report) if self._checks else report
 
@@ -115,7 +121,7 @@ class Job:
 
     def _replay(self, source: Source) -> Callable[..., ir.Model]:
         def replay(count: int | None, exact: bool = False) -> ir.Model:
-            model = working_model(source)
+            model = self._prepared(source)
             Pipeline(
                 model, dataclasses.replace(self._options, exact=exact), Journal(count, silent=True)
             ).run()

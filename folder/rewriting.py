@@ -6,7 +6,7 @@ Built-in rules import nothing else of folder. Only the names that docs/writing-r
 from folder.engine.annotation import type_of
 from folder.engine.builder import Builder
 from folder.engine.patterns import Either, Operand, Pattern, const, op
-from folder.engine.rule import Replacement, Rule, rule, sweep
+from folder.engine.rule import Replacement, Rule, lowering, rule, sweep
 from folder.engine.seen import Seen
 from folder.facts.constant import SMALL_BYTES, Array
 from folder.facts.contents import bounds_of, broadcast_ramp, ramp_of
@@ -57,6 +57,7 @@ from folder.symbolic.dims import (
     total,
 )
 from folder.symbolic.proofs import is_nonnegative
+from folder.targets.opsets import NEGATIVE_AXES, is_crossed, keeps_its_meaning
 
 __all__ = [
     "Array",

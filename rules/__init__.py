@@ -1,7 +1,8 @@
 """The catalogue. Each module is a family; at one node, rules are tried in the order in which they stand.
 
-Every rule moves downhill in this order, so a run ends: fewer calls, loops, branches and containers; then
-fewer nodes; then fewer bytes read; then a shorter path from the inputs; then the canonical spelling.
+Every rule moves downhill in this order, so a run ends: fewer ops that the target lacks; then fewer calls,
+loops, branches and containers; then fewer nodes; then fewer bytes read; then a shorter path from the inputs;
+then the canonical spelling.
 """
 
 from folder.rewriting import Rule
@@ -22,6 +23,8 @@ from folder.rules import (
     layout,
     logic,
     loops,
+    lowerings,
+    opsets,
     optionals,
     padding,
     products,
@@ -61,5 +64,7 @@ FAMILIES = (
     control_flow,
     joined_ifs,
     loops,
+    opsets,
+    lowerings,
 )
 RULES = tuple(each for family in FAMILIES for each in vars(family).values() if isinstance(each, Rule))

@@ -78,6 +78,8 @@ def fuse_pad_into_pool(build: Builder, node: Node, pad: Node, x: Value) -> Value
     )
     require(all(amount < size for amount, size in zip(pads, kernel * 2, strict=False)))
     require(all(low(size) > 0 for size in x.shape[2:]))
+    ends = zip(x.shape[2:], pads, pads[len(kernel) :], kernel, strict=False)
+    require(all(low(size) + before + after >= width for size, before, after, width in ends))
     if node.op == "MaxPool":
         require(value == -math.inf or (value <= 0 and _is_nonnegative(x)))
         return build.copy(node, x, pads=pads, auto_pad=None)[0]

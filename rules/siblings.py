@@ -64,6 +64,7 @@ def _merge_groups(
     merge: Callable[[list[Node]], tuple[Value, list[Value]]],
 ) -> Replacement:
     """`merge` gives one wide result for products of the same input, and the values that are its parts."""
+    require(build.target.joins_weights)  # a quantizer would give them one scale
     groups: dict[Hashable, list[Node]] = {}
     for node in region.nodes_of(op_type):
         if node.is_pure and node[1].is_constant and not node[0].is_constant:

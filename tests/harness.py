@@ -1,7 +1,12 @@
 """What the tests share: models from text, and optimizing one under every check there is."""
 
+import os
+import pickle
+import re
+import zlib
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -118,13 +123,16 @@ class Result:
         return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in self.model.graph.initializer}
 
 
-def optimized(model, *, opset=18, feeds=None, tolerance=None, run=True, **options):
+def optimized(model, *, opset=18, to_opset=None, feeds=None, tolerance=None, run=True, **options):
     """Optimizes a model or its text, and checks that the result is valid, final and computes the same.
+
+    `opset` is that of a text, and `to_opset` the option.
 
     Outputs must agree bit for bit, unless an inexact rule fired or `tolerance` is given. Feeds on which
     the original fails are passed over, but one at least must run.
     """
     model = parse(model, opset) if isinstance(model, str) else model
+    options |= {} if to_opset is None else {"opset": to_opset}
     pipeline = Pipeline(loaded := files.from_proto(model), Options(strict=True, **options))
     report = pipeline.run()
     result = files.to_proto(loaded)
@@ -133,9 +141,18 @@ def optimized(model, *, opset=18, feeds=None, tolerance=None, run=True, **option
     lasting = {k: v for k, v in options.items() if k not in ("dims", "present", "absent", "outputs")}
     assert folder.optimize(result, strict=True, **lasting) == result, "a second run changes the model"
     if run:
+        _keep(model, feeds or list(random_feeds(result, 2)), options)
         inexact = any(rule.inexact and rule.name in report.rules_fired for rule in pipeline.rules)
-        _compare(model, result, feeds, 1e-4 if inexact and tolerance is None else tolerance)
+        _compare(model, result, feeds, 1e-4 if (inexact or to_opset) and tolerance is None else tolerance)
     return Result(result, report)
+
+
+def _keep(model, feeds, options):
+    """Through this folder the tests of other runtimes collect the cases of the rules' tests."""
+    if (home := os.environ.get("FOLDER_KEEP_CASES")) and "extra_rules" not in options:
+        name = re.sub(r"\W+", "_", os.environ["PYTEST_CURRENT_TEST"].partition("::")[2])[:80]
+        case = pickle.dumps((model, list(feeds), options))
+        Path(home, f"{name}{zlib.crc32(case):08x}").write_bytes(case)
 
 
 def _compare(original, result, feeds, tolerance):

@@ -66,6 +66,8 @@ def make_parser() -> Parser:
     rules = command("rules", "list the rules")
     _rule_files(rules)
     _switch(rules, "--markdown", "print the list as a page")
+
+    command("targets", "list the targets, and what each lacks")
     return parser
 
 
@@ -107,6 +109,14 @@ def _add_options(parser: Parser) -> None:
     _switch(group, "--keep-functions", "do not inline local functions")
     _switch(group, "--strip-asserts", "remove assertions that are not proved, too")
     _assert_domain(group)
+
+    group = parser.add_argument_group("what the next tool needs")
+    group.add_argument("--target", metavar="NAME", help="write for one runtime; `folder targets` lists them")
+    group.add_argument("--opset", metavar="N", help="convert to this opset, whose ops may then be used")
+    _repeated(group, "--without OP,OP", "never bring these ops in, and spell out those that are there")
+    group.add_argument(
+        "--no-value-info", dest="value_info", action="store_false", help="write no shapes of inner values"
+    )
 
 
 def _add_results(group: argparse._ActionsContainer) -> None:

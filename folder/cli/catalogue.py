@@ -1,4 +1,4 @@
-"""The list of rules, for a terminal and as docs/rules.md."""
+"""The lists of rules and of targets, for a terminal and as docs/rules.md."""
 
 import shutil
 import sys
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from folder.cli.terminal import BOLD, paint
 from folder.engine.rule import Rule
+from folder.targets import TARGETS
 
 _PREFACE = """\
 # Rules
@@ -43,4 +44,19 @@ def as_markdown(rules: Sequence[Rule]) -> str:
         for rule in members:
             text = " ".join(rule.doc.split()).replace("|", "\\|")
             lines.append(f"| `{rule.name}`{' *inexact*' * rule.inexact} | {text} |")
+    return "\n".join(lines)
+
+
+def targets_as_text() -> str:
+    lines, width = [], shutil.get_terminal_size((120, 0)).columns
+    for target in TARGETS.values():
+        lines.append(f"{paint(target.name, BOLD, sys.stdout)}, tried with {target.tried}")
+        entries = {
+            "spells out": target.lacks,
+            "does not bring in": target.avoids,
+            "may bring in": [*sorted(target.extras or ()), *["joined weights"] * target.joins_weights],
+        }
+        for verb, things in entries.items():
+            text = f"{verb}: {', '.join(map(str, things))}" if things else ""
+            lines += textwrap.wrap(text, width, initial_indent="  ", subsequent_indent="    ")
     return "\n".join(lines)

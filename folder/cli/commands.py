@@ -68,7 +68,16 @@ def rules(extra_rules: Sequence[str] = (), markdown: bool = False) -> int:
     return 0
 
 
-COMMANDS: dict[str, Callable[..., int]] = {each.__name__: each for each in (optimize, check, explain, rules)}
+def targets() -> int:
+    from folder.cli import catalogue
+
+    print(catalogue.targets_as_text())
+    return 0
+
+
+COMMANDS: dict[str, Callable[..., int]] = {
+    each.__name__: each for each in (optimize, check, explain, rules, targets)
+}
 
 
 class _Printable(logging.Formatter):

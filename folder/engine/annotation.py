@@ -1,21 +1,17 @@
-"""Writes the inferred types and shapes into the graph, with readable dim names."""
+"""Writes the inferred types and shapes into the graph. A dim is a number, an input's name, or anonymous."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Collection, Iterator, Sequence
 
 import onnx_ir as ir
 
-from folder.engine.residuals import OTHER_SPELLING, residuals_to_respell
 from folder.facts.analysis import Analysis
 from folder.facts.declared import dim_name
 from folder.facts.fact import Fact, Kind
-from folder.facts.views import Region, Scope
+from folder.facts.views import Scope
 from folder.graph import walks
-from folder.symbolic.dims import Dim, Dims, Symbol, low, spell, symbols
-
-_LONGEST_NAME = 60
+from folder.symbolic.dims import Dim, Dims, low, symbols
 
 
 def type_of(fact: Fact) -> ir.TypeProtocol | None:
@@ -95,53 +91,16 @@ def _irreplaceable(root: Scope) -> dict[ir.Value, ir.Shape]:
 
 
 class _DimNames:
-    """One name for each dim and one dim for each name: runtimes share buffers between equal names."""
+    """Some tools read a name as a formula, and all take equal names for equal sizes. So none is made up."""
 
     def __init__(self, root: Scope) -> None:
-        self._names: dict[Dim, str] = {}
-        self._meanings: dict[str, Dim | None] = {}
-        self._symbols: dict[int, str] = {}
-        self._serials = itertools.count()
+        named = reversed(root.analysis.declarations.named.items())
+        self._names = {root.knowledge.refine(dim): name for name, dim in named}
         self._shapes: dict[Dims, ir.Shape] = {}
-        for name, dim in root.analysis.declarations.named.items():
-            self._meanings[name] = dim = root.knowledge.refine(dim)
-            self._names.setdefault(dim, name)
-        for value in (*root.graph.inputs, *root.graph.outputs):
-            found = root.value(value).fact.shape or ()
-            for stated, size in itertools.zip_longest(value.shape or (), found):
-                if stated is not None and (label := dim_name(stated)):
-                    self._meanings.setdefault(label, size)
         self._kept = _irreplaceable(root)
-        for value, shape in self._kept.items():
-            found = root.analysis.scopes[value.graph].value(value).fact.shape or ()
-            for stated, size in itertools.zip_longest(shape, found):
-                if (label := dim_name(stated)) and (size is None or not _follows_from_inputs(size)):
-                    self._meanings.setdefault(label, None)
 
-    def _unknown(self) -> str:
-        return f"unknown{next(self._serials)}"
-
-    def _symbol_name(self, symbol: Symbol) -> str:
-        if symbol.serial not in self._symbols:
-            self._symbols[symbol.serial] = symbol.name or self._unknown()
-        return self._symbols[symbol.serial]
-
-    def name(self, dim: Dim) -> int | str:
-        if isinstance(dim, int):
-            return dim
-        if dim not in self._names:
-            text = spell(dim, self._symbol_name)
-            text = text if len(text) <= _LONGEST_NAME else self._unknown()
-            while self._meanings.setdefault(text, dim) != dim:
-                text += "'"
-            self._names[dim] = text
-        return self._names[dim]
-
-    def other_spelling(self, dims: Dims) -> ir.Shape:
-        """The same sizes under names that a runtime does not take for the usual ones."""
-        return ir.Shape(
-            [dim if isinstance(dim, int) else f"{self.name(dim)}{OTHER_SPELLING}" for dim in dims]
-        )
+    def name(self, dim: Dim) -> int | str | None:
+        return dim if isinstance(dim, int) else self._names.get(dim)
 
     def shape(self, dims: Dims | None) -> ir.Shape | None:
         if dims is not None and dims not in self._shapes:
@@ -160,12 +119,18 @@ class _DimNames:
 
 def annotate(analysis: Analysis) -> None:
     names = _DimNames(analysis.root)
-    residuals = list(residuals_to_respell(Region(analysis.root)))
     _annotate_scope(analysis.root, names, owner=None)
-    for value in residuals:
-        redeclare(value.raw, names.other_spelling(value.shape))
     for output in analysis.root.graph.outputs:
         _refine_output(output, analysis.root.value(output).fact, names)
+
+
+def undeclare(model: ir.Model) -> None:
+    """Leaves types and shapes only on the inputs and outputs of graphs."""
+    for body in (model.graph, *model.functions.values()):
+        for node in walks.walk(body):
+            for value in (*node.outputs, *walks.operands(node)):
+                if not (value.is_graph_input() or value.is_graph_output()):
+                    value.type = value.shape = None
 
 
 def _annotate_scope(scope: Scope, names: _DimNames, owner: ir.Node | None) -> None:
@@ -235,7 +200,7 @@ def _refine_output(output: ir.Value, fact: Fact, names: _DimNames) -> None:
     if output.shape is None or len(output.shape) != len(fact.shape):
         output.shape = names.shape(fact.shape)
         return
-    dims: list[int | str | ir.SymbolicDim] = []
+    dims: list[int | str | ir.SymbolicDim | None] = []
     for stated, size in zip(output.shape, fact.shape, strict=True):
         is_given = _is_given(stated) and not _is_stale(stated, size)
         dims.append(stated if is_given and not isinstance(size, int) else names.name(size))

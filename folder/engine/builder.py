@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,8 @@ from folder import files
 from folder.engine.annotation import type_of
 from folder.engine.draft import Draft
 from folder.engine.editor import Editor
-from folder.engine.formals import sorted_operands
+from folder.engine.formals import respelled_operands, sorted_operands
+from folder.engine.naming import christen
 from folder.engine.opening import add_ports
 from folder.engine.rule import Rule
 from folder.facts import fact as facts
@@ -26,9 +28,11 @@ from folder.facts.outcomes import Undecided, known, require
 from folder.facts.views import Node, Region, Scope, Value
 from folder.graph import walks
 from folder.graph.cloning import Cloner, copy_declaration
+from folder.ops import calls
 from folder.ops.schemas import Signature, find_signature
 from folder.ops.types import FLOAT, INT64, RANGES
 from folder.targets import Target
+from folder.targets.opsets import carries_over, is_well_formed
 
 _VARIADICS, _FIRST_WITH_BROADCASTING_VARIADICS = ("Max", "Mean", "Min", "Sum"), 8
 _FREE_BYTES = 64  # a constant this small takes no more room than the node that it replaces
@@ -46,14 +50,14 @@ class Builder:
         self, editor: Editor, target: Target, rule: Rule, scope: Scope, matched: Sequence[Node] = ()
     ) -> None:
         """`matched` are the nodes that a pattern found, its root first."""
-        self._editor, self.target, self._rule = editor, target, rule
+        self._editor, self.target, self.rule = editor, target, rule
         self._scope, self._matched, self._anchor = scope, matched, matched[0] if matched else None
         self._draft: Draft | None = None
 
     @property
     def draft(self) -> Draft:
         """The engine's view of what was built. It is made on first use, as most rules decline before that."""
-        self._draft = self._draft or Draft(self._editor, self._scope.analysis, self._rule.least_saving)
+        self._draft = self._draft or Draft(self._editor, self._scope.analysis, self.rule.least_saving)
         return self._draft
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
@@ -63,11 +67,7 @@ class Builder:
 
     @property
     def opset(self) -> int:
-        return self._editor.operators.opset
-
-    @property
-    def is_inexact(self) -> bool:
-        return self._rule.inexact
+        return self.target.opset or self._editor.operators.opset
 
     @property
     def count(self) -> int:
@@ -107,7 +107,7 @@ class Builder:
     def vetted(self, replacements: Mapping[Value, Value | None]) -> Mapping[Value, Value | None]:
         """Declines if a change of rounding could tip a size, an index or a condition."""
         brittle = self._scope.analysis.brittle
-        for old in replacements if self.is_inexact else ():
+        for old in replacements if self.rule.inexact else ():
             require(old.raw not in brittle or old.fact.dtype in RANGES)
         return replacements
 
@@ -183,6 +183,24 @@ class Builder:
         dropped = {signature.attribute_name(name) for name in changes}
         kept = (each for name, each in node.raw.attributes.items() if name not in dropped)
         attributes += [known(Cloner().attribute(each)) for each in kept]
+        return self._successor(node, signature, operands, attributes, outputs)
+
+    def respell(self, node: Node, *inputs: Any, **changes: Any) -> list[Value]:
+        """Like `copy`, where the opset that is written is not the node's own."""
+        signature = known(find_signature("", node.op, self.opset))
+        require(not signature.schema.deprecated and not node.regions)
+        given = [*inputs, *node.inputs[len(inputs) :]]
+        given, named = respelled_operands(known(node.signature), signature, given, node.attributes, changes)
+        return self._successor(node, signature, *sorted_operands(signature, given, named), None)
+
+    def _successor(
+        self,
+        node: Node,
+        signature: Signature,
+        operands: list[Any],
+        attributes: list[ir.Attr],
+        outputs: int | None,
+    ) -> list[Value]:
         raws = _raws(self._as_values(signature, operands))
         count = len(node.raw.outputs) if outputs is None else outputs
         raw = ir.Node(
@@ -190,7 +208,7 @@ class Builder:
         )
         raw.metadata_props.update(node.raw.metadata_props)
         for old, new in zip(node.raw.outputs if outputs is None else (), raw.outputs, strict=False):
-            new.name = old.name
+            new.name = None if old.name else ""
         return self._add(raw, like=node.raw)
 
     def inline(
@@ -210,6 +228,31 @@ class Builder:
         results = (self._scope.value(known(cloner.image(raw))) for raw in walks.results(region.raw))
         return list(map(self.as_declared, results, region.ports))
 
+    def expand(self, node: Node) -> list[Value | None]:
+        """The node's outputs, computed by the function that the spec defines its op by."""
+        types = [None if value is None else known(type_of(value.fact)) for value in node.inputs]
+        function = known(calls.definition(node.raw, known(node.signature), node.opset, types))
+        nodes, results = calls.instantiate(node.raw, function, node.raw.inputs)
+        images: dict[ir.Value, ir.Value] = {}
+        for each in nodes:
+            for index, value in enumerate(each.inputs):
+                each.replace_input_with(index, value and images.get(value, value))
+            if each.op_type == "Constant":
+                images[each.outputs[0]] = self.constant(files.read_array(known(files.literal(each)))).raw
+                continue
+            each.name, each.version = None, function.opset_imports.get("")
+            for value in each.outputs:
+                value.name = None if value.name else ""
+            self._add(each, is_verbatim=True)
+            require(carries_over(Node(each, self._scope), node.opset))
+            each.version = None
+        self.draft.inlined += len(nodes)
+        found = [self._scope.value(images.get(raw, raw)) for raw in results]
+        return [
+            new if old.read_count else None
+            for old, new in itertools.zip_longest(node.outputs, found[: len(node.outputs)])
+        ]
+
     def as_declared(self, value: Value, declared: Value) -> Value:
         """A plain value that crosses the edge of a subgraph as an optional is wrapped there."""
         is_plain = value.fact.kind in (Kind.TENSOR, Kind.SEQUENCE)
@@ -228,7 +271,7 @@ class Builder:
         graph = ir.Graph(list(map(_new_input, inputs)), [], nodes=[], name="body")
         self.draft.loose_regions.append(graph)
         scope = self._scope.enter(graph)
-        inner = Builder(self._editor, self.target, self._rule, scope, self._matched)
+        inner = Builder(self._editor, self.target, self.rule, scope, self._matched)
         inner._anchor, inner._draft = self._anchor, dataclasses.replace(self.draft, placed=[])
         given = (each.fact if isinstance(each, Value) else each for each in inputs)
         try:
@@ -251,15 +294,10 @@ class Builder:
         for body in walks.subgraphs(node):
             if body in self.draft.loose_regions:
                 self.draft.loose_regions.remove(body)
-        origin = self._anchor.raw if self._anchor else None
-        if node.name is None:
-            node.name = f"{origin.name}_{node.op_type}" if origin is not None and origin.name else ""
-            if origin is not None and origin.metadata_props:
-                node.metadata_props.update(origin.metadata_props)
-        stem = origin.outputs[0].name if origin is not None and origin.outputs else None
-        for value in node.outputs:
-            if value.name is None:
-                value.name = f"{(stem or 'value')[-64:]}_{node.op_type}"
+        if not is_verbatim:
+            node.version = None if node.domain else self.target.opset
+        if christen(node, like, self._matched, self._anchor, self._editor.names):
+            self.draft.named.add(node)
         self.draft.placed.append((node, self._anchor))
         self._scope.analysis.infer(self._scope, node)
         made = Node(node, self._scope)
@@ -271,6 +309,8 @@ class Builder:
         """What the target objects to may stand only where one of `models` had the same flaw."""
         if (objection := self.target.objection(node)) is not None:
             require(objection in map(self.target.objection, models))
+        if self.rule.lowers:
+            require(is_well_formed(node, known(node.signature)) and not self.target.rejection(node))
         if self.opset < _FIRST_WITH_BROADCASTING_VARIADICS and node.op in _VARIADICS:
             require(len({value.shape for value in node.operands}) == 1)
 

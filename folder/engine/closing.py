@@ -149,7 +149,7 @@ def _make_names_unique(editor: Editor, constants: list[ir.Value]) -> None:
         node_names = _Names(node.name for node in body)
         for node in body:
             node.name = node.name and node_names.claim(node.name)
-    names = _Names(value.name for value in (*values, *constants))
+    names = _Names([*editor.names, *(value.name for value in (*values, *constants))])
     for value in dict.fromkeys([*values, *constants]):
         if value.name != "":  # an output that is left out
             value.name = names.claim(value.name or "const")

@@ -25,6 +25,7 @@ class Draft:
     feeds: dict[tuple[ir.Node, int], ir.Value] = field(default_factory=dict)  # single operands that change
     imports: dict[str, int] = field(default_factory=dict)  # the opsets of other domains that new nodes use
     superseded: set[ir.Node] = field(default_factory=set)
+    named: set[ir.Node] = field(default_factory=set)  # new nodes that keep the name of an old one
     loose_regions: list[ir.Graph] = field(default_factory=list)  # subgraphs that no node owns yet
     added_bytes: int = 0
     inlined: int = 0

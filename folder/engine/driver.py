@@ -6,6 +6,7 @@ changes nothing, so optimizing the result again changes nothing either.
 
 from __future__ import annotations
 
+import dataclasses
 import heapq
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -36,7 +37,9 @@ Candidates: TypeAlias = list[tuple[Rule, Pattern]]
 
 class Driver:
     def __init__(self, rules: Sequence[Rule], target: Target, editor: Editor, journal: Journal) -> None:
-        self._rules, self._target, self._editor, self._journal = rules, target, editor, journal
+        self._rules = [rule for rule in rules if target.lacks or target.opset or not rule.lowers]
+        self._target, self._editor, self._journal = target, editor, journal
+        self._users_target = dataclasses.replace(target, avoids=(), extras=None)  # they know their next tool
         self._by_op: dict[str, Candidates] = {}
         self._by_operands: dict[tuple[str, tuple[Source, ...]], Candidates] = {}
         self._seen = Seen(editor)
@@ -109,6 +112,8 @@ class Driver:
             self._postponed.append(raw)
             op = ""
         for rule, pattern in self._candidates(op, tuple(map(source_of, node.inputs))):
+            if rule.lowers and not self._target.rejection(node):
+                continue
             for match in pattern.matches(node):
                 if self._attempt(rule, node.scope, node, match):
                     return
@@ -128,13 +133,11 @@ class Driver:
         if self._journal.is_full:
             return False
         matched = (node, *match.inner) if node else ()
-        build = (
-            Builder(self._editor, self._target, rule, scope, matched) if "build" in rule.parameters else None
-        )
+        build = self._builder(rule, scope, matched) if "build" in rule.parameters else None
         proposal = None
         try:
             if (answer := rule.function(*self._arguments(rule, build, node, match))) is not None:
-                build = build or Builder(self._editor, self._target, rule, scope, matched)
+                build = build or self._builder(rule, scope, matched)
                 proposal = Proposal(build, scope, matched, answer)
         except HeldBack as verdict:
             if node is not None:
@@ -156,6 +159,11 @@ class Driver:
         if self._budget < 0:
             raise self._runaway()
         return True
+
+    def _builder(self, rule: Rule, scope: Scope, matched: Sequence[Node]) -> Builder:
+        return Builder(
+            self._editor, self._target if rule.is_built_in else self._users_target, rule, scope, matched
+        )
 
     def _arguments(self, rule: Rule, build: Builder | None, node: Node | None, match: Match) -> list[Any]:
         arguments: list[Any] = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Hashable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import onnx_ir as ir
@@ -30,6 +30,7 @@ class Editor:
         self.positions: dict[ir.Node, Position] = {}  # of every live node; a subgraph precedes its owner
         self.touched: list[ir.Node] = []
         self.dropped_unknown: list[str] = []
+        self.names: set[str | None] = set()  # of the original's values, which no other value may take
         self._constants: dict[Hashable, list[ir.Value]] = {}
         self._serials = itertools.count(step=2)  # gaps leave room to insert before any node
 
@@ -65,6 +66,20 @@ class Editor:
 
     def import_opset(self, domain: str, version: int) -> None:
         self.operators.opsets[domain] = self.graph.opset_imports.setdefault(domain, version)
+
+    def change_opset(self, opset: int) -> None:
+        """Every node means the same in this opset by now."""
+        self.graph.opset_imports[""] = opset
+        self.operators.change_opset(opset)
+        for node in walks.walk(self.graph):
+            node.version = None
+
+    def pin(self, names: Collection[str]) -> None:
+        """The nodes that make these values stay as they are, and so do those around them."""
+        nodes = walks.walk(self.graph) if names else ()
+        self.pinned = frozenset(
+            node for node in nodes if not walks.is_port(node) and walks.makes(node, names)
+        )
 
     def redirect(self, old: ir.Value, new: ir.Value) -> None:
         """Every reader of `old` reads `new` instead."""

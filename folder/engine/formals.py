@@ -28,6 +28,26 @@ def sorted_operands(
     return inputs, attributes
 
 
+def respelled_operands(
+    old: Signature,
+    new: Signature,
+    inputs: list[Any],
+    attributes: Mapping[str, Any],
+    changes: Mapping[str, Any],
+) -> tuple[list[Any], dict[str, Any]]:
+    """A node's operands for another version of its op. One that this lacks must have its default."""
+    is_alike = len(old.positions) == len(new.positions)  # then the inputs have at most been renamed
+    leading = len(inputs) if is_alike else 1
+    named = {**attributes, **dict(list(zip(old.positions, inputs, strict=False))[leading:])}
+    named |= {
+        name: named.pop(was) for name in new.positions if (was := old.attribute_name(name)) and was in named
+    }
+    named |= changes
+    for name in [name for name in named if name not in new.positions and not new.attribute_name(name)]:
+        require(named.pop(name) in (None, old.defaults.get(name)))
+    return inputs[:leading], named
+
+
 def _attribute(signature: Signature, name: str, operand: Any) -> ir.Attr:
     kind = ir.AttributeType(signature.schema.attributes[name].type.value)  # type: ignore[attr-defined]
     if isinstance(operand, Value):

@@ -27,7 +27,10 @@ def editable_graphs(graph: ir.Graph, operators: Operators) -> Iterator[ir.Graph]
 def open_graph(graph: ir.Graph, operators: Operators, keep: Collection[str] = ()) -> Editor:
     editor = Editor(graph, operators)
     bodies = list(editable_graphs(graph, operators))
-    editor.pinned = frozenset(node for body in bodies if keep for node in body if walks.makes(node, keep))
+    editor.pin(keep)
+    editor.names = {
+        value.name for node in walks.walk(graph) for value in (*walks.operands(node), *node.outputs)
+    }
     for body in bodies:
         add_ports(body, list(body.outputs), declared=True)
         if operators.opset < IDENTITY_TAKES_SEQUENCES:

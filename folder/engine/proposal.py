@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from folder import files
 from folder.engine.builder import Builder
+from folder.engine.naming import folded_name
 from folder.engine.rule import Replacement
 from folder.facts.outcomes import HeldBack, known, require
 from folder.facts.views import Node, Scope, Value
@@ -40,8 +41,8 @@ class Proposal:
         require(editor.pinned.isdisjoint(producers))
         draft.prune([new for old, new in self.values.items() if old.read_count])
         for each in (Node(raw, scope) for raw in producers if editor.operators.has_quantized):
-            if each.is_quantized:
-                require(not build.is_inexact)
+            if each.is_quantized and not build.rule.lowers:
+                require(not build.rule.inexact)
                 require(not draft.placed or _is_remade(each, pairs.get(each.result)))
         self._weigh()
         for raw, fact in draft.unstored.items():  # the large constants, one at a time
@@ -95,11 +96,11 @@ class Proposal:
             editor.import_opset(domain, version)
 
     def _succeed(self, old: Value, new: Value) -> None:
-        """A new value takes the name, and its node the name and notes, of what it replaces."""
-        new.raw.name = old.raw.name or new.raw.name
-        new.inherit(old)
+        """A new value takes the name of what it replaces, and so does its node unless it has one to keep."""
         source, node = old.raw.producer(), new.raw.producer()
-        if source is not None and node is not None and source.name and not self._draft.inlined:
+        new.raw.name = folded_name(old, self._editor.names) if node is None else old.raw.name or new.raw.name
+        new.inherit(old)
+        if source is not None and node is not None and source.name and node not in self._draft.named:
             node.name = source.name
 
 

@@ -38,12 +38,17 @@ class Rule:
     doc: str
     inexact: bool = False
     least_saving: int | None = None  # of nodes; None asks instead that every matched node goes
+    lowers: bool = False
 
     @functools.cached_property
     def parameters(self) -> dict[str, Converter]:
         hints = typing.get_type_hints(self.function)
         code = self.function.__code__
         return {name: _converter(hints.get(name)) for name in code.co_varnames[: code.co_argcount]}
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.function.__module__.startswith("folder.rules.")
 
     @property
     def summary(self) -> str:
@@ -68,16 +73,23 @@ def rule(*patterns: Pattern | Either, inexact: bool = False, shared: bool = Fals
     return _definition(roots, inexact, 0 if shared else None)
 
 
+def lowering(*patterns: Pattern, inexact: bool = False) -> Definition:
+    """Makes a function a rule that spells out a node. It is tried only where the target rejects that node."""
+    return _definition(patterns, inexact, None, lowers=True)
+
+
 def sweep(*, inexact: bool = False, saves: int = 1) -> Definition:
     """Makes a function a rule on a whole graph. Its result is taken only if it `saves` so many nodes."""
     return _definition((), inexact, saves)
 
 
-def _definition(patterns: tuple[Pattern, ...], inexact: bool, least_saving: int | None) -> Definition:
+def _definition(
+    patterns: tuple[Pattern, ...], inexact: bool, least_saving: int | None, lowers: bool = False
+) -> Definition:
     def define(function: Callable[..., Replacement]) -> Rule:
         family = function.__module__.rpartition(".")[2]
         doc = inspect.cleandoc(function.__doc__ or "")
-        return Rule(function, patterns, function.__name__, family, doc, inexact, least_saving)
+        return Rule(function, patterns, function.__name__, family, doc, inexact, least_saving, lowers)
 
     return define
 

@@ -32,11 +32,11 @@ def evaluate_on(node: Node, arrays: Sequence[Array | None]) -> list[Array] | Non
 
 
 def _bound(node: Node, may_round: bool = False) -> Callable[[Sequence[Array | None]], list[Array] | None]:
-    raw, opsets = node.raw, node.scope.analysis.operators.opsets
+    raw = node.raw
     return functools.partial(
         evaluator.evaluate,
         raw.op_type,
-        opsets[raw.domain],
+        node.scope.analysis.operators.version(raw),
         node.attributes,
         output_count=len(raw.outputs),
         exact=not may_round and (node.options.exact or node.is_brittle),

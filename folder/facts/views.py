@@ -272,7 +272,7 @@ class Node:
 
     @property
     def opset(self) -> builtins.int:
-        return self.scope.analysis.operators.opset
+        return self.raw.version or self.scope.analysis.operators.opset
 
     @property
     def options(self) -> Options:

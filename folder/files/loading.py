@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -47,10 +48,13 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
     return decode_model(proto, TensorDecoder(_refuse_external_data))
 
 
-def working_copy(model: ir.Model) -> ir.Model:
+def working_copy(
+    model: ir.Model, edit: Callable[[onnx.ModelProto], onnx.ModelProto] = lambda same: same
+) -> ir.Model:
     """A copy to edit freely. It reads its weights from the original's tensors, and never changes them.
 
     It has all that a file would hold, and `model.meta`; the `meta` of nodes and values is left behind.
+    `edit` may change the copy as a proto that lacks the weights.
     """
     for graph in (model.graph, *(function.graph for function in model.functions.values())):
         check_names(graph)
@@ -60,7 +64,7 @@ def working_copy(model: ir.Model) -> ir.Model:
     def locate(proto: onnx.TensorProto, needed: int) -> bytes | Extent | Borrowed:
         return _borrow(weights[int(proto.external_data[0].value)], needed, folders)
 
-    copy = decode_model(onnx.ModelProto.FromString(serialized), TensorDecoder(locate))
+    copy = decode_model(edit(onnx.ModelProto.FromString(serialized)), TensorDecoder(locate))
     copy.meta[ORIGIN] = Origin(data_files=tuple(path for folder in folders.values() for path in folder.paths))
     copy.meta.update(model.meta)
     return copy

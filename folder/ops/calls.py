@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+import onnx
 import onnx_ir as ir
 
 from folder.graph import walks
 from folder.graph.cloning import Cloner
-from folder.ops.schemas import find_signature
+from folder.ops.schemas import Signature, find_signature
 
 Functions = Mapping[ir.OperatorIdentifier, ir.Function]
 
@@ -45,3 +47,33 @@ def instantiate(
     cloner = Cloner(dict(itertools.zip_longest(function.inputs, inputs)), {**defaults, **call.attributes})
     nodes = [cloner.node(node) for node in function]
     return nodes, [image for value in function.outputs if (image := cloner.image(value)) is not None]
+
+
+def definition(
+    node: ir.Node, signature: Signature, opset: int, types: Sequence[ir.TypeProtocol | None]
+) -> ir.Function | None:
+    """The function by which the spec defines a node's op for inputs of these types, if there is one."""
+    schema: Any = signature.schema
+    fixed, fitted = (
+        max((version for version in versions if version <= opset), default=None)
+        for versions in (schema.function_opset_versions, schema.context_dependent_function_opset_versions)
+    )
+    if fitted is not None:
+        protos = [onnx.TypeProto() for _ in types]
+        for each, proto_type in zip(types, protos, strict=True):
+            if each is not None:
+                ir.serde.serialize_type_into(proto_type, each)
+        spelled = ir.serde.serialize_node(node).SerializeToString()
+        body = schema.get_context_dependent_function_with_opset_version(
+            fitted, spelled, [each.SerializeToString() for each in protos]
+        )
+    else:
+        body = fixed and schema.get_function_with_opset_version(fixed)
+    if not body:
+        return None
+    proto = onnx.FunctionProto.FromString(body)
+    made = {name for each in proto.node for name in each.output}
+    proto.output[:] = [name if name in made else proto.output[0] for name in proto.output]  # those left out
+    del proto.attribute[:]
+    proto.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.type)
+    return ir.serde.deserialize_function(proto) if proto.node else None

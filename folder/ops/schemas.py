@@ -16,6 +16,8 @@ from folder.graph.walks import op_name, subgraphs, walk
 from folder.ops.assertions import is_assertion
 from folder.ops.traits import CONTROL_FLOW_OPS
 
+OLDEST_OPSET = 7  # before it, broadcasting followed other rules
+
 # Inputs that had another name while they were attributes.
 _OLD_NAMES = {"constant_value": "value", "K": "k"}
 _NEWEST_OPSETS = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
@@ -80,6 +82,11 @@ def find_signature(domain: str, op_type: str, opset: int) -> Signature | None:
     return Signature(schema, schema.inputs, positions, defaults)
 
 
+@functools.cache
+def standard_ops() -> frozenset[str]:
+    return frozenset(schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain)
+
+
 def _default(proto: onnx.AttributeProto) -> object:
     value = ir.serde.deserialize_attribute(proto).value if proto.type else None
     return tuple(value) if isinstance(value, list) else value
@@ -103,6 +110,8 @@ class Operators:
 
     def identify(self, node: ir.Node) -> tuple[str, Signature | None]:
         """The op's name, with its domain unless that is the default, and its signature."""
+        if node.version is not None:
+            return op_name(node), find_signature(node.domain, node.op_type, node.version)
         key = node.op_identifier()
         if (identity := self._identities.get(key)) is None:
             opset = self.opsets.get(node.domain, 0)
@@ -112,6 +121,14 @@ class Operators:
         if self.functions and any(attribute.is_ref() for attribute in node.attributes.values()):
             return identity[0], None
         return identity
+
+    def version(self, node: ir.Node) -> int:
+        """The opset that the node is written in. It has one of its own only while the graph is converted."""
+        return node.version or self.opsets.get(node.domain, 0)
+
+    def change_opset(self, opset: int) -> None:
+        self.opset = self.opsets[""] = opset
+        self._identities.clear()
 
     def signature(self, node: ir.Node) -> Signature | None:
         """None also for a call, and for a node that takes an attribute from its function's caller."""

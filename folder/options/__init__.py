@@ -39,6 +39,10 @@ class Options:
     assert_domains: Sequence[str] = ()
     keep: Sequence[str] = ()
     outputs: Sequence[str] = ()
+    target: str = "portable"
+    opset: int | None = None
+    without: Sequence[str] = ()
+    value_info: bool = True
     extra_rules: Sequence[object] = ()
     strict: bool = False
 
@@ -110,6 +114,12 @@ def _byte_count(given: Any) -> int:
     return math.floor(min(float(given), 2**62))
 
 
+def _target(given: Any) -> str:
+    (name,) = _names(given)
+    plain = re.sub(r"[\s_-]", "", name).lower()
+    return {"ort": "onnxruntime", "default": "portable"}.get(plain, plain)
+
+
 def _once_each(what: str, pairs: Iterable[tuple[str, T]]) -> dict[str, T]:
     found: dict[str, T] = {}
     for name, value in pairs:
@@ -151,5 +161,8 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "skip": _split(r"[,\s]"),
     "max_growth": _byte_count,
     "unroll": _count,
+    "target": _target,
+    "opset": lambda given: None if given is None else _count(given),
+    "without": _split(r"[,;\s]"),
     "extra_rules": listed,
 }

@@ -10,9 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import onnx_ir as ir
 
 from folder import files, targets
-from folder.engine.annotation import annotate, forget_sizes, idle_loops
+from folder.engine.annotation import annotate, forget_sizes, idle_loops, undeclare
 from folder.engine.closing import close_graph
-from folder.engine.driver import Driver
 from folder.engine.editor import Editor
 from folder.engine.journal import Journal
 from folder.engine.loader import sizes_of
@@ -25,7 +24,7 @@ from folder.facts.brittleness import brittle_functions
 from folder.facts.fact import Fact, of_tensor
 from folder.graph import walks
 from folder.ops.assertions import STRIPPED_KEY
-from folder.ops.schemas import Operators
+from folder.ops.schemas import OLDEST_OPSET, Operators
 from folder.options import Options
 from folder.options.assumptions import METADATA_KEY, SEPARATOR, Assumption
 from folder.options.byte_counts import format_size
@@ -34,10 +33,10 @@ from folder.results import Held, Report
 from folder.rules import RULES
 from folder.rules.asserts import strip_assert
 from folder.run import cutting, functions, pins
+from folder.run.conversion import Rewriter, settle_ir_version
 from folder.run.optional_inputs import specialise_optionals
 
 _FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
-_OLDEST_OPSET = 7
 _NOTABLE_GROWTH = 1_000_000  # bytes, and a tenth of the weights
 
 
@@ -64,6 +63,7 @@ class Pipeline:
         self.model, self.journal = model, journal or Journal()
         self.options, rules = with_extensions(options)
         self.rules = selected_rules(rules, options)
+        self._rewriter = Rewriter(self.rules, targets.chosen(self.options), self.journal)
         self.held: list[Held] = []
         self.notes: list[str] = []
 
@@ -73,6 +73,8 @@ class Pipeline:
         if reason := self._reason_to_leave_alone():
             if self.options.outputs or self.options.input_shapes or self.options.dims:
                 raise ModelError(f"the model's inputs and outputs cannot be changed: {reason}")
+            if self.options.opset or self._rewriter.target.lacks:
+                raise ModelError(f"the model's ops cannot be changed: {reason}")
             self.journal.warn(f"the model is left as it is: {reason}")
         else:
             self._optimize()
@@ -93,8 +95,8 @@ class Pipeline:
     def _reason_to_leave_alone(self) -> str | None:
         if files.has_training_info(self.model):
             return "its training graphs may read or change any weight"
-        if (opset := self.model.opset_imports.get("", _OLDEST_OPSET)) < _OLDEST_OPSET:
-            return f"its opset, {opset}, is older than {_OLDEST_OPSET}; onnx.version_converter can raise it"
+        if (opset := self.model.opset_imports.get("", OLDEST_OPSET)) < OLDEST_OPSET:
+            return f"its opset, {opset}, is older than {OLDEST_OPSET}; --opset raises it"
         return None
 
     def _optimize(self) -> None:
@@ -102,6 +104,7 @@ class Pipeline:
         if options.freeze_inputs or model.ir_version < _FIRST_IR_WITH_CONSTANT_INITIALIZERS:
             pins.freeze_inputs(graph)
             model.ir_version = max(model.ir_version, _FIRST_IR_WITH_CONSTANT_INITIALIZERS)
+        opset = graph.opset_imports.setdefault("", options.opset) if options.opset else None
         self._optimize_functions()
         operators = Operators(model, graph, options.assert_domains)
         survey = Survey(graph, operators)
@@ -113,6 +116,10 @@ class Pipeline:
         assumptions = pins.read_assumptions(model, options.assume, pinned)
         _record_with_sizes(model, assumptions, pinned)
         if operators.is_newer_than_onnx:
+            if options.opset:
+                raise ModelError(
+                    f"opset {operators.opset} is newer than the installed onnx, so it cannot be converted"
+                )
             self.journal.warn(
                 f"opset {operators.opset} is newer than the installed onnx, so its ops pass through"
             )
@@ -133,15 +140,20 @@ class Pipeline:
             return analysis
 
         survey.settle_doubts(analyse)
-        analysis = Driver(self.rules, targets.DEFAULT, editor, self.journal).run(analyse)
+        analysis = self._rewriter.run(editor, analyse, options.opset)
         self._account(analysis, editor)
         self.journal.finished(analysis)
         annotate(analysis)
         idle = idle_loops(analysis)
         close_graph(editor)
+        if not options.value_info:
+            undeclare(model)
         if not analysis.root.knowledge.contradictory:  # otherwise no input runs, and loading should say so
             Veiler(graph, survey, idle).load(graph)
         functions.remove_unused_functions(model)
+        if opset != options.opset:
+            settle_ir_version(model)
+            self.notes.append(f"converted from opset {opset} to {options.opset}")
         self._list_stripped()
 
     def _pin_shapes(self, survey: Survey) -> dict[str, int]:
@@ -168,7 +180,7 @@ class Pipeline:
 
     def _optimize_body(self, body: ir.Graph, is_brittle: bool) -> None:
         operators = Operators(self.model, body, self.options.assert_domains)
-        if operators.opset < _OLDEST_OPSET:
+        if operators.opset < OLDEST_OPSET:
             return
         editor = open_graph(body, operators)
 
@@ -179,7 +191,10 @@ class Pipeline:
             analysis.run([Fact() for _ in body.inputs])
             return analysis
 
-        Driver(self.rules, targets.DEFAULT, editor, self.journal).run(analyse)
+        opset = self.options.opset
+        if opset is not None and not self.options.keep_functions:  # in the graph's own it can be inlined
+            opset = self.model.opset_imports.get("", opset)
+        self._rewriter.run(editor, analyse, opset)
         close_graph(editor, is_function=True)
 
     def _list_stripped(self) -> None:

@@ -1,6 +1,8 @@
-"""ONNX Runtime 1.32 on its CPU provider."""
+"""ONNX Runtime on its CPU provider."""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 from onnx_ir import DataType
 
@@ -54,8 +56,10 @@ def _is_real(node: Node) -> bool:
     return node.result.dtype in FLOATS
 
 
-ONNXRUNTIME = Target(
+# ONNX Runtime judges what folder writes, so every target starts from this.
+PLAIN = Target(
     name="onnxruntime",
+    tried="ONNX Runtime 1.32",
     has_kernel=has_kernel,
     avoids=(Form("Split", "by num_outputs of an axis that may be empty", _may_split_nothing),),
     recognizes=(Form("Mul", "by the half that ends a Gelu", _ends_gelu),),
@@ -73,3 +77,4 @@ ONNXRUNTIME = Target(
     highest_transposed_rank=6,
     shortest_gathered_row=64,
 )
+TARGET = replace(PLAIN, joins_weights=True, extras=frozenset())

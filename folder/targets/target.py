@@ -1,8 +1,8 @@
-"""A target: the ops, types and forms that a rewrite may bring in."""
+"""A target: the ops, types and forms that a rewrite may bring in, and those that must go."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,20 +10,29 @@ from onnx_ir import DataType
 
 from folder.facts.outcomes import Undecided
 from folder.facts.views import Node
+from folder.ops.schemas import find_signature
+from folder.targets.opsets import carries_over
 
 
 class Form(NamedTuple):
-    """Some of the nodes of an op, such as a Gemm "with transA". A node that may be one counts."""
+    """All the nodes of an op, or some, such as a Gemm "with transA". A node that may be one counts."""
 
     op: str
-    words: str
-    test: Callable[[Node], object] = bool
+    words: str = ""
+    test: Callable[[Node], object] | None = None
+
+    def __str__(self) -> str:
+        return f"{self.op} {self.words}".strip()
 
     def covers(self, node: Node) -> bool:
         try:
-            return node.op == self.op and bool(self.test(node))
+            return node.op == self.op and (self.test is None or bool(self.test(node)))
         except Undecided:
             return True
+
+
+def whole(ops: str) -> tuple[Form, ...]:
+    return tuple(map(Form, ops.split()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,23 +40,52 @@ class Target:
     """An op of another domain is spelled `domain::Name`."""
 
     name: str
+    tried: str  # the versions
     has_kernel: Callable[[str, DataType | None, int], bool]  # for an op, the type of its data, and an opset
-    avoids: tuple[Form, ...] = ()
+    opset: int | None = None  # that is written, where it is not the model's
+    lacks: tuple[Form, ...] = ()  # never brought in, and spelled out where the model has them
+    avoids: tuple[Form, ...] = ()  # never brought in
+    extras: frozenset[str] | None = (
+        frozenset()
+    )  # the ops of other domains that may be brought in; None for any
+    joins_weights: bool = False
     recognizes: tuple[Form, ...] = ()  # parts of what the runtime fuses by itself, which stay as they are
     erratic: tuple[Form, ...] = ()  # their bits change with what should not matter, which `--exact` heeds
     highest_transposed_rank: int
     shortest_gathered_row: int  # elements that a Gather must copy at a time to keep up with Slice and Concat
 
+    def allows(self, op: str) -> bool:
+        """Whether some node of this op may be brought in, if the opset has it."""
+        is_foreign = "::" in op and self.extras is not None and op not in self.extras
+        return not is_foreign and Form(op) not in (*self.lacks, *self.avoids)
+
+    def rejection(self, node: Node) -> str | None:
+        """Why the node must go."""
+        if (form := _first(self.lacks, node)) is not None:
+            return f"{form} is not allowed"
+        if self.opset is None or "::" in node.op or carries_over(node, self.opset):
+            return None
+        signature = find_signature("", node.op, self.opset)
+        is_there = signature is not None and not signature.schema.deprecated
+        return f"opset {self.opset} has {'another' if is_there else 'no'} {node.op}"
+
     def objection(self, node: Node) -> str | None:
-        """What keeps such a node from being brought in."""
+        """Why such a node should not be brought in."""
+        if "::" in node.op:
+            return None if self.allows(node.op) else node.op
         data = next(iter(node.operands[node.op == "Where" :]), None)
         dtype = None if data is None else data.fact.dtype
-        if node.signature is not None and not self.has_kernel(node.op, dtype, node.opset):
-            return f"{node.op} of {dtype.name.lower() if dtype else 'an unknown type'}"
-        return next((f"{form.op} {form.words}" for form in self.avoids if form.covers(node)), None)
+        if not self.has_kernel(node.op, dtype, node.opset):
+            return f"{node.op} of {dtype}"
+        form = _first((*self.lacks, *self.avoids), node)
+        return None if form is None else str(form)
 
     def is_recognized(self, node: Node) -> bool:
-        return any(form.covers(node) for form in self.recognizes)
+        return _first(self.recognizes, node) is not None
 
     def is_erratic(self, node: Node) -> bool:
-        return node.options.exact and any(form.covers(node) for form in self.erratic)
+        return node.options.exact and _first(self.erratic, node) is not None
+
+
+def _first(forms: Iterable[Form], node: Node) -> Form | None:
+    return next((form for form in forms if form.op == node.op and form.covers(node)), None)

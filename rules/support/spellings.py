@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from folder.rewriting import (
+    BOOL,
+    INT64,
     VIEW_OPS,
     Builder,
     Dim,
     Dims,
     Ints,
     Node,
+    Undecided,
     Value,
     as_ints,
     exact_quotient,
@@ -126,3 +129,44 @@ def _without_target(build: Builder, x: Value, shape: Dims) -> Value | None:
 
 def transposed(build: Builder, x: Value, perm: Sequence[int]) -> Value:
     return x if list(perm) == sorted(perm) else build.Transpose(x, perm=list(perm))
+
+
+def size_of(build: Builder, x: Value, axis: int) -> Value:
+    """The size of an axis, as a scalar."""
+    return build.Gather(build.Shape(x), x.axis(axis))
+
+
+def reshaped(
+    build: Builder, x: Value, shape: Dims, models: Sequence[Value], target: Value | None = None
+) -> Value:
+    """`x` under another shape. Where no constant spells it, `target` does, or else the sizes of `models`."""
+    for entries, allowzero in (spellings := list(reshape_targets(x.fact.shape, shape, build.opset))):
+        if (numbers := as_ints(entries)) is not None:
+            return build.Reshape(x, shape=numbers, allowzero=1 if allowzero else None)
+    if target is None:
+        sizes = {size: (each, axis) for each in models for axis, size in enumerate(each.shape)}
+        target = build.Concat(*(_spelled_size(build, size, sizes) for size in shape), axis=0)
+    for entries, allowzero in spellings:
+        if entries == shape:
+            return build.Reshape(x, target, allowzero=1 if allowzero else None)
+    return build.Reshape(with_zeros_of(build, x, target, len(shape)), target)
+
+
+def reshaped_like(build: Builder, x: Value, model: Value) -> Value:
+    return reshaped(build, x, model.shape, [], build.Shape(model))
+
+
+def with_zeros_of(build: Builder, x: Value, target: Value, rank: int) -> Value:
+    """`x` with a size of 0 wherever `target` has one, so that a Reshape which copies that size gets it."""
+    is_solid = build.Cast(build.Cast(target, to=BOOL.value), to=INT64.value)
+    return build.Expand(build.Reshape(x, [-1, *[1] * (rank - 1)]), is_solid)
+
+
+def _spelled_size(build: Builder, size: Dim, sizes: Mapping[Dim, tuple[Value, int]]) -> Value:
+    """A number times some of `sizes`, as a vector of one element."""
+    if isinstance(size, int):
+        return build.constant([size], INT64)
+    for factor, (x, axis) in sizes.items():
+        if not isinstance(factor, int) and (rest := exact_quotient(size, factor)) is not None:
+            return build.Mul(build.Gather(build.Shape(x), [axis]), _spelled_size(build, rest, sizes))
+    raise Undecided

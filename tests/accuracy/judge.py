@@ -17,7 +17,7 @@ _ROUNDINGS = ("Floor", "Ceil", "Round")
 def fault(model, feeds, fired):
     """What is wrong with the optimized model, or None. The rules that fire are counted in `fired`."""
     loaded = files.from_proto(model)
-    fired.update(Pipeline(loaded, Options(strict=True)).run().rules_fired.keys())
+    fired.update(Pipeline(loaded, Options(strict=True, target="onnxruntime")).run().rules_fired.keys())
     before, after = session(model), session(files.to_proto(loaded))
     dtype = feeds[0]["x0"].dtype
     oracle = None if model.graph.node[-1].op_type in _ROUNDINGS else Oracle(model, dtype)

@@ -38,10 +38,12 @@ def compare(model, feeds, optimize):
     if not cases:
         return None
     TALLY.update({"models that run": 1, "runs compared": len(cases)})
-    TALLY["models with options"] += any(options_of(model).values())
+    TALLY["models with options"] += any(options_of(model)[k] for k in ("dims", "assume", "input_shapes"))
     try:
         result = optimize(_copy(model))
     except FolderError as error:
+        if "must stay" in str(error) and options_of(model).keys() & {"opset", "without"}:
+            return None
         # A model that is sure to fail may be refused.
         return f"refused: {error}" if any(map(runs, wanted)) else None
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Gives some generated models `dims`, `assume` and `input_shapes`, which travel in the graph's doc string."""
+"""Gives some generated models options, which travel in the graph's doc string."""
 
 import json
 import operator
@@ -8,22 +8,39 @@ from collections import Counter
 from folder import files
 from folder.checking.graphs import all_nodes
 from folder.engine.annotation import scan_outputs
+from folder.rules import RULES
 
 SHARE = 0.3
+SPELLED = {
+    op for rule in RULES if rule.family == "lowerings" for pattern in rule.patterns for op in pattern.ops
+}
 _RELATIONS = {"==": operator.eq, "!=": operator.ne, ">=": operator.ge, "<=": operator.le, "<": operator.lt}
 
 
 def specialised(model, feeds, seed):
     """The model, perhaps with options that one of its feeds meets, and the feeds that meet them."""
     rng = random.Random(f"options {seed}")
+    aims = _aims(random.Random(f"target {seed}"), model)
     if rng.random() >= SHARE:
+        model.graph.doc_string = json.dumps({"aims": aims})
         return model, feeds
     chosen = rng.choice([feeds[0], rng.choice(feeds)])
-    options, tests = {"dims": {}, "assume": [], "input_shapes": {}}, []
+    options, tests = {"dims": {}, "assume": [], "input_shapes": {}, "aims": aims}, []
     for add in rng.sample([_pin_dims, _assume, _give_shape], rng.choice([1, 1, 2])):
         tests += add(rng, model, chosen, options)
     model.graph.doc_string = json.dumps(options)
     return model, [feed for feed in feeds if all(test(feed) for test in tests)]
+
+
+def _aims(rng, model):
+    """A target, and now and then another opset, or ops of the model to do without."""
+    aims = {"target": rng.choice(["portable", "portable", "onnxruntime", "onnxruntime", "mnn", "tract"])}
+    ops = sorted({node.op_type for node in all_nodes(files.from_proto(model)) if not node.domain} & SPELLED)
+    if rng.random() < 0.15:
+        aims["opset"] = rng.randint(9, 24)
+    if rng.random() < 0.15:
+        aims["without"] = rng.sample(ops, min(len(ops), 2))
+    return aims
 
 
 def options_of(model):
@@ -34,6 +51,7 @@ def options_of(model):
         "dims": {name: size for name, size in options.get("dims", {}).items() if name in names},
         "assume": [text for text, used in options.get("assume", ()) if names.issuperset(used)],
         "input_shapes": {k: shape for k, shape in options.get("input_shapes", {}).items() if k in inputs},
+        **options.get("aims", {}),
     }
 
 

@@ -36,7 +36,9 @@ def silent_after(generator, names):
 
 def test_every_rule_fires():
     of_programs = {"asserts", "optionals", "sequences", "control_flow", "joined_ifs", "loops"}
-    names = [rule.name for rule in RULES if rule.family not in of_programs]
+    names = [rule.name for rule in RULES if rule.family not in of_programs and not rule.lowers]
     assert not silent_after(graphs, names)
     # Only `strip_asserts=True` turns this one on, and it changes what a model does.
-    assert not silent_after(programs, {rule.name for rule in RULES} - {*names, "strip_assert"})
+    assert not silent_after(
+        programs, {rule.name for rule in RULES if not rule.lowers} - {*names, "strip_assert"}
+    )

@@ -23,8 +23,10 @@ def test_layer_normalization():
 def test_rms_normalization():
     body = "s = Pow(x, $2.0) v = ReduceMean(s, $[-1]) e = Add(v, $1e-6) r = Sqrt(e) "
     body += "i = Reciprocal(r) a = Mul(x, i) y = Mul(g, a)"
-    fires("compose_rms_normalization", on_rows(body, 23), "RMSNormalization")
-    declines("compose_rms_normalization", on_rows(body, 22))
+    fires("compose_rms_normalization", on_rows(body, 23), "RMSNormalization", target="onnxruntime")
+    fires("compose_rms_normalization", on_rows(body, 18), "RMSNormalization", to_opset=23)
+    declines("compose_rms_normalization", on_rows(body, 23))
+    declines("compose_rms_normalization", on_rows(body, 22), target="onnxruntime")
 
 
 @pytest.mark.parametrize(
@@ -67,8 +69,9 @@ def test_hard_swish():
 
 def test_mish():
     body = "s = Softplus(x) t = Tanh(s) y = Mul(x, t)"
-    fires("compose_mish", on_rows(body, 18), "Mish")
-    declines("compose_mish", on_rows(body, 17))
+    fires("compose_mish", on_rows(body, 18), "Mish", target="onnxruntime")
+    declines("compose_mish", on_rows(body, 17), target="onnxruntime")
+    declines("compose_mish", on_rows(body, 18))
 
 
 def test_leaky_relu():
@@ -96,4 +99,4 @@ def test_softmax():
 )
 def test_each_spelling_of_the_root_needs_no_other_rule(ending):
     made = model("float[n,4] x", f"p = Mul(x, x) m = ReduceMean(p, $[-1]) e = Add(m, $1e-5) {ending}", 23)
-    fires("compose_rms_normalization", made, "RMSNormalization", skip="algebra")
+    fires("compose_rms_normalization", made, "RMSNormalization", skip="algebra", to_opset=23)

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.harness import declines, fires
 from tests.rules.snippets import model
 
@@ -35,7 +37,7 @@ def pooled(pool, settings="", value=0.0, before="Neg"):
 
 
 def test_pad_into_pool():
-    fires("fuse_pad_into_pool", pooled("AveragePool"), "Neg AveragePool")
+    fires("fuse_pad_into_pool", pooled("AveragePool"), "Neg AveragePool", target="onnxruntime")
     fires("fuse_pad_into_pool", pooled("MaxPool", value="-inf"), "Neg MaxPool")
     fires("fuse_pad_into_pool", pooled("MaxPool", before="Relu"), "Relu MaxPool")
 
@@ -45,3 +47,16 @@ def test_pads_that_mean_something_else_to_a_pool():
     declines("fuse_pad_into_pool", pooled("AveragePool", ", pads=[0,1,0,0]"))
     declines("fuse_pad_into_pool", pooled("AveragePool", ", pads=[1,0,0,0], count_include_pad=1"))
     declines("fuse_pad_into_pool", pooled("AveragePool", ", strides=[2,2], ceil_mode=1"))
+
+
+def test_a_window_that_overhangs_the_padding_keeps_its_pad():
+    body = "a = Pad(x, $[0,0,1,0,0,0]) y = AveragePool<kernel_shape=[3], strides=[2]>(a)"
+    declines("fuse_pad_into_pool", model("float[n,2,1] x", body))
+
+
+@pytest.mark.parametrize("pool", ["AveragePool", "MaxPool"])
+@pytest.mark.parametrize("pads", ["0,0,0,0,0,0,1,1", "0,0,1,1,0,0,1,1", "0,0,1,0,0,0,1,0"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_even_and_uneven_pads(pool, pads, stride):
+    body = f"r = Relu(x) a = Pad(r, $[{pads}]) y = {pool}<kernel_shape=[3,3], strides=[{stride},{stride}]>(a)"
+    fires("fuse_pad_into_pool", model("float[1,2,6,6] x", body), target="onnxruntime")

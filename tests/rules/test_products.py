@@ -1,4 +1,6 @@
-from tests.harness import declines, fires
+import pytest
+
+from tests.harness import declines, fires, optimized
 from tests.rules.snippets import model, quantized
 
 LINEAR = "a = MatMul(x, w) y = Add(b, a)"
@@ -22,7 +24,8 @@ def test_recurrent_cell():
 
 def test_transposed_operands():
     body = "a = Transpose(x) b = Transpose(z) y = {}(a, b)"
-    fires("fuse_transpose_into_gemm", model("float[3,n] x, float[m,3] z", body.format("MatMul")), "Gemm")
+    both = model("float[3,n] x, float[m,3] z", body.format("MatMul"))
+    fires("fuse_transpose_into_gemm", both, "Gemm")
     fires(
         "fuse_transpose_into_gemm",
         model("float[n,3] x, float[m,3] z", body.format("Gemm<transA=1, alpha=2.0>")),
@@ -45,3 +48,10 @@ def test_flattened_rows():
     fires("drop_reshapes_around_product", linear("Gemm(a, w, b)", [-1, 2, 3]), "MatMul Add")
     fires("drop_reshapes_around_product", linear("MatMul(a, w)", [-1, 2, 3]), "MatMul")
     declines("drop_reshapes_around_product", linear("MatMul(a, w)", [-1, 3, 2]))
+
+
+@pytest.mark.parametrize("body", ["p = MatMul(t, w) y = Add(p, b)", "y = MatMul(t, w)", "y = MatMul(v, t)"])
+def test_transposed_operands_beside_weights(body):
+    made = model("float[4,3] x", f"t = Transpose(x) {body}", w=(4, 5), v=(2, 3), b=(5,))
+    fires("fuse_transpose_into_gemm", made, "Gemm", target="onnxruntime")
+    assert ("Transpose" in optimized(made).ops) == ("(t, w)" in body)

@@ -1,8 +1,11 @@
+import functools
+
 import numpy as np
 
-from tests.harness import declines, fires
+from tests import harness
 from tests.rules.snippets import model
 
+fires, declines = (functools.partial(f, target="onnxruntime") for f in (harness.fires, harness.declines))
 HEADS = " ".join(
     f"m{k} = MatMul(x, w{k}) a{k} = Add(b{k}, m{k}) r{k} = Reshape(a{k}, $[0,0,-1,2]) "
     f"y{k} = Transpose<perm=[0,2,1,3]>(r{k})"
@@ -74,3 +77,7 @@ def test_transposes():
     body = "y1 = Transpose(a) y2 = Transpose(b) y3 = {}(c)"
     fires("transpose_before_split", parts(body.format("Transpose")), "Transpose Split")
     declines("transpose_before_split", parts(body.format("Neg")))
+
+
+def test_by_default_no_weights_are_joined():
+    harness.declines("merge_sibling_products", model("float[b,s,3] x", HEADS, **WEIGHTS))

@@ -1,0 +1,170 @@
+"""With --opset, the nodes that another opset spells in another way."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from folder.rewriting import (
+    FLOAT,
+    NEGATIVE_AXES,
+    REDUCE_OPS,
+    Builder,
+    Node,
+    Replacement,
+    Value,
+    as_ints,
+    is_crossed,
+    keeps_its_meaning,
+    known,
+    low,
+    lowering,
+    op,
+    pad_amounts,
+    require,
+)
+from folder.rules.support.operands import FIRST_WITH_ONE_SOFTMAX_AXIS
+from folder.rules.support.spellings import reshape_targets, reshaped_like, transposed, with_zeros_of
+
+_FIRST_WITH_RESIZE, _FIRST_WITH_RESIZE_MODES, _FIRST_WITH_OPTIONAL_SCALES = 10, 11, 13
+_FIRST_WITH_SLICE_STEPS, _FIRST_WITH_NUM_OUTPUTS = 10, 18
+
+
+def _is_empty(operand: Value | None) -> bool:
+    return operand is None or operand.fact.shape == (0,)
+
+
+def _idle_operands(build: Builder, node: Node) -> dict[str, Any]:
+    """Changes to the operands that say nothing, which not every opset lets a node have or leave out."""
+    if node.op in REDUCE_OPS and node.input("axes") is not None:
+        has_axes = bool(node.ints("axes"))
+        return {"noop_with_empty_axes": None} if has_axes else {"axes": None}
+    if node.op == "Slice" and build.opset < _FIRST_WITH_SLICE_STEPS and set(node.ints("steps", ())) == {1}:
+        return {"steps": None}
+    if node.op == "Pad" and node.has("axes"):
+        return {"axes": None, "pads": known(as_ints(sum(pad_amounts(node), ())))}
+    if node.op == "Gemm" and not node.has("C"):
+        return {"C": 0}
+    if node.op == "TopK" and "k" in node.attributes:
+        return {"K": [node.int("k")]}
+    if node.op == "Upsample" and "scales" in node.attributes:
+        return {"scales": np.array(node.get("scales"), np.float32)}
+    if node.op == "Dropout":
+        return {"training_mode": None} if node.is_pure and node.has("training_mode") else {}
+    if node.op in ("QuantizeLinear", "DequantizeLinear") and node[1].size == 1:
+        return {"axis": None}
+    if node.op == "Resize" and build.opset < _FIRST_WITH_OPTIONAL_SCALES:
+        return {name: np.zeros(0, np.float32) for name in ("roi", "scales") if not node.has(name)}
+    return {}
+
+
+def _counted_from_the_front(build: Builder, node: Node) -> dict[str, Any]:
+    if not build.opset < NEGATIVE_AXES <= node.opset:
+        return {}
+    rank = node.result.rank if node.op in ("Unsqueeze", "OneHot") else node[0].rank
+    if node.has("axes"):
+        return {"axes": [axis + rank * (axis < 0) for axis in node.ints("axes")] or None}
+    return {"axis": node.int("axis") + rank * (node.int("axis") < 0)} if node.has("axis") else {}
+
+
+def _respelled(build: Builder, node: Node, **changes: Any) -> list[Value]:
+    return build.respell(node, **_counted_from_the_front(build, node) | _idle_operands(build, node) | changes)
+
+
+@lowering(op())
+def respell_operands(build: Builder, node: Node) -> Replacement:
+    """An attribute becomes an input, or a constant input an attribute, as the new opset has it."""
+    require(build.opset != node.opset and keeps_its_meaning(node, build.opset))
+    return _respelled(build, node)
+
+
+@lowering(op("Softmax", "LogSoftmax", "Hardmax")("x"))
+def convert_softmax(build: Builder, node: Node, x: Value) -> Value:
+    """Before opset 13 a Softmax covers all the axes from its own on, and since then just its own."""
+    require(is_crossed(FIRST_WITH_ONE_SOFTMAX_AXIS, node.opset, build.opset))
+    axis, last = x.axis(node.int("axis")), x.rank - 1
+    if axis == last:
+        return build.respell(node, axis=last)[0]
+    if node.opset < build.opset:
+        return reshaped_like(build, build.respell(node, build.Flatten(x, axis=axis), axis=1)[0], x)
+    swap = [{axis: last, last: axis}.get(each, each) for each in range(x.rank)]
+    return transposed(build, build.respell(node, transposed(build, x, swap), axis=last)[0], swap)
+
+
+@lowering(op.Split("x"))
+def convert_even_split(build: Builder, node: Node, x: Value) -> Replacement:
+    """A Split into a number of parts states their sizes."""
+    require(is_crossed(_FIRST_WITH_NUM_OUTPUTS, node.opset, build.opset) and not node.has("split"))
+    count, axis = len(node.outputs), x.axis(node.int("axis"))
+    size = build.Gather(build.Shape(x), [axis])
+    if node.opset < build.opset:
+        parts = [build.Div(size, count)] * count
+    else:  # the last part may be shorter
+        part = build.Div(build.Add(size, count - 1), count)
+        parts = [*[part] * (count - 1), build.Sub(size, build.Mul(part, count - 1))]
+    if len(set(sizes := build.Concat(*parts, axis=0).elements)) == 1 and node.opset > build.opset:
+        return _respelled(build, node, num_outputs=None)
+    return _respelled(build, node, num_outputs=None, split=as_ints(sizes) or build.Concat(*parts, axis=0))
+
+
+@lowering(op.Reshape("x", "target", allowzero=1))
+def spell_allowzero(build: Builder, node: Node, x: Value, target: Value, result: Value) -> Value:
+    """Without `allowzero` a 0 copies a size, so an empty input first gets its zeros in the right places."""
+    for entries, allowzero in reshape_targets(x.fact.shape, result.shape, build.opset):
+        if not allowzero and (as_ints(entries) is not None or entries == target.elements):
+            return build.respell(
+                node, x, target if entries == target.elements else as_ints(entries), allowzero=None
+            )[0]
+    kept = x.fact.shape or ()
+    stated = enumerate(target.elements)
+    if any(low(each) <= 0 and each != -1 and kept[axis : axis + 1] != (each,) for axis, each in stated):
+        x = with_zeros_of(build, x, target, result.rank)
+    return build.respell(node, x, allowzero=None)[0]
+
+
+@lowering(op.Shape("x"))
+def slice_shape(build: Builder, node: Node, x: Value) -> Value:
+    """Part of a shape is a Slice of the whole."""
+    require(build.opset != node.opset)
+    return build.Slice(build.Shape(x), starts=[node.int("start")], ends=[node.int("end", 2**31)])
+
+
+@lowering(op("Resize", "Upsample")("x"))
+def convert_resize(build: Builder, node: Node, x: Value) -> Value:
+    """Upsample, and Resize before opset 11, scale from the corner and take the nearest element below."""
+    mode, scales = node.text("mode"), known(node.get("scales"))
+    scales = scales if isinstance(scales, Value) else build.constant(scales, FLOAT)
+    require(
+        mode != "cubic" and not _is_empty(scales) and not node.int("antialias", 0) and not node.has("axes")
+    )
+    require(node.text("coordinate_transformation_mode", "asymmetric") == "asymmetric")
+    if node.op == "Resize" and (mode == "nearest" or build.opset < _FIRST_WITH_RESIZE):
+        require((scales.array >= 1).all())  # runtimes disagree on what the old ops take when they shrink
+        require(mode != "nearest" or node.text("nearest_mode", "floor") == "floor")
+    if build.opset < _FIRST_WITH_RESIZE_MODES:
+        op_type = "Resize" if build.opset == _FIRST_WITH_RESIZE else "Upsample"
+        return build.make(op_type, x, scales=scales, mode=mode)[0]
+    roi = np.zeros(0, np.float32) if build.opset < _FIRST_WITH_OPTIONAL_SCALES else None
+    return build.Resize(
+        x, roi, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
+    )
+
+
+@lowering(op("Scatter", "ScatterElements", "RoiAlign", "GridSample", "DFT"))
+def convert_renamed(build: Builder, node: Node) -> Replacement:
+    """An op, a mode or a default that has had another name gets the one of the new opset."""
+    is_up = node.opset < build.opset
+    require(node.opset != build.opset)
+    if node.op.startswith("Scatter"):
+        require(node.text("reduction", "none") == "none")
+        axis = node[0].axis(node.int("axis"))
+        return build.make("ScatterElements" if is_up else "Scatter", *node.inputs, axis=axis)
+    if node.op == "RoiAlign":
+        require(is_up or node.text("coordinate_transformation_mode") == "output_half_pixel")
+        return build.respell(node, coordinate_transformation_mode="output_half_pixel" if is_up else None)
+    if node.op == "DFT":
+        return build.respell(node, axis=node[0].axis(node.int("axis", -2)))
+    require(node[0].rank == 4)
+    mode = node.text("mode").removeprefix("bi")
+    return build.respell(node, mode=mode if is_up or mode == "nearest" else f"bi{mode}")

@@ -1,0 +1,166 @@
+import numpy as np
+import pytest
+
+import folder
+from tests.harness import declines, fires, optimized, random_feeds
+from tests.rules.snippets import model, quantized, special_feeds
+
+INTEGERS = [{"x": np.array([-7, -6, -1, 0, 5, 6, 7, -(2**40)]), "z": np.array([3, -3, 2, 5, -3, 3, -2, 7])}]
+W = {"w": (4,), "b": (4,)}
+CASES = [
+    ("spell_is_nan", "IsNaN", "float[8] x", "y = IsNaN(x)", special_feeds()),
+    ("spell_is_inf", "IsInf", "float[8] x", "y = IsInf(x)", special_feeds()),
+    ("spell_is_inf", "IsInf", "float[8] x", "y = IsInf<detect_positive = 0>(x)", special_feeds()),
+    ("spell_mod", "Mod", "int64[8] x, int64[8] z", "y = Mod(x, z)", INTEGERS),
+    ("spell_mod", "Mod", "int64[8] x, int64[8] z", "y = Mod<fmod = 1>(x, z)", INTEGERS),
+    ("spell_extreme", "Max", "int64[8] x, int64[8] z", "y = Max(x, z, $1)", INTEGERS),
+    ("spell_clamp", "Clip", "int64[n] x, int64[n] z", "y = Clip(x, $-2, $6)", INTEGERS),
+    ("spell_clamp", "Clip", "float[8] x", "y = Clip(x, $0.5)", special_feeds()),
+    ("spell_clamp", "Relu", "float[n] x", "y = Relu(x)", None),
+    ("spell_inverse", "Neg", "float[8] x", "y = Neg(x)", special_feeds()),
+    ("spell_inverse", "Reciprocal", "float[n] x", "y = Reciprocal(x)", None),
+    ("spell_power", "Pow", "float[n] x", "y = Pow(x, $3.0)", None),
+    ("spell_sum", "Mean", "float[n,4] x", "y = Mean(x, w, x)", None),
+    ("spell_gemm", "Gemm", "float[4,n] x", "y = Gemm<transA = 1, alpha = 2.0, beta = 0.5>(x, m, b)", None),
+    ("spell_view", "Flatten", "float[a,b,c] x", "y = Flatten<axis = 2>(x)", None),
+    ("spell_view", "Unsqueeze", "float[a,b] x", "y = Unsqueeze(x, $[0, 2])", None),
+    ("spell_view", "Squeeze", "float[a,1,3] x", "y = Squeeze(x, $[1])", None),
+    ("spell_split", "Split", "float[n,4] x", "y1, y2 = Split<axis = 1>(x, $[1, 3])", None),
+    ("spell_fill", "ConstantOfShape", "float[n] x", "s = Shape(x) y = ConstantOfShape(s)", None),
+    ("spell_expand", "Expand", "float[n,1] x", "y = Expand(x, $[2, 1, 3])", None),
+    ("spell_expand_by_ones", "Expand", "bool[1] x, float[n,m] z", "s = Shape(z) y = Expand(x, s)", None),
+    ("spell_tile", "Tile", "float[n,2] x", "y = Tile(x, $[2, 3])", None),
+    ("spell_trilu", "Trilu", "float[b,n,m] x", "y = Trilu(x, $1)", None),
+    ("spell_trilu", "Trilu", "bool[n,m] x", "y = Trilu<upper = 0>(x)", None),
+    (
+        "spell_gather_nd",
+        "GatherND",
+        "float[2,3,c] x, int64[n,2] i",
+        "j = Sub(i, $1) y = GatherND(x, j)",
+        None,
+    ),
+    (
+        "spell_gather_elements",
+        "GatherElements",
+        "float[a,3] x, int64[a,n] i",
+        "y = GatherElements<axis = 1>(x, i)",
+        None,
+    ),
+    (
+        "spell_layer_normalization",
+        "LayerNormalization",
+        "float[n,4] x",
+        "y = LayerNormalization(x, w, b)",
+        None,
+    ),
+    (
+        "spell_group_normalization",
+        "InstanceNormalization",
+        "float[2,4,3] x",
+        "y = InstanceNormalization(x, w, b)",
+        None,
+    ),
+    (
+        "spell_group_normalization",
+        "GroupNormalization",
+        "float[2,4,3] x",
+        "y = GroupNormalization<num_groups = 2>(x, w, b)",
+        None,
+    ),
+    (
+        "spell_batch_normalization",
+        "BatchNormalization",
+        "float[n,4,3] x",
+        "y = BatchNormalization(x, w, b, b, w)",
+        None,
+    ),
+    ("spell_global_pool", "GlobalAveragePool", "float[n,2,3,4] x", "y = GlobalAveragePool(x)", None),
+    ("spell_softplus", "Softplus", "float[n] x", "a = Mul(x, $200.0) y = Softplus(a)", None),
+    ("expand_exact_function", "GreaterOrEqual", "float[8] x", "y = GreaterOrEqual(x, $1.0)", special_feeds()),
+    ("expand_function", "Gelu", "float[n] x", "y = Gelu(x)", None),
+    ("expand_function", "HardSwish", "float[n] x", "y = HardSwish(x)", None),
+    ("expand_function", "Softmax", "float[n,4] x", "y = Softmax(x)", None),
+    ("expand_function", "RMSNormalization", "float[n,4] x", "y = RMSNormalization(x, w)", None),
+    ("expand_function", "Attention", "float[2,4,3,8] x, float[2,2,5,8] z", "y = Attention(x, z, z)", None),
+]
+
+
+@pytest.mark.parametrize(
+    ("rule", "lacked", "inputs", "body", "feeds"), CASES, ids=[case[3] for case in CASES]
+)
+def test_an_op_is_spelled_out_only_where_it_is_lacked(rule, lacked, inputs, body, feeds):
+    made = model(inputs, body, 23, m=(4, 4), **W)
+    assert lacked not in fires(rule, made, without=lacked, feeds=feeds, target="onnxruntime").ops
+    declines(rule, made, without="Tan", feeds=feeds)
+
+
+@pytest.mark.parametrize(
+    ("equation", "inputs"),
+    [
+        ("bij,bjk->bik", "float[b,i,j] x, float[b,j,k] z"),
+        ("bhqd,bhkd->bhqk", "float[b,2,q,3] x, float[b,2,k,3] z"),
+        ("...ij,jk", "float[a,2,i,3] x, float[3,k] z"),
+        ("i,j->ji", "float[i] x, float[j] z"),
+        ("ab,ab->", "float[a,b] x, float[a,b] z"),
+        ("bchw,bkc->bkhw", "float[b,3,h,w] x, float[b,k,3] z"),
+        ("ij,jk,kl->li", "float[i,2] x, float[2,3] z, float[3,l] u"),
+        ("ijk->kj", "float[i,j,k] x"),
+    ],
+)
+def test_einsum(equation, inputs):
+    names = ", ".join(each.split()[1] for each in inputs.split(", "))
+    made = model(inputs, f'y = Einsum<equation = "{equation}">({names})')
+    feeds = [f for f in random_feeds(made, 20) if all(x.size for x in f.values())]  # or its Einsum crashes
+    assert "Einsum" not in fires("spell_einsum", made, without="einsum", feeds=feeds).ops
+
+
+@pytest.mark.parametrize(
+    ("lacked", "inputs", "body", "options"),
+    [
+        ("Sin", "float[n] x", "y = Sin(x)", {}),
+        ("Einsum", "float[3,3] x", 'y = Einsum<equation = "ii->i">(x)', {}),
+        ("Mod", "float[n] x", "y = Mod<fmod = 1>(x, $2.0)", {}),
+        ("HardSwish", "float[n] x", "y = HardSwish(x)", {"exact": True}),
+        ("Max,Where", "int64[n] x", "y = Max(x, $1)", {}),
+    ],
+)
+def test_an_op_that_must_stay_is_named(lacked, inputs, body, options):
+    op = lacked.split(",")[0]
+    with pytest.raises(
+        folder.ModelError, match=f"the {op} node that makes 'y' must stay, though {op} is not"
+    ):
+        folder.optimize(model(inputs, body), without=lacked, **options)
+
+
+def test_a_lacked_op_is_not_brought_in():
+    made = model("float[n,4] x", "p = MatMul(x, m) y = Add(p, b)", m=(4, 4), **W)
+    assert optimized(made, without="Gemm").ops == ["MatMul", "Add"]
+
+
+def test_a_lacked_op_goes_from_a_branch_and_from_behind_a_dequantization():
+    text = """g (float[n] x, bool c) => (bool[n] y) { y = If(c) <
+        then_branch = a () => (bool[n] t) { t = IsNaN(x) },
+        else_branch = b () => (bool[n] e) { e = IsInf(x) }> }"""
+    assert "IsNaN" not in optimized(text, without="IsNaN").ops
+    assert "Neg" not in optimized(quantized("float[n]", "y = Neg(x)"), without="Neg").ops
+
+
+def test_a_cast_like_loses_the_settings_that_an_older_cast_lacks():
+    made = model("float[n] x, double[n] z", "y = CastLike<saturate = 1>(x, z)", 19)
+    assert optimized(made, to_opset=13, skip="casts").ops == ["Cast"]
+    fires("spell_cast_like", made, "Cast", without="CastLike", skip="casts")
+
+
+def test_a_mistyped_op_or_target_is_a_usage_error():
+    made = model("float[n] x", "y = Sin(x)")
+    with pytest.raises(folder.UsageError, match="did you mean 'IsNaN'"):
+        folder.optimize(made, without="IsNun")
+    with pytest.raises(folder.UsageError, match="did you mean 'tract'"):
+        folder.optimize(made, target="trakt")
+    assert folder.optimize(made, target="ONNX Runtime") == folder.optimize(made, target="ort")
+
+
+def test_a_target_spells_out_only_the_forms_that_it_gets_wrong():
+    body = "y = AveragePool<kernel_shape = [3], pads = [{}, 1], count_include_pad = 1>(x)"
+    fires("spell_pool_padding", model("float[n,2,6] x", body.format(0)), "Pad AveragePool", target="mnn")
+    declines("spell_pool_padding", model("float[n,2,6] x", body.format(1)), target="mnn")

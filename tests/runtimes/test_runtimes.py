@@ -1,0 +1,83 @@
+"""The cases of all the rules' tests, in other runtimes: what one gets right, it gets right after folder."""
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import folder
+from tests.fuzz.runner import Child
+from tests.harness import ops, session
+from tests.runtimes.engines import ENGINES, complaint
+
+pytestmark = pytest.mark.runtimes
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    home = tmp_path_factory.mktemp("cases")
+    command = [sys.executable, "-m", "pytest", "-q", "tests/rules"]
+    subprocess.run(command, cwd=ROOT, env=os.environ | {"FOLDER_KEEP_CASES": str(home)}, check=True)
+    return sorted(home.iterdir())
+
+
+def _is_ordinary(array):
+    """These runtimes make no promise about empty tensors, infinities and NaN."""
+    return (
+        isinstance(array, np.ndarray)
+        and array.dtype.kind in "fiub"
+        and array.size
+        and np.isfinite(array).all()
+    )
+
+
+def _runs(model, feeds):
+    runner = session(model)
+    for feed in feeds:
+        with contextlib.suppress(Exception):  # ONNX Runtime's errors have no common base
+            if all(map(_is_ordinary, [*feed.values(), *(outputs := runner.run(None, feed))])):
+                yield feed, outputs
+
+
+def losses(engine, target, cases, scratch):
+    """The cases that the engine gets right, and after folder does not."""
+
+    def tried(model, name, runs):
+        graph = (model := onnx.load_from_string(model.SerializeToString())).graph
+        for tensor in graph.initializer:  # as exporters write them
+            tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), tensor.name))
+        for index, node in enumerate(graph.node):
+            node.name = node.name or f"node{index}"
+        onnx.save(model, path := str(scratch / f"{name}.onnx"))
+        try:
+            return child.call(complaint, engine, path, *zip(*runs, strict=True), seconds=30)
+        except ChildProcessError as error:
+            return str(error)
+
+    with Child() as child:
+        for path in cases:
+            model, feeds, options = pickle.loads(path.read_bytes())
+            if options.keys() & {"opset", "without", "outputs"} or not (
+                runs := list(_runs(model, feeds))[:2]
+            ):
+                continue
+            try:
+                result = folder.optimize(model, **options | {"target": target})
+                fault = tried(result, f"{path.name}_after", runs) if ops(result) else None
+            except folder.ModelError as error:
+                result, fault = model, str(error)
+            if fault and not tried(model, path.name, runs):
+                yield f"{path.name}: {' '.join(set(ops(result)) - set(ops(model)))}: {fault}"
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("own_target", [False, True])
+def test_no_case_is_lost(engine, own_target, cases, tmp_path):
+    assert list(losses(engine, engine if own_target else "portable", cases, tmp_path)) == []

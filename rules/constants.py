@@ -2,7 +2,18 @@
 
 from __future__ import annotations
 
-from folder.rewriting import Builder, HeldBack, Node, Replacement, advice, format_size, op, rule, stored_size
+from folder.rewriting import (
+    Builder,
+    HeldBack,
+    Node,
+    Replacement,
+    Value,
+    advice,
+    format_size,
+    op,
+    rule,
+    stored_size,
+)
 
 
 def _may_be_constant(node: Node) -> bool:
@@ -13,12 +24,17 @@ def _may_be_constant(node: Node) -> bool:
 @rule(op().when(_may_be_constant))
 def fold_constant(build: Builder, node: Node) -> Replacement:
     """A value that is known, from constants or from shapes, is stored instead of computed."""
-    read = [value for value in node.outputs if value.is_constant and value.read_count]
+    read = [x for x in node.outputs if x.is_constant and x.read_count and not _ends_branch_empty(x)]
     if not read:
         _explain_size(node)
     if not read or node.signature is None or node.op == "Identity" or _serves_a_quantized_op(node):
         return None
     return {value: build.stored(value.fact) for value in read}
+
+
+def _ends_branch_empty(value: Value) -> bool:
+    """A Constant would only take the node's place there, and not every tool takes an empty one."""
+    return value.region.is_nested and value.size == 0 and all(reader.is_port for reader in value.readers())
 
 
 def _serves_a_quantized_op(node: Node) -> bool:

@@ -136,8 +136,8 @@ def spell_gemm(build: Builder, node: Node, a: Value, b: Value, c: Value | None) 
 
 @lowering(op(*VIEW_OPS)("x"))
 def spell_view(build: Builder, node: Node, x: Value, result: Value) -> Value:
-    """Flatten, Squeeze and Unsqueeze are a Reshape."""
-    require(node.op != "Reshape")
+    """Flatten, Squeeze and Unsqueeze are a Reshape, and the -1 in a Reshape is a size that can be stated."""
+    require(node.op != "Reshape" or -1 in node[1].elements)
     if node.op != "Flatten":
         return reshaped(build, x, result.shape, [x])
     shape, axis = build.Shape(x), node.int("axis") + x.rank * (node.int("axis") < 0)

@@ -22,10 +22,11 @@ from folder.rewriting import (
     lowering,
     op,
     pad_amounts,
+    product,
     require,
 )
 from folder.rules.support.operands import FIRST_WITH_ONE_SOFTMAX_AXIS
-from folder.rules.support.spellings import reshape_targets, reshaped_like, transposed, with_zeros_of
+from folder.rules.support.spellings import reshape_targets, reshaped, reshaped_like, transposed, with_zeros_of
 
 _FIRST_WITH_RESIZE, _FIRST_WITH_RESIZE_MODES, _FIRST_WITH_OPTIONAL_SCALES = 10, 11, 13
 _FIRST_WITH_SLICE_STEPS, _FIRST_WITH_NUM_OUTPUTS = 10, 18
@@ -87,7 +88,8 @@ def convert_softmax(build: Builder, node: Node, x: Value) -> Value:
     if axis == last:
         return build.respell(node, axis=last)[0]
     if node.opset < build.opset:
-        return reshaped_like(build, build.respell(node, build.Flatten(x, axis=axis), axis=1)[0], x)
+        rows = reshaped(build, x, (product(x.shape[:axis]), product(x.shape[axis:])), [x])
+        return reshaped_like(build, build.respell(node, rows, axis=1)[0], x)
     swap = [{axis: last, last: axis}.get(each, each) for each in range(x.rank)]
     return transposed(build, build.respell(node, transposed(build, x, swap), axis=last)[0], swap)
 

@@ -10,6 +10,8 @@ from folder.facts.analysis import Analysis
 from folder.facts.declared import dim_name
 from folder.facts.fact import Fact, Kind
 from folder.facts.views import Scope
+from folder.facts.views import Region, Scope
+from folder.targets import Target
 from folder.graph import walks
 from folder.symbolic.dims import Dim, Dims, low, symbols
 
@@ -93,7 +95,8 @@ def _irreplaceable(root: Scope) -> dict[ir.Value, ir.Shape]:
 class _DimNames:
     """Some tools read a name as a formula, and all take equal names for equal sizes. So none is made up."""
 
-    def __init__(self, root: Scope) -> None:
+    def __init__(self, root: Scope, unnamed: Collection[ir.Value]) -> None:
+        self._unnamed = unnamed
         named = reversed(root.analysis.declarations.named.items())
         self._names = {root.knowledge.refine(dim): name for name, dim in named}
         self._shapes: dict[Dims, ir.Shape] = {}
@@ -109,6 +112,8 @@ class _DimNames:
 
     def shape_of(self, value: ir.Value, dims: Dims | None) -> ir.Shape | None:
         """Where facts say nothing, a declaration that cannot be replaced has the word."""
+        if dims is not None and value in self._unnamed and value not in self._kept:
+            return ir.Shape(size if isinstance(size, int) else None for size in dims)
         if (kept := self._kept.get(value)) is None or dims is None:
             return self.shape(dims) if kept is None else kept
         return ir.Shape(
@@ -117,8 +122,8 @@ class _DimNames:
         )
 
 
-def annotate(analysis: Analysis) -> None:
-    names = _DimNames(analysis.root)
+def annotate(analysis: Analysis, target: Target) -> None:
+    names = _DimNames(analysis.root, target.unnamed(Region(analysis.root)))
     _annotate_scope(analysis.root, names, owner=None)
     for output in analysis.root.graph.outputs:
         _refine_output(output, analysis.root.value(output).fact, names)

@@ -143,10 +143,10 @@ class Pipeline:
         analysis = self._rewriter.run(editor, analyse, options.opset)
         self._account(analysis, editor)
         self.journal.finished(analysis)
-        annotate(analysis)
+        annotate(analysis, self._rewriter.target)
         idle = idle_loops(analysis)
         close_graph(editor)
-        if not options.value_info:
+        if not (options.value_info and self._rewriter.target.takes_value_info):
             undeclare(model)
         if not analysis.root.knowledge.contradictory:  # otherwise no input runs, and loading should say so
             Veiler(graph, survey, idle).load(graph)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import onnx_ir as ir
 from onnx_ir import DataType
 
-from folder.facts.views import Node
+from folder.facts.views import Node, Region
 from folder.ops.types import BOOL, DOUBLE, FLOAT, FLOAT16, FLOATS, INT32, INT64, STRING
 from folder.symbolic.dims import low
 from folder.targets.target import Form, Target
@@ -32,6 +33,7 @@ _KERNELS = {
 }
 _TYPES = {op: frozenset(types) for ops, types in _KERNELS.items() for op in ops.split()}
 _TYPE_AGNOSTIC = ("If", "Loop", "Scan", "Optional", "Sequence", "SplitToSequence", "ConcatFromSequence")
+_NORMALIZING_OPS = ("LayerNormalization", "ReduceMean")
 _FIRST_OPSETS = {("Clip", DOUBLE): 12, ("Max", DOUBLE): 8, ("Min", DOUBLE): 8}
 
 
@@ -50,6 +52,29 @@ def _ends_gelu(node: Node) -> bool:
     products = (each for x in node.operands if (each := x.producer) and each.op == "Mul")
     sums = (each for p in products for x in p.operands if (each := x.producer) and each.op == "Add")
     return any(x.producer and x.producer.op in ("Erf", "Tanh") for each in sums for x in each.operands)
+
+
+def _unnamed(region: Region) -> set[ir.Value]:
+    """Keeps the dim names that folder adds from making a transformer slower.
+
+    Where both operands of a residual Add show equal names, the runtime makes a SkipLayerNormalization, which
+    takes three times as long as its parts. Behind a Shape it loses track of names, and is then told none.
+    """
+    obscure: set[ir.Value] = set()
+    is_at_stake = False
+    for raw in region.raw if region.nodes_of(*_NORMALIZING_OPS) else ():
+        if raw.op_type == "Shape" or not obscure.isdisjoint(raw.inputs):
+            obscure.update(raw.outputs)
+            is_at_stake = is_at_stake or (raw.op_type == "Add" and _is_unnamed_residual(Node(raw, region.scope)))
+    return obscure if is_at_stake else set()
+
+
+def _is_unnamed_residual(add: Node) -> bool:
+    shape, *others = {value.fact.shape for value in add.operands}
+    if others or len(shape or ()) != 3 or all(each.op not in _NORMALIZING_OPS for each in add.result.readers()):
+        return False
+    declared = (size for value in add.operands for size in value.declared_shape or [ir.SymbolicDim(None)])
+    return any(isinstance(size, ir.SymbolicDim) and size.value is None for size in declared)
 
 
 def _is_real(node: Node) -> bool:
@@ -74,6 +99,7 @@ PLAIN = Target(
             lambda n: n[0].dtype is not INT32,
         ),
     ),
+    unnamed=_unnamed,
     highest_transposed_rank=6,
     shortest_gathered_row=64,
 )

@@ -1,13 +1,7 @@
-"""OpenVINO on the CPU."""
+"""OpenVINO on the CPU. It takes all that folder writes for ONNX Runtime in standard ops."""
 
 from dataclasses import replace
 
 from folder.targets.onnxruntime import PLAIN
-from folder.targets.target import whole
 
-TARGET = replace(
-    PLAIN,
-    name="openvino",
-    tried="OpenVINO 2026.5",
-    lacks=whole(""),
-)
+TARGET = replace(PLAIN, name="openvino", tried="OpenVINO 2026.5")

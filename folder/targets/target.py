@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import onnx_ir as ir
 from onnx_ir import DataType
 
 from folder.facts.outcomes import Undecided
-from folder.facts.views import Node
+from folder.facts.views import Node, Region
 from folder.ops.schemas import find_signature
 from folder.targets.opsets import carries_over
 
@@ -49,8 +50,10 @@ class Target:
         frozenset()
     )  # the ops of other domains that may be brought in; None for any
     joins_weights: bool = False
+    takes_value_info: bool = True
     recognizes: tuple[Form, ...] = ()  # parts of what the runtime fuses by itself, which stay as they are
     erratic: tuple[Form, ...] = ()  # their bits change with what should not matter, which `--exact` heeds
+    unnamed: Callable[[Region], Collection[ir.Value]]  # the values whose dims are better left without names
     highest_transposed_rank: int
     shortest_gathered_row: int  # elements that a Gather must copy at a time to keep up with Slice and Concat
 

@@ -16,6 +16,7 @@ from folder.rewriting import (
     Node,
     Undecided,
     Value,
+    all_terms,
     as_ints,
     exact_quotient,
     low,
@@ -49,13 +50,18 @@ def reshape_targets(old: Dims | None, new: Dims, opset: int) -> Iterator[Spellin
 
     spellings = [new, copied]
     for axis, entry in enumerate(copied):
-        if not isinstance(entry, int) and all(low(size) > 0 for size in new[:axis] + new[axis + 1 :]):
+        others = new[:axis] + new[axis + 1 :]  # not every tool can divide by a sum of sizes
+        if not isinstance(entry, int) and all(low(size) > 0 and not _is_sum(size) for size in others):
             spellings.append((*copied[:axis], -1, *copied[axis + 1 :]))
     for entries in dict.fromkeys(spellings):
         if all(is_safe(axis, entry) for axis, entry in enumerate(entries)):
             yield Spelling(entries)
         elif entries == new and opset >= _FIRST_WITH_ALLOWZERO:
             yield Spelling(entries, allowzero=True)
+
+
+def _is_sum(size: Dim) -> bool:
+    return len(list(all_terms(size))) > 1
 
 
 def expand_targets(old: Dims, new: Dims) -> Iterator[Dims]:
@@ -123,7 +129,8 @@ def _without_target(build: Builder, x: Value, shape: Dims) -> Value | None:
         return build.Squeeze(x, axes=axes)
     for axis in range(len(old) + 1) if len(shape) == 2 else ():
         if (product(old[:axis]), product(old[axis:])) == shape:
-            return build.Flatten(x, axis=axis)
+            with build.tentatively():
+                return build.Flatten(x, axis=axis)
     return None
 
 

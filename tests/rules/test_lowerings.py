@@ -164,3 +164,11 @@ def test_a_target_spells_out_only_the_forms_that_it_gets_wrong():
     body = "y = AveragePool<kernel_shape = [3], pads = [{}, 1], count_include_pad = 1>(x)"
     fires("spell_pool_padding", model("float[n,2,6] x", body.format(0)), "Pad AveragePool", target="mnn")
     declines("spell_pool_padding", model("float[n,2,6] x", body.format(1)), target="mnn")
+
+
+def test_tract_gets_no_wildcard_beside_a_sum():
+    body = "c = Concat<axis = 1>(x, z) s = Shape<start = 1, end = 2>(c)"
+    body += " t = Concat<axis = 0>($[-1], s, $[2]) y = Reshape(c, t)"
+    made = model("float[b,p,4] x, float[b,q,4] z", body)
+    assert not fires("spell_view", made, target="tract").model.graph.value_info
+    declines("spell_view", made)

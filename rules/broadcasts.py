@@ -127,18 +127,16 @@ def shrink_uniform_operand(build: Builder, node: Node) -> Value | None:
     return None
 
 
-def _has_uniform_operand(node: Node) -> bool:
-    """An Add or a Mul of a constant is left to `drop_neutral_operand`."""
-    variables = [x for x in node.operands if not (node.op in ("Add", "Mul") and x.is_constant)]
-    return any(x.fill is not None for x in variables)
+def _is_uniform(node: Node, x: Value) -> bool:
+    """A constant in an Add or a Mul is left to `drop_neutral_operand`."""
+    return not (x.is_constant and node.op in ("Add", "Mul")) and x.fill is not None
 
 
-@rule(op(*_NEUTRAL)("x", "uniform").when(_has_uniform_operand))
+@rule(op(*_NEUTRAL)("x", "uniform").when(lambda node: any(_is_uniform(node, x) for x in node.operands)))
 def drop_uniform_operand(build: Builder, node: Node, x: Value, uniform: Value, result: Value) -> Value | None:
     """An operand that is neutral throughout, such as an all-true mask in an And, at most broadcasts."""
-    if (uniform.is_constant and node.op in ("Add", "Mul")) or (fill := uniform.fill) is None:
-        return None
-    require(fill == _NEUTRAL[node.op] and not (node.op == "Add" and x.dtype in FLOATS))
+    require(_is_uniform(node, uniform))
+    require(uniform.fill == _NEUTRAL[node.op] and not (node.op == "Add" and x.dtype in FLOATS))
     return _broadcast_like(build, x, result, [uniform])
 
 

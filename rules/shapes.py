@@ -54,9 +54,7 @@ class _Survey:
         self.code = {node.result for node in self.nodes if node.is_shape_code and not node.is_pinned}
         values = region.needed(region.outputs, leaves=self.code) - self.code if self.code else set()
         # The nodes that an output or an effect needs other than for a size.
-        self.needed = {
-            node for node in self.nodes if self.code and (values.intersection(node.outputs) or node.must_stay)
-        }
+        self.needed = {n for n in self.nodes if self.code and (values.intersection(n.outputs) or n.must_stay)}
 
     def plan(self, opset: int, inner_surcharge: float) -> tuple[list[_Edit], Planner]:
         """The edits, and the planner that holds the steps that they take."""

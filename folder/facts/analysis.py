@@ -28,7 +28,7 @@ class Analysis(Findings[Scope]):
 
     def run(self, inputs: Sequence[Fact]) -> None:
         # What an op needs in order to succeed must never prove an assertion that guards it.
-        self.is_teaching = not self.operators.may_assert(self.graph)
+        self.is_teaching = not self.may_assert
         self.root.analyse(inputs)
         self.is_teaching, self.has_run = False, True
 
@@ -41,8 +41,10 @@ class Analysis(Findings[Scope]):
         self.steps += 1
         self.op_types.add(raw.op_type)
         self.faults.pop(raw, None)
+        if (node := Node(raw, scope)).signature is None:
+            self.may_assert |= self.operators.has_effects(raw)
         try:
-            found = infer(Node(raw, scope))
+            found = infer(node)
         except Fault as fault:
             self.faults[raw], found = f"{walks.describe(raw)}: {fault}", []
             if scope.is_certain and not self.has_run:

@@ -47,6 +47,7 @@ class Findings(abc.ABC, Generic[ScopeT]):
         self.op_types: set[str] = set()  # of every node that has been inferred
         self.proved: set[ir.Node] = set()  # assertions
         self.steps = self.steps_in_loops = 0  # nodes inferred: in all, and in running loops over constants
+        self.may_assert = operators.may_assert(graph)  # or has had a node built that may
         self.is_teaching = False
         self.has_run = False
 

@@ -410,7 +410,7 @@ class Node:
     @property
     def has_effects(self) -> bool:
         """Whether the node must run though nothing reads it, as an assertion must."""
-        return self.scope.analysis.operators.has_effects(self.raw)
+        return self.scope.analysis.may_assert and self.scope.analysis.operators.has_effects(self.raw)
 
     @property
     def must_stay(self) -> bool:
@@ -523,7 +523,8 @@ class Region:
         carried: Mapping[Value, Value] | None = None,
     ) -> set[Value]:
         """What these values need, and the nodes that must stay. See `walks.ancestry`."""
-        staying = (value for node in self.nodes if node.must_stay for value in node.reads)
+        nodes = self.nodes if self.scope.analysis.may_assert or self.scope.analysis.pinned else []
+        staying = (value for node in nodes if node.must_stay for value in node.reads)
         links = {before.raw: after.raw for before, after in (carried or {}).items()}
         found = walks.ancestry(self.raw, (v.raw for v in (*values, *staying)), {v.raw for v in leaves}, links)
         return set(map(self.scope.value, found))

@@ -14,7 +14,7 @@ _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
 
 def is_port(node: ir.Node) -> bool:
-    return node.domain == PORT_DOMAIN and node.op_type == PORT
+    return node.op_type == PORT and node.domain == PORT_DOMAIN
 
 
 def results(graph: ir.Graph) -> list[ir.Value]:

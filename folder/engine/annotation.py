@@ -9,11 +9,10 @@ import onnx_ir as ir
 from folder.facts.analysis import Analysis
 from folder.facts.declared import dim_name
 from folder.facts.fact import Fact, Kind
-from folder.facts.views import Scope
 from folder.facts.views import Region, Scope
-from folder.targets import Target
 from folder.graph import walks
 from folder.symbolic.dims import Dim, Dims, low, symbols
+from folder.targets import Target
 
 
 def type_of(fact: Fact) -> ir.TypeProtocol | None:

@@ -65,13 +65,17 @@ def _unnamed(region: Region) -> set[ir.Value]:
     for raw in region.raw if region.nodes_of(*_NORMALIZING_OPS) else ():
         if raw.op_type == "Shape" or not obscure.isdisjoint(raw.inputs):
             obscure.update(raw.outputs)
-            is_at_stake = is_at_stake or (raw.op_type == "Add" and _is_unnamed_residual(Node(raw, region.scope)))
+            is_at_stake |= raw.op_type == "Add" and _is_unnamed_residual(Node(raw, region.scope))
     return obscure if is_at_stake else set()
 
 
 def _is_unnamed_residual(add: Node) -> bool:
     shape, *others = {value.fact.shape for value in add.operands}
-    if others or len(shape or ()) != 3 or all(each.op not in _NORMALIZING_OPS for each in add.result.readers()):
+    if (
+        others
+        or len(shape or ()) != 3
+        or all(each.op not in _NORMALIZING_OPS for each in add.result.readers())
+    ):
         return False
     declared = (size for value in add.operands for size in value.declared_shape or [ir.SymbolicDim(None)])
     return any(isinstance(size, ir.SymbolicDim) and size.value is None for size in declared)

@@ -71,11 +71,8 @@ def _unnamed(region: Region) -> set[ir.Value]:
 
 def _is_unnamed_residual(add: Node) -> bool:
     shape, *others = {value.fact.shape for value in add.operands}
-    if (
-        others
-        or len(shape or ()) != 3
-        or all(each.op not in _NORMALIZING_OPS for each in add.result.readers())
-    ):
+    readers = {each.op for each in add.result.readers()}
+    if others or len(shape or ()) != 3 or readers.isdisjoint(_NORMALIZING_OPS):
         return False
     declared = (size for value in add.operands for size in value.declared_shape or [ir.SymbolicDim(None)])
     return any(isinstance(size, ir.SymbolicDim) and size.value is None for size in declared)

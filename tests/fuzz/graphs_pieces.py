@@ -108,7 +108,7 @@ def _squeezed(g, x, axis):
     return g.Squeeze(x, axes=[axis], gives=replaced(x.shape, axis)) if first(x.shape[axis]) == 1 else x
 
 
-@motif(1)
+@motif(2)
 def even_split(g):
     shape, count = g.shape(1, 3), g.one_of(2, 3)
     axis = g.rng.randrange(len(shape))

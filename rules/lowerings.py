@@ -21,6 +21,7 @@ from folder.rewriting import (
     as_ints,
     cast_target,
     known,
+    low,
     lowering,
     op,
     require,
@@ -29,9 +30,7 @@ from folder.rewriting import (
 from folder.rules.support.spellings import reshaped, reshaped_like, size_of, transposed
 
 # The spec's functions for these compute just what their ops do.
-_EXACT_FUNCTIONS = (
-    "Clip DepthToSpace GreaterOrEqual LessOrEqual Relu SpaceToDepth ThresholdedRelu CenterCropPad"
-)
+_EXACT_FUNCTIONS = "CenterCropPad DepthToSpace GreaterOrEqual LessOrEqual SpaceToDepth"
 # These lose digits to cancellation, or overflow, where their ops do not.
 _POOR_FUNCTIONS = ("GroupNormalization", "LayerNormalization", "MeanVarianceNormalization", "Softplus")
 
@@ -81,7 +80,8 @@ def spell_extreme(build: Builder, node: Node, x: Value) -> Value:
 
 @lowering(op("Clip", "Relu")("x"))
 def spell_clamp(build: Builder, node: Node, x: Value) -> Value:
-    """A Clip or a Relu is a Max and a Min."""
+    """A Clip or a Relu is a Max and a Min, which may give a zero the other sign."""
+    require(x.dtype in INTEGERS or not node.options.exact)
     most = np.finfo(x.dtype.numpy()).max if x.dtype in FLOATS and node.op == "Clip" else None
     limits = [node.get("min") if node.op == "Clip" else 0, node.get("max")]
     defaults = (None, None) if most is None else (-most, most)
@@ -202,6 +202,7 @@ def spell_gather_nd(build: Builder, node: Node, x: Value, indices: Value) -> Val
     """A GatherND is a Gather from the flattened axes, at each coordinate times its stride."""
     (depth,), place = known(as_ints(indices.shape[-1:])), None
     require(not node.int("batch_dims", 0) and depth and indices.dtype is INT64)
+    require(all(low(size) > 0 for size in x.shape[depth:]))  # of empty rows, only Gather checks the indices
     for axis in range(depth):
         size, index = size_of(build, x, axis), build.Gather(indices, axis, axis=indices.rank - 1)
         index = build.Add(index, build.Mul(build.Cast(build.Less(index, 0), to=INT64.value), size))
@@ -374,5 +375,5 @@ def expand_exact_function(build: Builder, node: Node) -> Replacement:
 @lowering(op(), inexact=True)
 def expand_function(build: Builder, node: Node) -> Replacement:
     """Any other op that the spec defines by a function, such as Gelu or Attention, is that function."""
-    require(node.is_pure and node.op not in _POOR_FUNCTIONS)
+    require(node.is_pure and not node.regions and node.op not in _POOR_FUNCTIONS)
     return build.expand(node)

@@ -30,7 +30,8 @@ def christen(
     `like` is the node that it copies, and `anchor` the one before which it will stand.
     """
     if like is None and node.op_type in _LAYERS:
-        like = next((each.raw for each in matched if each.op in _LAYERS), None)
+        layers = [each.raw for each in matched if each.op in _LAYERS]
+        like = max(layers, key=lambda each: len({*each.inputs} & {*node.inputs}), default=None)
     origin = like or (anchor.raw if anchor else None)
     if node.name is None:
         node.name = (origin.name if origin else None) or ""

@@ -41,7 +41,7 @@ class Rewriter:
             self._convert(editor, analyse, opset)
         analysis = Driver(self.rules, self.target, editor, self.journal).run(analyse)
         if not self.journal.is_full:
-            _require_accepted(analysis, self.target)
+            self._judge(analysis, self.target)
         return analysis
 
     def _convert(self, editor: Editor, analyse: Callable[[], Analysis], opset: int) -> None:
@@ -50,18 +50,23 @@ class Rewriter:
         target, journal = replace(self.target, opset=opset, lacks=()), Journal(watchers=self.journal.watchers)
         kept = {value.name or "" for node in editor.pinned for value in node.outputs}
         editor.pinned = frozenset()
-        _require_accepted(Driver(rules, target, editor, journal).run(analyse), target)
+        self._judge(Driver(rules, target, editor, journal).run(analyse), target)
         self.journal.warnings |= journal.warnings
         editor.change_opset(opset)
         editor.pin(kept)
 
-
-def _require_accepted(analysis: Analysis, target: Target) -> None:
-    for raw in walks.walk(analysis.root.graph) if target.lacks or target.opset else ():
-        node = Node(raw, analysis.scopes.get(raw.graph, analysis.root))
-        if reason := target.rejection(node):
-            way = "without a change of rounding" if analysis.options.exact else "for these operands"
-            raise ModelError(f"{node} must stay, though {reason}: no rule spells it out {way}")
+    def _judge(self, analysis: Analysis, target: Target) -> None:
+        """An op that must go and has not is an error. What only may trouble a runtime is a warning."""
+        for raw in walks.walk(analysis.root.graph) if target.lacks or target.opset else ():
+            node = Node(raw, analysis.scopes.get(raw.graph, analysis.root))
+            if reason := target.rejection(node):
+                way = "without a change of rounding" if analysis.options.exact else "for these operands"
+                message = f"{node} must stay, though {reason}: no rule spells it out {way}"
+                if target.opset or Form(node.op) in target.lacks:
+                    raise ModelError(message)
+                self.journal.warn(message)
+            elif target.opset and (loss := target.kernel_lost(node)):
+                self.journal.warn(loss)
 
 
 def raised(model: ir.Model) -> ir.Model:

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from folder.facts.views import Node, Region
+from folder.ops.traits import RANDOM_OPS
 from folder.ops.types import BOOL, DOUBLE, FLOAT, FLOAT16, FLOATS, INT32, INT64, STRING
 from folder.symbolic.dims import low
 from folder.targets.target import Form, Target
@@ -33,12 +34,15 @@ _KERNELS = {
 }
 _TYPES = {op: frozenset(types) for ops, types in _KERNELS.items() for op in ops.split()}
 _TYPE_AGNOSTIC = ("If", "Loop", "Scan", "Optional", "Sequence", "SplitToSequence", "ConcatFromSequence")
+_WITHOUT_KERNEL, _WITHOUT_KERNEL_FROM = {*RANDOM_OPS, "GlobalLpPool", "MaxRoiPool", "RoiAlign"}, 22
 _NORMALIZING_OPS = ("LayerNormalization", "ReduceMean")
 _FIRST_OPSETS = {("Clip", DOUBLE): 12, ("Max", DOUBLE): 8, ("Min", DOUBLE): 8}
 
 
 def has_kernel(op_type: str, dtype: DataType | None, opset: int) -> bool:
     """Ops that the table does not name are trusted for float32 and float16."""
+    if op_type in _WITHOUT_KERNEL and opset >= _WITHOUT_KERNEL_FROM:
+        return False
     if op_type.startswith(_TYPE_AGNOSTIC) or (dtype is None and _TYPES.get(op_type, frozenset()) >= _PLAIN):
         return True
     return dtype in _TYPES.get(op_type, _HALF_OR_SINGLE) and opset >= _FIRST_OPSETS.get((op_type, dtype), 0)

@@ -76,18 +76,27 @@ class Target:
         """Why such a node should not be brought in."""
         if "::" in node.op:
             return None if self.allows(node.op) else node.op
-        data = next(iter(node.operands[node.op == "Where" :]), None)
-        dtype = None if data is None else data.fact.dtype
-        if not self.has_kernel(node.op, dtype, node.opset):
+        if not self.has_kernel(node.op, dtype := _data_type(node), node.opset):
             return f"{node.op} of {dtype}"
         form = _first((*self.lacks, *self.avoids), node)
         return None if form is None else str(form)
+
+    def kernel_lost(self, node: Node) -> str | None:
+        """Says so if the node will not run in the opset that is written, and did in its own."""
+        dtype = _data_type(node)
+        before, after = (self.has_kernel(node.op, dtype, at or 0) for at in (node.opset, self.opset))
+        return f"ONNX Runtime cannot run {node.op} in opset {self.opset}" if before and not after else None
 
     def is_recognized(self, node: Node) -> bool:
         return _first(self.recognizes, node) is not None
 
     def is_erratic(self, node: Node) -> bool:
         return node.options.exact and _first(self.erratic, node) is not None
+
+
+def _data_type(node: Node) -> DataType | None:
+    data = [*node.operands[node.op == "Where" :], *node.outputs]
+    return data[0].fact.dtype if data else None
 
 
 def _first(forms: Iterable[Form], node: Node) -> Form | None:

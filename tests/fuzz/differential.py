@@ -1,5 +1,6 @@
 """Holds an optimizer against the original model in ONNX Runtime."""
 
+import json
 from collections import Counter
 
 import numpy as np
@@ -18,6 +19,7 @@ from tests.fuzz.specialising import options_of
 
 EXACT = "exact"  # the doc string of a model that is to be optimized with `exact=True`
 TALLY = Counter()  # of this process: the rules that fired, and what was compared
+_AIMS = ("opset", "without", "target")
 _SHARES = {onnx.TensorProto.FLOAT16: 2e-2, onnx.TensorProto.FLOAT: 1e-4}
 
 
@@ -42,7 +44,7 @@ def compare(model, feeds, optimize):
     try:
         result = optimize(_copy(model))
     except FolderError as error:
-        if "must stay" in str(error) and options_of(model).keys() & {"opset", "without"}:
+        if _is_declined_aim(model, error):
             return None
         # A model that is sure to fail may be refused.
         return f"refused: {error}" if any(map(runs, wanted)) else None
@@ -112,7 +114,8 @@ def _interface_fault(model, result):
         weights = {tensor.name for tensor in proto.graph.initializer} if model.ir_version < 4 else ()
         inputs = [value for value in proto.graph.input if value.name not in weights]
         sides = [[(value.name, kind(value.type)) for value in side] for side in (inputs, proto.graph.output)]
-        return sides, [entry.version for entry in proto.opset_import if not entry.domain]
+        asked = options_of(model).get("opset") if proto is model else None
+        return sides, [asked or entry.version for entry in proto.opset_import if not entry.domain]
 
     before, after = interface(model), interface(result)
     return None if before == after else f"interface changed: {before} became {after}"
@@ -135,7 +138,16 @@ def _output_fault(model, result, cases, optimize):
     TALLY["models that round"] += 1
     exact = _copy(model)
     exact.doc_string = EXACT
-    return _output_fault(exact, optimize(_copy(exact)), unequal, optimize)
+    try:
+        return _output_fault(exact, optimize(_copy(exact)), unequal, optimize)
+    except FolderError as error:
+        return None if _is_declined_aim(model, error) else f"refused: {error}"
+
+
+def _is_declined_aim(model, error):
+    """Not every op can be spelled out, or spelled in every opset."""
+    options = options_of(model)
+    return "must stay" in str(error) and any(options.get(k) not in (None, [], "portable") for k in _AIMS)
 
 
 def _disagreement(wanted, found):
@@ -192,7 +204,8 @@ def _describe(feed):
 
 
 def _fixpoint_fault(result, optimize):
-    result.graph.ClearField("doc_string")  # the model itself now holds what its options said
+    aims = json.loads(result.graph.doc_string or "{}").get("aims", {})
+    result.graph.doc_string = json.dumps({"aims": aims})  # the model itself now holds what the others said
     try:
         again = optimize(_copy(result))
     except Exception as error:

@@ -8,6 +8,7 @@ from collections import Counter
 from folder import files
 from folder.checking.graphs import all_nodes
 from folder.engine.annotation import scan_outputs
+from folder.ops.traits import RANDOM_OPS
 from folder.rules import RULES
 
 SHARE = 0.3
@@ -35,9 +36,10 @@ def specialised(model, feeds, seed):
 def _aims(rng, model):
     """A target, and now and then another opset, or ops of the model to do without."""
     aims = {"target": rng.choice(["portable", "portable", "onnxruntime", "onnxruntime", "mnn", "tract"])}
-    ops = sorted({node.op_type for node in all_nodes(files.from_proto(model)) if not node.domain} & SPELLED)
+    every = {node.op_type for node in all_nodes(files.from_proto(model)) if not node.domain}
+    ops = sorted(every & SPELLED)
     if rng.random() < 0.15:
-        aims["opset"] = rng.randint(9, 24)
+        aims["opset"] = rng.randint(9, 21 if every & RANDOM_OPS else 24)  # ONNX Runtime has none after 21
     if rng.random() < 0.15:
         aims["without"] = rng.sample(ops, min(len(ops), 2))
     return aims

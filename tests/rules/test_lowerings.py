@@ -35,7 +35,7 @@ CASES = [
     (
         "spell_gather_nd",
         "GatherND",
-        "float[2,3,c] x, int64[n,2] i",
+        "float[a,b,2] x, int64[n,2] i",
         "j = Sub(i, $1) y = GatherND(x, j)",
         None,
     ),

@@ -130,3 +130,8 @@ def test_an_opset_out_of_range_is_a_usage_error(opset):
 def test_naming_the_models_own_opset_allows_its_ops():
     made = model("float[n] x", "s = Softplus(x) t = Tanh(s) y = Mul(x, t)", 18)
     fires("compose_mish", made, "Mish", to_opset=18)
+
+
+def test_an_op_that_the_runtime_lacks_in_the_new_opset_gets_a_warning():
+    result = optimized(model(IMAGE, "y = RandomNormalLike(x)"), to_opset=23, run=False)
+    assert result.report.warnings == ("ONNX Runtime cannot run RandomNormalLike in opset 23",)

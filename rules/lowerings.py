@@ -375,5 +375,5 @@ def expand_exact_function(build: Builder, node: Node) -> Replacement:
 @lowering(op(), inexact=True)
 def expand_function(build: Builder, node: Node) -> Replacement:
     """Any other op that the spec defines by a function, such as Gelu or Attention, is that function."""
-    require(node.is_pure and not node.regions and node.op not in _POOR_FUNCTIONS)
+    require(node.is_pure and node.op not in _POOR_FUNCTIONS)
     return build.expand(node)

@@ -72,8 +72,10 @@ def definition(
     if not body:
         return None
     proto = onnx.FunctionProto.FromString(body)
+    if not proto.node or any(attribute.HasField("g") for each in proto.node for attribute in each.attribute):
+        return None  # a tool that lacks the op will not take a Loop or an If for it
     made = {name for each in proto.node for name in each.output}
     proto.output[:] = [name if name in made else proto.output[0] for name in proto.output]  # those left out
     del proto.attribute[:]
     proto.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.type)
-    return ir.serde.deserialize_function(proto) if proto.node else None
+    return ir.serde.deserialize_function(proto)

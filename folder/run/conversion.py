@@ -61,7 +61,8 @@ class Rewriter:
             node = Node(raw, analysis.scopes.get(raw.graph, analysis.root))
             if reason := target.rejection(node):
                 way = "without a change of rounding" if analysis.options.exact else "for these operands"
-                message = f"{node} must stay, though {reason}: no rule spells it out {way}"
+                subject = f"the output {raw.outputs[0].name!r}" if node.is_port else node
+                message = f"{subject} must stay, though {reason}: no rule spells it out {way}"
                 if target.opset or Form(node.op) in target.lacks:
                     raise ModelError(message)
                 self.journal.warn(message)

@@ -17,6 +17,7 @@ from folder.ops.schemas import Signature, find_signature
 from folder.ops.types import FLOATS
 
 NEGATIVE_AXES = 11  # the first opset that has them
+COPIES_OPTIONALS = 16  # the first whose Identity takes one
 _REVIEWED = 29  # of a later version of an op, no more is known than its schema
 _SOFTMAXES = "Hardmax LogSoftmax Softmax"
 

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from folder.facts.fact import Kind
 from folder.facts.outcomes import Undecided
 from folder.facts.views import Node, Region
 from folder.ops.schemas import find_signature
-from folder.targets.opsets import carries_over
+from folder.targets.opsets import COPIES_OPTIONALS, carries_over
 
 
 class Form(NamedTuple):
@@ -66,6 +67,12 @@ class Target:
         """Why the node must go."""
         if (form := _first(self.lacks, node)) is not None:
             return f"{form} is not allowed"
+        if self.opset is not None and node.is_port and self.opset < COPIES_OPTIONALS <= node.opset:
+            return (
+                f"opset {self.opset} cannot pass an optional on"
+                if node[0].fact.kind is Kind.OPTIONAL
+                else None
+            )
         if self.opset is None or "::" in node.op or carries_over(node, self.opset):
             return None
         signature = find_signature("", node.op, self.opset)

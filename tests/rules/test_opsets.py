@@ -72,6 +72,7 @@ def test_a_node_is_respelled(rule, own, others, inputs, body):
     [
         (17, 13, 'y = STFT(x, $1, "", $2)'),
         (19, 18, 'y = Pad<mode = "wrap">(x, $[0, 1, 0, 0, 0, 0])'),
+        (13, 9, "m = ReduceMax<keepdims = 0>(x) y = Range($0.0, m, $1.0)"),
         (13, 9, "y = Slice(x, $[0], $[3], $[1], $[2])"),
         (13, 10, 'y = Resize(x, "", $[1.0, 2.0, 1.0])'),
         (10, 13, "y = Resize(x, $[1.0, 0.7, 1.0])"),

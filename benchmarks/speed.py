@@ -41,7 +41,6 @@ RUNTIME = [
     "options.optimized_model_filepath = sys.argv[2]\n"
     "onnxruntime.InferenceSession(sys.argv[1], options)",
 ]
-IMPORT_ONNX = [sys.executable, "-c", "import onnx"]
 VERSIONS = "from importlib.metadata import version; print(*map(version, ('onnx', 'ml_dtypes')))"
 # Runs in a process of its own, as a child's peak memory starts at that of its parent.
 WRITE_STRESS = """import sys, onnx, benchmarks.stress
@@ -91,16 +90,15 @@ def header(*cells):
 def race(models, runs, exact):
     if len({subprocess.check_output([python, "-c", VERSIONS]) for python in (sys.executable, PEERS)}) > 1:
         sys.exit("the peers have other versions of onnx or ml_dtypes")
-    header("model", "import onnx", "folder", *PYTHON_PEERS, "ONNX Runtime", "net time against the fastest")
+    header("model", "folder", *PYTHON_PEERS, "ONNX Runtime", "against the fastest Python peer")
     ratios = []
     for model in models:
         tools = {"folder": FOLDER + ["--exact"] * (model.stem in exact), **PYTHON_PEERS, "runtime": RUNTIME}
         commands = {name: [*command, model, "out.onnx"] for name, command in tools.items()}
-        costs = measure({"import": IMPORT_ONNX, **commands}, runs)
-        floor, fastest = costs["import"].seconds, min(costs[name].seconds for name in PYTHON_PEERS)
-        ratios.append(max(costs["folder"].seconds - floor, 0.01) / (fastest - floor))
-        row(model.stem, f"{floor:.2f} s", *(costs[name] for name in tools), f"{ratios[-1]:.2f}")
-    print(f"\ngeometric mean of the net time against the fastest Python peer: {geometric_mean(ratios):.2f}")
+        costs = measure(commands, runs)
+        ratios.append(costs["folder"].seconds / min(costs[name].seconds for name in PYTHON_PEERS))
+        row(model.stem, *(costs[name] for name in tools), f"{ratios[-1]:.2f}")
+    print(f"\ngeometric mean of the time against the fastest Python peer: {geometric_mean(ratios):.2f}")
 
 
 def processor_seconds(checkout, model, flags):

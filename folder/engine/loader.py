@@ -118,7 +118,7 @@ class Loader:
         if _kernel_refuses(node, operands):
             return None
         key = (
-            node.op_identifier(),
+            id(signature),
             tuple([bool(value.name) for value in node.outputs]),
             tuple([each.key for each in operands]),
             *map(_identity, node.attributes.data.values()),

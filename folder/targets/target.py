@@ -67,12 +67,9 @@ class Target:
         """Why the node must go."""
         if (form := _first(self.lacks, node)) is not None:
             return f"{form} is not allowed"
-        if self.opset is not None and node.is_port and self.opset < COPIES_OPTIONALS <= node.opset:
-            return (
-                f"opset {self.opset} cannot pass an optional on"
-                if node[0].fact.kind is Kind.OPTIONAL
-                else None
-            )
+        is_optional_output = node.is_port and node[0].fact.kind is Kind.OPTIONAL
+        if is_optional_output and (self.opset or node.opset) < COPIES_OPTIONALS <= node.opset:
+            return f"opset {self.opset} cannot pass an optional on"
         if self.opset is None or "::" in node.op or carries_over(node, self.opset):
             return None
         signature = find_signature("", node.op, self.opset)

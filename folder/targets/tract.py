@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from folder.facts.views import Node
+from folder.ops.types import FLOAT16
 from folder.symbolic.dims import all_terms
 from folder.targets.onnxruntime import PLAIN
 from folder.targets.target import Form, whole
@@ -27,5 +28,6 @@ TARGET = replace(
         Form("Flatten", "of two dynamic sizes", _has_two_symbols),
         Form("Reshape", "with a -1 beside a sum of sizes", _divides_by_a_sum),
     ),
+    avoids=(*PLAIN.avoids, Form("Gemm", "of float16", lambda node: node[0].dtype is FLOAT16)),
     takes_value_info=False,  # it refuses a size that it has not found itself
 )

@@ -65,7 +65,7 @@ def test_a_report_that_fails_late_leaves_the_output(cli, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(reports, "Replacement", type("Full", (reports.Replacement,), {"commit": full}))
+    monkeypatch.setattr(reports, "FileSwap", type("Full", (reports.FileSwap,), {"commit": full}))
     before = contents()
     code, _, err = cli("optimize model.onnx model.onnx --report r.json")
     assert code == 1 and "cannot write the report" in err and contents() == before

@@ -107,8 +107,12 @@ def test_an_evaluator_that_may_not_fold(evaluate, options):
 def test_a_shape_function_computes_with_symbolic_dims():
     text = "g (float[n, 3] x) => (float[] y, int64[] z) { a, b = com.acme.Two(x)  y = Relu(a)  z = Abs(b) }"
     two = CustomOp("com.acme::Two", shape=lambda x: [(x.dtype, [2 * x.shape[0] + 1, 3]), (np.int64, [None])])
-    y, z = folder.optimize(parse(text, domains=["com.acme"]), extra_rules=two).graph.output
-    assert [dim.dim_param or dim.dim_value for dim in y.type.tensor_type.shape.dim] == ["2*n + 1", 3]
+    y, z = folder.optimize(parse(text, domains=["com.acme"]), extra_rules=two, dims={"n": 3}).graph.output
+    assert [dim.dim_value for dim in y.type.tensor_type.shape.dim] == [7, 3]
+    text = """g (float[n, 3] x) => (int64[1] y) { a, b = com.acme.Two(x)  twice = Concat<axis = 0>(x, x)
+        rows = Shape<end = 1>(a)  fewer = Shape<end = 1>(twice)  y = Sub(rows, fewer) }"""
+    (gap,) = folder.optimize(parse(text, domains=["com.acme"]), extra_rules=two).graph.initializer
+    assert onnx.numpy_helper.to_array(gap).tolist() == [1]
     assert [dim.HasField("dim_value") for dim in z.type.tensor_type.shape.dim] == [False]
 
 

@@ -1,14 +1,16 @@
 """The catalogue. Each module is a family; at one node, rules are tried in the order in which they stand.
 
 Every rule moves downhill in this order, so a run ends: fewer ops that the target lacks; then fewer calls,
-loops, branches and containers; then fewer nodes; then fewer bytes read; then a shorter path from the inputs;
-then the canonical spelling.
+loops, branches and containers; then less work at run time, in copies and in passes over large tensors; then
+fewer nodes; then fewer bytes read; then a shorter path from the inputs; then the canonical spelling. The If
+around an Attention is an exception: a Softmax goes for it, and nothing brings that back.
 """
 
 from folder.rewriting import Rule
 from folder.rules import (
     algebra,
     asserts,
+    attention,
     broadcasts,
     casts,
     channels,
@@ -31,10 +33,12 @@ from folder.rules import (
     reductions,
     redundancy,
     reshapes,
+    rotary,
     sequences,
     shapes,
     siblings,
     slices,
+    tied,
 )
 
 FAMILIES = (
@@ -56,8 +60,11 @@ FAMILIES = (
     padding,
     products,
     channels,
-    siblings,
     shapes,
+    rotary,
+    attention,
+    siblings,
+    tied,
     asserts,
     optionals,
     sequences,

@@ -68,6 +68,18 @@ def compose_rms_normalization(build: Builder, x: Value, spread: Node, epsilon: V
     return _normalization(build, "RMSNormalization", x, spread, epsilon)
 
 
+@rule(op.Cast(op("LayerNormalization", "RMSNormalization")(op.Cast("x")).bind("norm")), inexact=True)
+def narrow_normalization(build: Builder, norm: Node, x: Value, result: Value) -> Value:
+    """A normalization of float16 needs no Casts around it: it takes its statistics in float32 anyway."""
+    require(x.dtype is result.dtype is FLOAT16 and norm[0].dtype is norm.result.dtype is FLOAT)
+    require(len(norm.outputs) == 1 and norm.int("stash_type") == FLOAT.value)
+    wide = [each.array for each in norm.operands[1:]]
+    with np.errstate(over="ignore"):
+        narrow = [array.astype(np.float16) for array in wide]
+    require(all(map(np.array_equal, wide, narrow)))
+    return build.copy(norm, x, *map(build.constant, narrow))[0]
+
+
 def _gelu(curve: Pattern) -> Either:
     """`x * 0.5 * (1 + curve)`, with the three factors grouped in any way."""
     gate = op.Add(curve, 1)

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from folder.rewriting import (
     Builder,
-    Dim,
-    Dims,
     Node,
     Region,
     Replacement,
     Value,
-    exact_quotient,
     known,
     op,
     permutation,
@@ -21,6 +16,7 @@ from folder.rewriting import (
     sweep,
 )
 from folder.rules.support.operands import MOVE_OPS, private_producer
+from folder.rules.support.shuffles import Shuffle
 from folder.rules.support.spellings import transposed, view
 
 _LONGEST_CHAIN = 6
@@ -41,65 +37,6 @@ def merge_transposes(build: Builder, node: Node, inner: Node, x: Value) -> Value
     return transposed(build, x, [first[axis] for axis in second])
 
 
-class _Shuffle:
-    """What reshapes and Transposes do to a tensor: its axes cut into factors, and those put in an order."""
-
-    def __init__(self, shape: Dims) -> None:
-        self.sizes: list[Dim] = list(_without_ones(shape))
-        self.before = list(range(len(self.sizes)))
-        self.after = list(self.before)
-
-    def transpose(self, shape: Dims, perm: Sequence[int]) -> None:
-        waiting = self.after[::-1]
-        groups = [self._take(waiting, size) for size in shape]
-        require(not waiting)
-        self.after = [factor for axis in perm for factor in groups[axis]]
-
-    def _take(self, waiting: list[int], size: Dim) -> list[int]:
-        """The next factors, which make up an axis of this size. The last is cut in two if need be."""
-        group = []
-        while size != 1:
-            require(waiting and size != 0)
-            group.append(factor := waiting.pop())
-            require(self.sizes[factor] != 0)
-            if (rest := exact_quotient(size, self.sizes[factor])) is None:
-                self.sizes.append(known(exact_quotient(self.sizes[factor], size)))
-                self.sizes[factor], rest = size, 1
-                self.before.insert(self.before.index(factor) + 1, len(self.sizes) - 1)
-                waiting.append(len(self.sizes) - 1)
-            size = rest
-        return group
-
-    def spell(self, build: Builder, x: Value, shape: Dims, most_nodes: int) -> Value:
-        """One Transpose at most, with a reshape on either side only where the axes are not the factors."""
-        if self.before == self.after:
-            return known(view(build, x, shape))
-        old, new = (tuple(self.sizes[factor] for factor in order) for order in (self.before, self.after))
-        order = [self.before.index(factor) for factor in self.after]
-        is_cut_already = _without_ones(x.shape) == old
-        if _without_ones(shape) == new and (not is_cut_already or x.rank == len(shape)):
-            cut, moved = x.shape if is_cut_already else (1,) * (len(shape) - len(old)) + old, shape
-        else:
-            cut = x.shape if is_cut_already else old
-            moved = (1,) * (len(cut) - len(new)) + new
-            require(len(cut) <= build.target.highest_transposed_rank)
-        require(1 + (cut != x.shape) + (moved != shape) <= most_nodes)
-        x = transposed(build, known(view(build, x, cut)), _around_ones(order, cut, moved))
-        return known(view(build, x, shape))
-
-
-def _without_ones(shape: Dims) -> Dims:
-    return tuple(size for size in shape if size != 1)
-
-
-def _around_ones(order: list[int], old: Dims, new: Dims) -> list[int]:
-    """The permutation from `old` to `new` that puts the axes of other sizes than 1 in this order."""
-    ones = (axis for axis, size in enumerate(old) if size == 1)
-    solid = [axis for axis, size in enumerate(old) if size != 1]
-    others = (solid[index] for index in order)
-    return [next(ones if size == 1 else others) for size in new]
-
-
 @rule(op(*MOVE_OPS)(op(*MOVE_OPS)))
 def merge_moves(build: Builder, node: Node, result: Value) -> Value | None:
     """A chain of reshapes and Transposes needs one Transpose at most, and often no reshape."""
@@ -108,7 +45,7 @@ def merge_moves(build: Builder, node: Node, result: Value) -> Value | None:
         chain.append(source)
     while len(chain) > 1 and any(each.op == "Transpose" for each in chain):
         with build.tentatively() as start:
-            shuffle = _Shuffle(chain[-1][0].shape)
+            shuffle = Shuffle(chain[-1][0].shape)
             for each in reversed(chain):
                 if each.op == "Transpose":
                     shuffle.transpose(each[0].shape, permutation(each))

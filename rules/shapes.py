@@ -5,10 +5,8 @@ from __future__ import annotations
 import contextlib
 from dataclasses import dataclass
 
-import numpy as np
-
 from folder.rewriting import Builder, Node, Region, Replacement, Undecided, Value, as_ints, known, sweep
-from folder.rules.support.planner import Plan, Planner, Step, Want, vector
+from folder.rules.support.planner import Plan, Planner, Want, built, vector
 from folder.rules.support.spellings import expand_targets, reshape_targets
 
 # What it costs to read the shape of a tensor other than an input, in each of the plans that are tried.
@@ -88,17 +86,6 @@ def _offer(planner: Planner, value: Value, *, is_input: bool, is_needed: bool) -
         planner.offer_tensor(value, shape, is_input=is_input, is_needed=is_needed)
 
 
-def _built(build: Builder, plan: Plan, made: dict[Want, Value]) -> Value:
-    if isinstance(plan, Want):
-        return build.constant(np.reshape(known(as_ints(plan.elements)), plan.shape), plan.dtype)
-    if not isinstance(plan, Step):
-        return plan
-    if plan.gives not in made:
-        operands = [_built(build, operand, made) for operand in plan.operands]
-        made[plan.gives] = build.make(plan.op, *operands, **dict(plan.named))[0]
-    return made[plan.gives]
-
-
 @sweep()
 def rebuild_shape_code(build: Builder, region: Region) -> Replacement:
     """The sizes that data ops need are computed afresh, once each, if that takes fewer nodes."""
@@ -116,7 +103,7 @@ def rebuild_shape_code(build: Builder, region: Region) -> Replacement:
     replacements = {}
     for edit in edits:
         build.move_to(reader := edit.reader)
-        new = _built(build, edit.plan, made)
+        new = built(build, edit.plan, made)
         if edit.allowzero is None:
             build.feed(reader, edit.value, new)
         else:

@@ -78,8 +78,11 @@ def lowering(*patterns: Pattern, inexact: bool = False) -> Definition:
     return _definition(patterns, inexact, None, lowers=True)
 
 
-def sweep(*, inexact: bool = False, saves: int = 1) -> Definition:
-    """Makes a function a rule on a whole graph. Its result is taken only if it `saves` so many nodes."""
+def sweep(*, inexact: bool = False, saves: int | None = 1) -> Definition:
+    """Makes a function a rule on a whole graph. Its result is taken only if it `saves` so many nodes.
+
+    With None it is taken whatever the count: the rule itself answers for moving downhill.
+    """
     return _definition((), inexact, saves)
 
 

@@ -108,4 +108,8 @@ PLAIN = Target(
     highest_transposed_rank=6,
     shortest_gathered_row=64,
 )
-TARGET = replace(PLAIN, joins_weights=True, extras=frozenset())
+TARGET = replace(
+    PLAIN,
+    joins_weights=True,
+    extras=frozenset({"com.microsoft::MultiHeadAttention", "com.microsoft::RotaryEmbedding"}),
+)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Mapping
 from typing import cast
 
 import numpy as np
 
-from folder.rewriting import DOUBLE, FLOAT, FLOAT16, VIEW_OPS, Builder, Node, Value, op, require
+from folder.rewriting import DOUBLE, FLOAT, FLOAT16, VIEW_OPS, Builder, Node, Replacement, Value, op, require
 from folder.rules.support.coefficients import Affine, doubles, reciprocal
 
 FIRST_WITH_ONE_SOFTMAX_AXIS = 13
+FIRST_WITH_ATTENTION = 23
 MOVE_OPS = ("Transpose", *VIEW_OPS)
 REALS = (FLOAT16, FLOAT, DOUBLE)
 ARITHMETIC = op("Add", "Sub", "Mul", "Div", "Neg")
@@ -31,6 +33,18 @@ def private_producer(value: Value, *ops: str) -> Node | None:
     """The node that makes `value`, if it is one of `ops` and would go with the value's one reader."""
     node = value.producer if value.read_count == 1 else None
     return node if node and node.op in ops and node.is_pure and value.region.owns(value) else None
+
+
+def each_rewritten(
+    build: Builder, nodes: Iterable[Node], rewrite: Callable[[Node], Mapping[Value, Value]]
+) -> Replacement:
+    """For a sweep: the replacements of those nodes at which `rewrite` does not decline."""
+    found: dict[Value, Value | None] = {}
+    for node in nodes:
+        with build.tentatively():
+            require(node.is_pure and node.result.producer)
+            found |= build.vetted(rewrite(node))
+    return found or None
 
 
 def affine(build: Builder, node: Node) -> Affine:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 from onnx_ir import DataType
 
 from folder.rewriting import (
@@ -18,6 +19,7 @@ from folder.rewriting import (
     INT64,
     RANGES,
     Atom,
+    Builder,
     Dim,
     Dims,
     Ints,
@@ -30,6 +32,7 @@ from folder.rewriting import (
     exact_quotient,
     from_atom,
     from_terms,
+    known,
     low,
 )
 
@@ -247,6 +250,17 @@ class Planner:
             case algebra.Broadcast() if self._opset >= _FIRST_WITH_INTEGER_EXTREMES:
                 return "Max" if all(low(arg) > 0 for arg in atom.args) else None
         return None
+
+
+def built(build: Builder, plan: Plan, made: dict[Want, Value]) -> Value:
+    if isinstance(plan, Want):
+        return build.constant(np.reshape(known(as_ints(plan.elements)), plan.shape), plan.dtype)
+    if not isinstance(plan, Step):
+        return plan
+    if plan.gives not in made:
+        operands = [built(build, operand, made) for operand in plan.operands]
+        made[plan.gives] = build.make(plan.op, *operands, **dict(plan.named))[0]
+    return made[plan.gives]
 
 
 class _Option(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from folder.rewriting import (
@@ -14,14 +14,16 @@ from folder.rewriting import (
     Dims,
     Ints,
     Node,
-    Undecided,
     Value,
     all_terms,
     as_ints,
     exact_quotient,
+    known,
     low,
     product,
+    require,
 )
+from folder.rules.support.planner import Planner, built, vector
 
 _FIRST_WITH_ALLOWZERO = 14
 _LONGEST_CHAIN = 4
@@ -143,6 +145,21 @@ def size_of(build: Builder, x: Value, axis: int) -> Value:
     return build.Gather(build.Shape(x), x.axis(axis))
 
 
+def sizes_of(build: Builder, sizes: Dims, models: Sequence[Value]) -> Value:
+    """The sizes as a vector, computed from the shapes of `models`."""
+    planner = Planner(build.opset, inner_surcharge=0)
+    for model in models:
+        planner.offer_tensor(model, model.shape, is_input=True, is_needed=True)
+    return built(build, known(planner.choose([vector(*sizes)]))[1], {})
+
+
+def viewed(build: Builder, x: Value, shape: Dims, models: Sequence[Value]) -> Value:
+    """`x` under another shape: by `view` if it can, or else by a Reshape to sizes that `models` have."""
+    found = view(build, x, shape)
+    require(found or models)
+    return found or reshaped(build, x, shape, models)
+
+
 def reshaped(
     build: Builder, x: Value, shape: Dims, models: Sequence[Value], target: Value | None = None
 ) -> Value:
@@ -150,9 +167,7 @@ def reshaped(
     for entries, allowzero in (spellings := list(reshape_targets(x.fact.shape, shape, build.opset))):
         if (numbers := as_ints(entries)) is not None:
             return build.Reshape(x, shape=numbers, allowzero=1 if allowzero else None)
-    if target is None:
-        sizes = {size: (each, axis) for each in models for axis, size in enumerate(each.shape)}
-        target = build.Concat(*(_spelled_size(build, size, sizes) for size in shape), axis=0)
+    target = target or sizes_of(build, shape, models)
     for entries, allowzero in spellings:
         if entries == shape:
             return build.Reshape(x, target, allowzero=1 if allowzero else None)
@@ -167,13 +182,3 @@ def with_zeros_of(build: Builder, x: Value, target: Value, rank: int) -> Value:
     """`x` with a size of 0 wherever `target` has one, so that a Reshape which copies that size gets it."""
     is_solid = build.Cast(build.Cast(target, to=BOOL.value), to=INT64.value)
     return build.Expand(build.Reshape(x, [-1, *[1] * (rank - 1)]), is_solid)
-
-
-def _spelled_size(build: Builder, size: Dim, sizes: Mapping[Dim, tuple[Value, int]]) -> Value:
-    """A number times some of `sizes`, as a vector of one element."""
-    if isinstance(size, int):
-        return build.constant([size], INT64)
-    for factor, (x, axis) in sizes.items():
-        if not isinstance(factor, int) and (rest := exact_quotient(size, factor)) is not None:
-            return build.Mul(build.Gather(build.Shape(x), [axis]), _spelled_size(build, rest, sizes))
-    raise Undecided

@@ -7,6 +7,9 @@ from folder import files
 from folder.options import Options
 from folder.run.pipeline import Pipeline
 from tests.accuracy.oracle import Oracle
+from tests.fuzz import attention
+from tests.fuzz.differential import outcomes, runs
+from tests.fuzz.specialising import options_of
 from tests.harness import session
 
 # How many times the original's error the result's may be: about a quarter of the type's digits.
@@ -34,6 +37,25 @@ def fault(model, feeds, fired):
         if is_wrong.any():
             at = tuple(np.argwhere(is_wrong)[0])
             return f"{new[at]} for {old[at]} (in float64 {true[at]}) where x0 is {feed['x0'][at]}"
+    return None
+
+
+def attention_fault(seed, fired):
+    """The same for a generated attention block. Its error is that of the original, or else one rounding."""
+    (model, feeds), (wide, wide_feeds) = attention.program(seed), attention.program(seed, is_wide=True)
+    loaded = files.from_proto(model)
+    fired.update(Pipeline(loaded, Options(strict=True, **options_of(model))).run().rules_fired.keys())
+    results = [
+        outcomes(*pair)[:4] for pair in ((model, feeds), (files.to_proto(loaded), feeds), (wide, wide_feeds))
+    ]
+    for before, after, exact in zip(*results, strict=True):
+        for name, old in before.items() if runs(before) else ():
+            new, true = after[name].astype(float), exact[name]
+            is_kept = np.isfinite(old) & np.isfinite(true)
+            errors = [abs(each - true)[is_kept].max(initial=0) for each in (old, new)]
+            rounding = np.finfo(old.dtype).eps * abs(true[is_kept]).max(initial=1)
+            if not errors[1] <= _MARGINS[old.dtype] * (errors[0] + rounding):
+                return f"{name} is off by {errors[1]}, and in the original by {errors[0]}"
     return None
 
 

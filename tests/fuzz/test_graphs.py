@@ -2,11 +2,11 @@ import contextlib
 
 from folder.errors import FolderError
 from folder.rules import RULES
-from tests.fuzz import graphs, programs
+from tests.fuzz import attention, graphs, programs
 from tests.fuzz.differential import TALLY, checker_complaint, compare, optimize_strictly, outcomes, runs
 
 SEEDS = range(200)
-MOST_SEEDS = {graphs: 3000, programs: 500}
+MOST_SEEDS = {graphs: 3000, programs: 500, attention: 500}
 
 
 def test_graphs_are_valid_and_run_at_most_sizes():
@@ -37,7 +37,9 @@ def silent_after(generator, names):
 def test_every_rule_fires():
     of_programs = {"asserts", "optionals", "sequences", "control_flow", "joined_ifs", "loops"}
     names = [rule.name for rule in RULES if rule.family not in of_programs and not rule.lowers]
-    assert not silent_after(graphs, names)
+    of_attention = {rule.name for rule in RULES if rule.family in ("attention", "rotary", "tied")}
+    assert not silent_after(attention, of_attention := of_attention | {"narrow_normalization"})
+    assert not silent_after(graphs, set(names) - of_attention)
     # Only `strip_asserts=True` turns this one on, and it changes what a model does.
     assert not silent_after(
         programs, {rule.name for rule in RULES if not rule.lowers} - {*names, "strip_assert"}

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from tests.harness import declines, fires
@@ -100,3 +101,12 @@ def test_softmax():
 def test_each_spelling_of_the_root_needs_no_other_rule(ending):
     made = model("float[n,4] x", f"p = Mul(x, x) m = ReduceMean(p, $[-1]) e = Add(m, $1e-5) {ending}", 23)
     fires("compose_rms_normalization", made, "RMSNormalization", skip="algebra", to_opset=23)
+
+
+def test_a_normalization_of_float16_needs_no_casts():
+    def between_casts(scale):
+        body = "w = Cast<to = 1>(x) n = LayerNormalization(w, scale) y = Cast<to = 10>(n)"
+        return model("float16[b,4] x", body, scale=np.full(4, scale, np.float32))
+
+    fires("narrow_normalization", between_casts(0.5), "LayerNormalization", tolerance=2e-3)
+    declines("narrow_normalization", between_casts(0.3))

@@ -2,6 +2,7 @@
 
 from folder.facts.infer import (  # noqa: F401 (each module registers its inference)
     assertions,
+    attention,
     calls,
     casts,
     containers,

@@ -1,0 +1,118 @@
+"""Attention, known by what it computes. docs/attention.md says what each target makes of it."""
+
+from __future__ import annotations
+
+import itertools
+
+from folder.rewriting import (
+    Builder,
+    Node,
+    Region,
+    Replacement,
+    Value,
+    known,
+    op,
+    require,
+    rule,
+    sweep,
+)
+from folder.rules.support import masks
+from folder.rules.support.blocks import block_around, shared_heads
+from folder.rules.support.kernels import MULTI_HEAD, Heads, as_attention, as_multi_head
+from folder.rules.support.operands import FIRST_WITH_ATTENTION, MOVE_OPS, each_rewritten
+from folder.rules.support.shuffles import Way, scaling, way_of
+from folder.rules.support.spellings import viewed
+
+_MOST_STACKED = 3  # axes before the matrices; not every runtime multiplies tensors of a higher rank
+
+
+@sweep(inexact=True, saves=None)
+def compose_attention(build: Builder, region: Region) -> Replacement:
+    """A Softmax between two products, with its scale, mask, cap and cache, is one op if the target has it."""
+
+    def compose(softmax: Node) -> dict[Value, Value]:
+        block = block_around(softmax)
+        sizes, heads = block.detached(build), Heads(build, block)
+        # Without a mask, MultiHeadAttention never stores all the scores. With one it is the slower.
+        first, second = (as_attention, as_multi_head) if block.terms else (as_multi_head, as_attention)
+        with build.tentatively():
+            return sizes | first(heads)
+        return sizes | second(heads)
+
+    if build.opset < FIRST_WITH_ATTENTION and not build.target.allows(MULTI_HEAD):
+        return None
+    return each_rewritten(build, region.nodes_of("Softmax"), compose)
+
+
+@sweep(inexact=True, saves=None)
+def drop_nan_guard(build: Builder, region: Region) -> Replacement:
+    """The IsNaN and Where on attention weights go. Rows that are masked throughout are found in the mask."""
+
+    def unguard(softmax: Node) -> dict[Value, Value]:
+        block = block_around(softmax)
+        guard, mask, sizes = known(block.guard), None, block.detached(build)
+        require(len({term.scores.shape for term in block.terms}) < 2)
+        for term in block.terms:
+            mask = term.after(build, mask, term.operand)
+        require(not (mask and masks.may_overflow(mask)))
+        if mask is None or not masks.may_shut_a_row(mask, block.sizes):
+            return {guard.result: guard[2]}
+        (step, scores), *others = block.terms
+        require(not others and mask.shape != scores.shape)  # or to search the mask would cost as much
+        require(block.result.shape[:-1] == scores.shape[:-1] and block.steps[-1].op == "MatMul")
+        is_open = masks.open_rows(build, mask)
+        x = build.Add(scores, build.Where(is_open, mask, 0.0))
+        for later in block.steps[block.steps.index(step) + 1 :]:
+            x = x if later == guard else build.make(later.op, x, *later.inputs[1:], **later.attributes)[0]
+        return sizes | {block.result: build.Mul(x, build.Cast(is_open, to=x.dtype.value))}
+
+    return each_rewritten(build, region.nodes_of("Softmax") if region.nodes_of("IsNaN") else [], unguard)
+
+
+def _copies_would_go(way: Way) -> bool:
+    """Whether products alone read them."""
+    steps = itertools.dropwhile(lambda step: step.op in MOVE_OPS or scaling(step), way.steps)
+    readers = (reader for step in steps for reader in step.result.readers())
+    return way.has_copies and all(r in way.steps or r.op in ("MatMul", "Attention", "Shape") for r in readers)
+
+
+def _scaled(build: Builder, x: Value, way: Way) -> Value:
+    for step in way.steps:
+        if scaled := scaling(step):
+            x = build.make(step.op, x, step[int(step[0] is scaled.x)].scalar)[0]
+    return x
+
+
+@sweep(inexact=True, saves=None)
+def regroup_product(build: Builder, region: Region) -> Replacement:
+    """A MatMul by repeated matrices, such as keys that heads share, regroups its other operand instead."""
+
+    def regroup(node: Node) -> dict[Value, Value]:
+        a, b = node.operands
+        require(b.rank > 2 and node.result.producer and _copies_would_go(way := way_of(b)))
+        require(a.shape[:-1] == node.result.shape[:-1])
+        *axes, rows, columns = (way := way.stacked(a.shape[:-2])).runs
+        runs = [run for axis in axes for run in axis]
+        require(len(runs) <= _MOST_STACKED and not any(run.is_copy for run in (*rows, *columns)))
+        build.move_to(node)
+        way = way.without_copies().viewed((*(1 if r.is_copy else r.size for r in runs), *b.shape[-2:]))
+        swap = [*range(len(runs)), len(runs) + 1, len(runs)]
+        if way.turned(swap).shuffle.is_view:  # runtimes fuse a Transpose that stands last
+            single = build.Transpose(_scaled(build, way.turned(swap).built(build, [a]), way), perm=swap)
+        else:
+            single = _scaled(build, way.built(build, [a]), way)
+        grouped = viewed(build, a, (*(run.size for run in runs), *a.shape[-2:]), [a, way.source])
+        return {node.result: viewed(build, build.MatMul(grouped, single), node.result.shape, [a, way.source])}
+
+    return each_rewritten(build, region.nodes_of("MatMul"), regroup)
+
+
+@rule(op.Attention("queries", "keys", "values"))
+def share_heads(build: Builder, node: Node, queries: Value, keys: Value, values: Value) -> Replacement:
+    """An Attention reads the keys and values of a group of heads once, so they need no repeating."""
+    require(keys.rank == 4 and len(node.outputs) == 1 and not node.has("past_key"))
+    ways, stack = (way_of(keys), way_of(values)), keys.shape[:2]
+    require(all(way.has_copies and way.factor == 1 for way in ways))
+    *shared, group = shared_heads(ways[0], stack, ways[1], stack)
+    require(group > 1 and all(way.shape[0] == stack[0] for way in shared))
+    return build.copy(node, queries, *(way.built(build, [queries]) for way in shared), kv_num_heads=None)

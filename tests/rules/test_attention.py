@@ -1,0 +1,203 @@
+import numpy as np
+import onnx
+import pytest
+
+from tests.harness import declines, fires, nodes, optimized, session
+from tests.rules.snippets import model
+
+LOWEST = "-3.4028235e38"
+HEADS = "float[2,2,3,4] q, float[2,2,3,4] k, float[2,2,3,4] v"
+SCORES = "t = Transpose<perm = [0, 1, 3, 2]>(k) s = MatMul(q, t) "
+GUARD = "n = IsNaN(p) w = Where(n, $0.0, p) "
+# Padding on the left, and a sequence that is all padding.
+KEEP = np.array([[0, 1, 1], [0, 0, 0]], bool).reshape(2, 1, 1, 3)
+FLAT = "float[b,s,8] x, float[b,s,8] z, float[b,s,8] u"
+STANDARD = {"to_opset": 23}
+
+
+def feeds(made, **given):
+    rng = np.random.default_rng(0)
+
+    def data(declared):
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type)
+        return rng.standard_normal([dim.dim_value for dim in declared.shape.dim]).astype(dtype)
+
+    return [{each.name: data(each.type.tensor_type) for each in made.graph.input} | given]
+
+
+def padded(fill, guard=False):
+    body = f"m = Where(keep, $0.0, ${fill}) a = Add(s, m) p = Softmax(a) "
+    made = model(
+        f"{HEADS}, bool[2,1,1,3] keep",
+        SCORES + body + (GUARD if guard else "w = Identity(p) ") + "y = MatMul(w, v)",
+    )
+    return {"model": made, "feeds": feeds(made, keep=KEEP)}
+
+
+def split(x, name, heads=2):
+    return f"{name}0 = Reshape({x}, $[0, 0, {heads}, 4]) {name} = Transpose<perm = [0, 2, 1, 3]>({name}0) "
+
+
+def projected(middle="p = Softmax(s) "):
+    merge = "o = MatMul(p, v) r = Transpose<perm = [0, 2, 1, 3]>(o) y = Reshape(r, $[0, 0, 8])"
+    return split("x", "q") + split("z", "k") + split("u", "v") + SCORES + middle + merge
+
+
+def repeat(x, name):
+    return f"""{name}1 = Unsqueeze({x}, $[2]) {name}2 = Expand({name}1, $[1, 1, 2, 1, 1])
+        {name} = Reshape({name}2, $[2, 4, -1, 4]) """
+
+
+def settings(result, op="Attention"):
+    [node] = [node for node in nodes(result.model.graph) if node.op_type == op]
+    return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+
+
+def test_factors_gather_into_the_scale_and_the_cap():
+    body = """a = Mul(q, $0.5) t = Transpose<perm = [0, 1, 3, 2]>(k) b = Div(t, $4.0) s = MatMul(a, b)
+        c = Div(s, $8.0) d = Tanh(c) e = Mul(d, $8.0) p = Softmax(e) y = MatMul(p, v)"""
+    result = fires("compose_attention", model(HEADS, body), "Attention", **STANDARD)
+    assert settings(result) == {"scale": 0.125, "softcap": 8}
+
+
+def test_einsums_are_products():
+    body = """s = Einsum<equation = "bihd,bjhd->bhij">(q, k) p = Softmax(s)
+        y = Einsum<equation = "bhij,bjhd->bihd">(p, v)"""
+    assert "Transpose" not in fires("compose_attention", model(HEADS, body), **STANDARD).ops
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "p = Softmax<axis = 2>(s) y = MatMul(p, v)",
+        "y1 = Softmax(s) y = MatMul(y1, v)",
+        "a = Mul(s, $-1.0) p = Softmax(a) y = MatMul(p, v)",
+        "a = Add(s, bias) b = Mul(a, $0.5) p = Softmax(b) y = MatMul(p, v)",
+        "c = Less(bias, $1.0) a = Where(c, s, $-10000.0) p = Softmax(a) y = MatMul(p, v)",
+        "p = Softmax(s) n = IsNaN(p) w = Where(n, $1.0, p) y = MatMul(w, v)",
+    ],
+)
+def test_near_misses_keep_their_softmax(rest):
+    declines("compose_attention", model(HEADS, SCORES + rest, bias=(3, 3)), **STANDARD)
+
+
+def test_the_default_brings_in_no_attention():
+    declines("compose_attention", model(HEADS, SCORES + "p = Softmax(s) y = MatMul(p, v)", opset=23))
+
+
+@pytest.mark.parametrize("options", [{}, STANDARD])
+@pytest.mark.parametrize("guard", [False, True])
+@pytest.mark.parametrize("fill", ["-inf", LOWEST])
+def test_a_row_masked_throughout_gives_what_it_gave(fill, guard, options):
+    case = padded(fill, guard)
+    result = optimized(**case, **options)
+    assert "IsNaN" not in result.ops
+    assert ("Attention" in result.ops) == bool(options)
+    row = session(result.model).run(None, case["feeds"][0])[0][1]
+    mean = case["feeds"][0]["v"][1].mean(axis=1, keepdims=True)
+    np.testing.assert_allclose(row, 0 * row + (mean if fill == LOWEST else 0 if guard else np.nan), atol=1e-6)
+    assert np.isnan(row).all() == (fill == "-inf" and not guard)
+
+
+def test_the_guard_of_a_finite_mask_just_goes():
+    fires("drop_nan_guard", **padded(LOWEST, True), leaves="Transpose MatMul Where Add Softmax MatMul")
+
+
+def test_the_guard_stays_without_a_product_before_it():
+    declines(
+        "drop_nan_guard", model("float[2,3] s, float[3,4] v", f"p = Softmax(s) {GUARD} y = MatMul(w, v)")
+    )
+
+
+def test_the_guard_stays_where_a_float16_mask_may_overflow():
+    body = (
+        SCORES
+        + "m = Where(keep, zero, low) a = Add(s, m) p = Softmax(a) "
+        + "n = IsNaN(p) w = Where(n, zero, p) y = MatMul(w, v)"
+    )
+    made = model(
+        f"{HEADS.replace('float', 'float16')}, bool[3] keep", body, zero=np.float16(0), low=np.float16(-65504)
+    )
+    case = {"feeds": feeds(made, keep=KEEP[0].ravel()), "tolerance": 1e-2}
+    declines("drop_nan_guard", made, **case)
+    fires("compose_attention", made, **case, **STANDARD)
+
+
+@pytest.mark.parametrize(
+    ("shift", "fill", "is_causal"), [(0, "-inf", 1), (0, LOWEST, 1), (1, "-inf", None), (0, "-9.0", None)]
+)
+def test_a_mask_that_is_proved_causal_is_left_out(shift, fill, is_causal):
+    mask = f"""h = Shape(x) n = Gather(h, $1) j = Range($0, n, $1) i0 = Add(j, ${shift})
+        i = Unsqueeze(i0, $[1]) c = LessOrEqual(j, i) m = Where(c, $0.0, ${fill})
+        a = Add(s, m) p = Softmax(a) """
+    result = fires("compose_attention", model(FLAT, projected(mask)), **STANDARD)
+    assert settings(result).get("is_causal") == is_causal
+
+
+def test_an_if_answers_for_empty_inputs_unless_they_are_ruled_out():
+    made = model(FLAT, projected())
+    assert "If" in fires("compose_attention", made, **STANDARD).ops
+    solid = [dict.fromkeys("xzu", np.arange(48, dtype=np.float32).reshape(2, 3, 8) / 48)]
+    fires("compose_attention", made, "Attention", feeds=solid, assume=["b>=1", "s>=1"], **STANDARD)
+
+
+@pytest.mark.parametrize("past", [0, 5])
+def test_shared_heads_and_the_cache_go_into_the_op(past):
+    inputs = (
+        f"float[2,3,16] x, float[2,3,8] z, float[2,3,8] u, float[2,2,{past},4] pk, float[2,2,{past},4] pv"
+    )
+    body = split("x", "q", 4) + split("z", "nk") + split("u", "nv")
+    body += (
+        "yk = Concat<axis = 2>(pk, nk) yv = Concat<axis = 2>(pv, nv) " + repeat("yk", "k") + repeat("yv", "v")
+    )
+    body += (
+        SCORES
+        + "a = Add(s, mask) p = Softmax(a) o = MatMul(p, v) "
+        + "r = Transpose<perm = [0, 2, 1, 3]>(o) y = Reshape(r, $[0, 0, 16])"
+    )
+    mask = np.where(np.tri(3, past + 3, past), 0, -np.inf).astype(np.float32)
+    result = fires("compose_attention", model(inputs, body, mask=mask), **STANDARD)
+    assert settings(result) == {"scale": 1, "is_causal": 1, "q_num_heads": 4, "kv_num_heads": 2}
+    assert not past or result.ops == ["Attention"]
+
+
+def test_a_size_read_from_the_scores_does_not_keep_them():
+    body = SCORES + "h = Shape(s) m = Expand(z, h) a = Add(s, m) p = Softmax(a) y = MatMul(p, v)"
+    made = model("float[b,2,i,4] q, float[b,2,j,4] k, float[b,2,j,4] v, float[j] z", body)
+    assert "MatMul" not in fires("compose_attention", made, **STANDARD).ops
+
+
+def test_onnxruntime_gets_its_own_op_at_any_opset():
+    fires("compose_attention", model(FLAT, projected(), opset=13), "MultiHeadAttention", target="onnxruntime")
+
+
+def test_onnxruntime_keeps_plain_ops_on_keys_that_come_by_heads():
+    declines(
+        "compose_attention", model(HEADS, SCORES + "p = Softmax(s) y = MatMul(p, v)"), target="onnxruntime"
+    )
+
+
+@pytest.mark.parametrize(
+    "copies",
+    [repeat("x", "k"), "k = Tile(x, $[1, 2, 1, 1]) ", "k = Gather<axis = 1>(x, $[0, 0, 1, 1]) "],
+)
+def test_a_product_by_repeated_heads_regroups_the_queries(copies):
+    made = model("float[2,4,s,4] q, float[2,2,t,4] x", copies + SCORES.replace("s =", "y ="))
+    assert not {"Expand", "Tile", "Gather"} & set(fires("regroup_product", made, dims={"s": 3}).ops)
+
+
+@pytest.mark.parametrize(
+    "copies", ["k = Gather<axis = 1>(x, $[0, 1, 1, 0]) ", "y1 = Tile(x, $[1, 2, 1, 1]) k = Identity(y1) "]
+)
+def test_heads_in_another_order_or_that_others_read_stay(copies):
+    declines(
+        "regroup_product", model("float[2,4,s,4] q, float[2,2,t,4] x", copies + SCORES.replace("s =", "y ="))
+    )
+
+
+def test_an_attention_reads_shared_heads_once():
+    inputs, attend = "float[2,4,3,4] q, float[2,2,3,4] x, float[2,2,3,4] z", "y = Attention(q, k, v)"
+    fires("share_heads", model(inputs, repeat("x", "k") + repeat("z", "v") + attend, opset=23), "Attention")
+    declines(
+        "share_heads", model(inputs, repeat("x", "k") + "v = Tile(z, $[1, 2, 1, 1]) " + attend, opset=23)
+    )

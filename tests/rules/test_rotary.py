@@ -1,0 +1,50 @@
+import pytest
+
+from tests.harness import declines, fires
+from tests.rules.snippets import model
+
+INPUTS = "float[b,2,s,8] x, float[1,1,s,4] f"
+HALVES = "a, b = Split<axis = 3>(x, $[4, 4]) "
+NEIGHBOURS = "a = Slice(x, $[0], $[8], $[3], $[2]) b = Slice(x, $[1], $[8], $[3], $[2]) "
+DOUBLED = """g = Concat<axis = 3>(f, f) c = Cos(g) s = Sin(g) n = Neg(b) o = Concat<axis = 3>(n, a)
+    l = Mul(x, c) r = Mul(o, s) y = Add(l, r)"""
+PAIRS = """c = Cos(f) s = Sin(f) ac = Mul(a, c) bs = Mul(b, s) bc = Mul(b, c) as = Mul(a, s)
+    l = Sub(ac, bs) r = Add(bc, as) """
+WOVEN = (
+    "u = Unsqueeze(l, $[4]) v = Unsqueeze(r, $[4]) w = Concat<axis = 4>(u, v) y = Reshape(w, $[0, 0, 0, 8])"
+)
+
+
+@pytest.mark.parametrize("options", [{"to_opset": 23}, {"target": "onnxruntime"}])
+@pytest.mark.parametrize(
+    ("inputs", "body"),
+    [
+        (INPUTS, HALVES + DOUBLED),
+        (INPUTS, HALVES + PAIRS + "y = Concat<axis = 3>(l, r)"),
+        (INPUTS, NEIGHBOURS + PAIRS + WOVEN),
+        (
+            INPUTS.replace("8", "12"),
+            "a, b, rest = Split<axis = 3>(x, $[4, 4, 4]) " + PAIRS + "y = Concat<axis = 3>(l, r, rest)",
+        ),
+    ],
+)
+def test_any_spelling_of_a_rotation_is_one_op(inputs, body, options):
+    result = fires("compose_rotary_embedding", model(inputs, body), **options)
+    assert result.ops[-1] == "RotaryEmbedding"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        HALVES + DOUBLED.replace("g = Concat<axis = 3>(f, f)", "e = Abs(f) g = Concat<axis = 3>(f, e)"),
+        HALVES + DOUBLED.replace("Neg", "Identity"),
+        HALVES + PAIRS + WOVEN,
+        NEIGHBOURS + DOUBLED,
+    ],
+)
+def test_other_angles_signs_or_pairs_are_no_rotation(body):
+    declines("compose_rotary_embedding", model(INPUTS, body), to_opset=23)
+
+
+def test_the_default_brings_in_no_rotary_embedding():
+    declines("compose_rotary_embedding", model(INPUTS, HALVES + DOUBLED, opset=23))

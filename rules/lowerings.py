@@ -375,5 +375,7 @@ def expand_exact_function(build: Builder, node: Node) -> Replacement:
 @lowering(op(), inexact=True)
 def expand_function(build: Builder, node: Node) -> Replacement:
     """Any other op that the spec defines by a function, such as Gelu or Attention, is that function."""
-    require(node.is_pure and node.op not in _POOR_FUNCTIONS)
+    require(node.is_pure and node[0].dtype in FLOATS and node.op not in _POOR_FUNCTIONS)
+    # With a cache, runtimes and the spec's function disagree on where the diagonal lies.
+    require(not (node.op == "Attention" and node.int("is_causal") and node.has("past_key")))
     return build.expand(node)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 from onnx.defs import OpSchema
 
@@ -230,7 +231,7 @@ class Builder:
 
     def expand(self, node: Node) -> list[Value | None]:
         """The node's outputs, computed by the function that the spec defines its op by."""
-        types = [None if value is None else known(type_of(value.fact)) for value in node.inputs]
+        types = [onnx.TypeProto() if value is None else _type_proto(value) for value in node.inputs]
         function = known(calls.definition(node.raw, known(node.signature), node.opset, types))
         nodes, results = calls.instantiate(node.raw, function, node.raw.inputs)
         images: dict[ir.Value, ir.Value] = {}
@@ -333,6 +334,11 @@ class Builder:
             )
 
         return list(map(as_value, formals, operands))
+
+
+def _type_proto(value: Value) -> onnx.TypeProto:
+    shape = value.fact.shape and [size if isinstance(size, int) else None for size in value.shape]
+    return onnx.helper.make_tensor_type_proto(value.dtype, shape)
 
 
 def _new_input(like: Value | Fact) -> ir.Value:

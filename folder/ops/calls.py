@@ -50,7 +50,7 @@ def instantiate(
 
 
 def definition(
-    node: ir.Node, signature: Signature, opset: int, types: Sequence[ir.TypeProtocol | None]
+    node: ir.Node, signature: Signature, opset: int, types: Sequence[onnx.TypeProto]
 ) -> ir.Function | None:
     """The function by which the spec defines a node's op for inputs of these types, if there is one."""
     schema: Any = signature.schema
@@ -59,13 +59,9 @@ def definition(
         for versions in (schema.function_opset_versions, schema.context_dependent_function_opset_versions)
     )
     if fitted is not None:
-        protos = [onnx.TypeProto() for _ in types]
-        for each, proto_type in zip(types, protos, strict=True):
-            if each is not None:
-                ir.serde.serialize_type_into(proto_type, each)
         spelled = ir.serde.serialize_node(node).SerializeToString()
         body = schema.get_context_dependent_function_with_opset_version(
-            fitted, spelled, [each.SerializeToString() for each in protos]
+            fitted, spelled, [each.SerializeToString() for each in types]
         )
     else:
         body = fixed and schema.get_function_with_opset_version(fixed)

@@ -148,8 +148,9 @@ class Pipeline:
         close_graph(editor)
         if not (options.value_info and self._rewriter.target.takes_value_info):
             undeclare(model)
-        if not analysis.root.knowledge.contradictory:  # otherwise no input runs, and loading should say so
-            Veiler(graph, survey, idle).load(graph)
+        if analysis.root.knowledge.contradictory:
+            self.journal.warn("the model's sizes contradict each other, so it fails on every input")
+        Veiler(graph, survey, idle).load(graph)
         functions.remove_unused_functions(model)
         if opset != options.opset:
             settle_ir_version(model)

@@ -5,6 +5,7 @@ Most changes show in the schemas: an op, an operand or a type comes or goes. The
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,7 @@ from folder.ops.schemas import Signature, find_signature
 from folder.ops.types import FLOATS
 
 NEGATIVE_AXES = 11  # the first opset that has them
-COPIES_OPTIONALS = 16  # the first whose Identity takes one
+_FIRST_THAT_COPIES = {Kind.SEQUENCE: 11, Kind.OPTIONAL: 16}  # as an output may have to
 _REVIEWED = 29  # of a later version of an op, no more is known than its schema
 _SOFTMAXES = "Hardmax LogSoftmax Softmax"
 
@@ -38,6 +39,11 @@ def _never(_: Node) -> bool:
 _CHANGES: list[tuple[str, int, Callable[[Node], object]]] = [
     ("Max Mean Min Sum", 8, lambda node: node.opset < 8 or len({x.shape for x in node.operands}) == 1),
     ("Scan", 9, _never),
+    (
+        "Clip",
+        11,
+        lambda node: node.opset < 11 or node.number("min", -math.inf) <= node.number("max", math.inf),
+    ),
     ("Resize", 11, _never),
     ("Resize", 13, _text_is_not("coordinate_transformation_mode", "tf_half_pixel_for_nn")),
     ("DequantizeLinear QuantizeLinear", 13, lambda node: node[1].size == 1),
@@ -69,6 +75,10 @@ def keeps_its_meaning(node: Node, opset: int) -> bool:
 
 
 def carries_over(node: Node, opset: int) -> bool:
+    if node.is_port:
+        return not opset < _FIRST_THAT_COPIES.get(node[0].fact.kind, 0) <= node.opset
+    if node.raw.domain:
+        return True
     own, other = (find_signature("", node.op, each) for each in (node.opset, opset))
     if own is None:
         return True  # an op that a runtime has put in the standard domain
@@ -89,13 +99,11 @@ def carries_over(node: Node, opset: int) -> bool:
 def is_well_formed(node: Node, signature: Signature) -> bool:
     """Whether the node has the operands that the signature demands, no others, and of its types."""
     schema, given = signature.schema, node.raw.attributes
-    slots = zip(schema.inputs, [*node.inputs, *[None] * len(schema.inputs)], strict=False)
     return (
         given.keys() <= signature.defaults.keys()
         and all(name in given for name, each in schema.attributes.items() if each.required)
-        and len(node.inputs) <= schema.max_input
+        and signature.takes(node.inputs)
         and len(node.outputs) <= schema.max_output
-        and all(value or formal.option != OpSchema.FormalParameterOption.Single for formal, value in slots)
         and _has_its_types(node, schema)
     )
 

@@ -9,11 +9,10 @@ from typing import NamedTuple
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from folder.facts.fact import Kind
 from folder.facts.outcomes import Undecided
 from folder.facts.views import Node, Region
 from folder.ops.schemas import find_signature
-from folder.targets.opsets import COPIES_OPTIONALS, carries_over
+from folder.targets.opsets import carries_over
 
 
 class Form(NamedTuple):
@@ -67,11 +66,10 @@ class Target:
         """Why the node must go."""
         if (form := _first(self.lacks, node)) is not None:
             return f"{form} is not allowed"
-        is_optional_output = node.is_port and node[0].fact.kind is Kind.OPTIONAL
-        if is_optional_output and (self.opset or node.opset) < COPIES_OPTIONALS <= node.opset:
-            return f"opset {self.opset} cannot pass an optional on"
-        if self.opset is None or "::" in node.op or carries_over(node, self.opset):
+        if self.opset is None or carries_over(node, self.opset):
             return None
+        if node.is_port:
+            return f"opset {self.opset} cannot pass on such a {node[0].fact.kind.value}"
         signature = find_signature("", node.op, self.opset)
         is_there = signature is not None and not signature.schema.deprecated
         return f"opset {self.opset} has {'another' if is_there else 'no'} {node.op}"

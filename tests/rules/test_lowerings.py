@@ -78,6 +78,13 @@ CASES = [
     ("spell_softplus", "Softplus", "float[n] x", "a = Mul(x, $200.0) y = Softplus(a)", None),
     ("expand_exact_function", "GreaterOrEqual", "float[8] x", "y = GreaterOrEqual(x, $1.0)", special_feeds()),
     ("expand_function", "Gelu", "float[n] x", "y = Gelu(x)", None),
+    (
+        "expand_function",
+        "RotaryEmbedding",
+        "float[1,2,3,4] x, float[1,3,2] c",
+        "y = RotaryEmbedding(x, c, c)",
+        None,
+    ),
     ("expand_function", "HardSwish", "float[n] x", "y = HardSwish(x)", None),
     ("expand_function", "Softmax", "float[n,4] x", "y = Softmax(x)", None),
     ("expand_function", "RMSNormalization", "float[n,4] x", "y = RMSNormalization(x, w)", None),

@@ -106,6 +106,19 @@ def test_subgraphs_and_functions_are_converted(other, keep_functions):
     assert [opset_of(each) for each in (result, *result.functions)] == [other] * (1 + keep_functions)
 
 
+def test_a_clip_whose_limits_cross_is_spelled_out_for_an_old_opset():
+    assert optimized(model(IMAGE, "y = Clip(x, $2.0, $1.0)", 13), to_opset=9, skip="algebra").ops == [
+        "Max",
+        "Min",
+    ]
+
+
+def test_a_sequence_cannot_leave_a_graph_before_opset_11():
+    made = parse("g (seq(float[n]) x) => (seq(float[n]) y) { y = Identity(x) }")
+    with pytest.raises(folder.ModelError, match="the output 'y' must stay"):
+        folder.optimize(made, opset=9)
+
+
 def test_a_kept_value_is_converted_under_its_name():
     made = model(IMAGE, "a = ReduceMean<axes = [1]>(x) b = Neg(a) y = Neg(b)", 13)
     assert "a" in [node.output[0] for node in optimized(made, to_opset=18, keep="a").model.graph.node]

@@ -105,7 +105,7 @@ class Pipeline:
             pins.freeze_inputs(graph)
             model.ir_version = max(model.ir_version, _FIRST_IR_WITH_CONSTANT_INITIALIZERS)
         opset = graph.opset_imports.setdefault("", options.opset) if options.opset else None
-        self._optimize_functions()
+        self._optimize_functions(opset)  # in the graph's own opset they can be inlined
         operators = Operators(model, graph, options.assert_domains)
         survey = Survey(graph, operators)
         specialise_optionals(graph, options.present, options.absent)
@@ -153,6 +153,7 @@ class Pipeline:
         Veiler(graph, survey, idle).load(graph)
         functions.remove_unused_functions(model)
         if opset != options.opset:
+            self._optimize_functions(options.opset)
             settle_ir_version(model)
             self.notes.append(f"converted from opset {opset} to {options.opset}")
         self._list_stripped()
@@ -169,17 +170,17 @@ class Pipeline:
         survey.doubtful |= forget_sizes(graph, resized)
         return pinned
 
-    def _optimize_functions(self) -> None:
+    def _optimize_functions(self, opset: int | None) -> None:
         """Calls are inlined. The body of one that stays is optimized for whatever any caller may pass."""
         inline = (lambda _: None) if self.options.keep_functions else functions.inline_functions
         inline(self.model)
         called = functions.called_functions(self.model)
         brittle = brittle_functions(self.model.graph, called)
         for key, function in called.items():
-            self._optimize_body(function.graph, is_brittle=key in brittle)
+            self._optimize_body(function.graph, opset, is_brittle=key in brittle)
         inline(self.model)  # the op that held a call back may have gone
 
-    def _optimize_body(self, body: ir.Graph, is_brittle: bool) -> None:
+    def _optimize_body(self, body: ir.Graph, opset: int | None, is_brittle: bool) -> None:
         operators = Operators(self.model, body, self.options.assert_domains)
         if operators.opset < OLDEST_OPSET:
             return
@@ -192,9 +193,6 @@ class Pipeline:
             analysis.run([Fact() for _ in body.inputs])
             return analysis
 
-        opset = self.options.opset
-        if opset is not None and not self.options.keep_functions:  # in the graph's own it can be inlined
-            opset = self.model.opset_imports.get("", opset)
         self._rewriter.run(editor, analyse, opset)
         close_graph(editor, is_function=True)
 

@@ -105,7 +105,8 @@ class Pipeline:
             pins.freeze_inputs(graph)
             model.ir_version = max(model.ir_version, _FIRST_IR_WITH_CONSTANT_INITIALIZERS)
         opset = graph.opset_imports.setdefault("", options.opset) if options.opset else None
-        self._optimize_functions(opset)  # in the graph's own opset they can be inlined
+        # In the graph's own opset a function can be inlined.
+        self._optimize_functions(options.opset if options.keep_functions else opset)
         operators = Operators(model, graph, options.assert_domains)
         survey = Survey(graph, operators)
         specialise_optionals(graph, options.present, options.absent)
@@ -153,7 +154,7 @@ class Pipeline:
         Veiler(graph, survey, idle).load(graph)
         functions.remove_unused_functions(model)
         if opset != options.opset:
-            self._optimize_functions(options.opset)
+            self._optimize_functions(options.opset)  # those that could not be inlined
             settle_ir_version(model)
             self.notes.append(f"converted from opset {opset} to {options.opset}")
         self._list_stripped()

@@ -108,7 +108,7 @@ def merge_expands(build: Builder, node: Node, first: Node, x: Value, result: Val
 @rule(op(*UNARY_OPS, *BROADCASTING_OPS, "Cast").after("Expand"))
 def expand_last(build: Builder, node: Node) -> Value | None:
     """An elementwise op on one expanded tensor, and on scalars, runs before the Expand."""
-    large = [value for value in node.operands if value.fact.shape != ()]
+    large = [value for value in node.operands if value.fact.shape is None or value.size != 1]
     if len(large) != 1 or (source := large[0].producer) is None or source.op != "Expand":
         return None
     require(large[0].read_count == 1 and node.op not in ("Div", "Mod") and node.result.fill is None)

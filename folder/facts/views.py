@@ -59,6 +59,7 @@ class Scope:
         self.loop_depth: int = parent.loop_depth if parent else 0
         self.trips: Dim | None = None  # how often a loop's body runs
         self.asserted: dict[Dim | ir.Value, None] = {}  # the conditions of the open assertions so far
+        self.unknowns: dict[Hashable, Dim] = {}  # sizes without a formula, by all that decides them
         self.views = _Views(lambda raw: Value(raw, self, self._outer_fact(raw)))
         self.value: Callable[[ir.Value], Value] = self.views.__getitem__
         analysis.scopes[graph] = self

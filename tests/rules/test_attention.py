@@ -201,3 +201,17 @@ def test_an_attention_reads_shared_heads_once():
     declines(
         "share_heads", model(inputs, repeat("x", "k") + "v = Tile(z, $[1, 2, 1, 1]) " + attend, opset=23)
     )
+
+
+def test_a_mask_stays_as_small_as_broadcasting_allows():
+    mask = "e = Expand(keep, $[1, 1, 3, 1]) m = Where(e, $[0.0], $[-9.0]) a = Add(s, m) p = Softmax(a) "
+    made = model(f"{HEADS}, bool[2,1,1,3] keep", SCORES + mask + "y = MatMul(p, v)")
+    assert "Expand" not in optimized(made).ops
+
+
+def test_keys_and_values_that_are_reshaped_alike_have_one_length():
+    target = "h = Shape<end = 1>(z) to = Concat<axis = 0>(h, $[-1, 2, 4]) "
+    body = projected("a = Add(s, m) p = Softmax(a) ")
+    for x in "zu":
+        body = body.replace(f"Reshape({x}, $[0, 0, 2, 4])", f"Reshape<allowzero = 1>({x}, to)")
+    fires("compose_attention", model(f"{FLAT}, float[s] m", target + body), **STANDARD)

@@ -107,7 +107,9 @@ def _remaining(node: Node, shape: Dims | None, others: list[Dim], others_are_non
     if not others_are_nonzero and not all(low(size) > 0 for size in others):
         is_plain = all(low(size) > 0 for size in (*above, *below))
         if not (is_plain and -1 in (node[1].fact.elements or ())):
-            return node.fresh()
+            # Whatever a runtime makes of it, it makes the same of the same shape and target.
+            causes = shape, entries(node, node[1]), node.int("allowzero", 0)
+            return node.scope.unknowns.setdefault(causes, node.fresh())
     require(product(below) != 0)
     size = algebra.floordiv(product(above), product(below))
     return within(size, 1 if all(low(dim) > 0 for dim in shape) else 0)

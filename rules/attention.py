@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 
 from folder.rewriting import (
+    VIEW_OPS,
     Builder,
     Node,
     Region,
@@ -12,6 +13,7 @@ from folder.rewriting import (
     Value,
     known,
     op,
+    product,
     require,
     rule,
     sweep,
@@ -89,7 +91,7 @@ def regroup_product(build: Builder, region: Region) -> Replacement:
 
     def regroup(node: Node) -> dict[Value, Value]:
         a, b = node.operands
-        require(b.rank > 2 and node.result.producer and _copies_would_go(way := way_of(b)))
+        require(b.rank > 2 and _copies_would_go(way := way_of(b)))
         require(a.shape[:-1] == node.result.shape[:-1])
         *axes, rows, columns = (way := way.stacked(a.shape[:-2])).runs
         runs = [run for axis in axes for run in axis]
@@ -101,10 +103,43 @@ def regroup_product(build: Builder, region: Region) -> Replacement:
             single = build.Transpose(_scaled(build, way.turned(swap).built(build, [a]), way), perm=swap)
         else:
             single = _scaled(build, way.built(build, [a]), way)
-        grouped = viewed(build, a, (*(run.size for run in runs), *a.shape[-2:]), [a, way.source])
+        own = way_of(a).after_copies()
+        if any(step.result.read_count > 1 for step in own.steps):
+            own = Way.at(a)
+        own = own.viewed((*(run.size for run in runs), *a.shape[-2:]))
+        grouped = _scaled(build, own.built(build, [a, way.source]), own)
         return {node.result: viewed(build, build.MatMul(grouped, single), node.result.shape, [a, way.source])}
 
     return each_rewritten(build, region.nodes_of("MatMul"), regroup)
+
+
+@sweep()
+def drop_reshapes_around_softmax(build: Builder, region: Region) -> Replacement:
+    """Scores that are stacked anew just for the mask and the Softmax keep the stack of the products."""
+
+    def restack(softmax: Node) -> dict[Value, Value]:
+        block = block_around(softmax)
+        x, opening, steps, closing = block.steps[0].result, block.steps[1], block.steps[2:-2], block.steps[-2]
+        require([step for step in block.steps if step.op in VIEW_OPS] == [opening, closing])
+        require(closing.result.shape == x.shape and not block.guard)
+        sizes, scores = block.detached(build), opening.result
+        build.move_to(closing)
+        for step in steps:
+            operands = (x if each is scores else _restacked(build, each, scores, x) for each in step.operands)
+            settings = {"axis": x.rank - 1} if step == softmax else step.attributes
+            x, scores = build.make(step.op, *operands, **settings)[0], step.result
+        return sizes | {closing.result: x}
+
+    return each_rewritten(build, region.nodes_of("Softmax"), restack)
+
+
+def _restacked(build: Builder, mask: Value, old: Value, new: Value) -> Value:
+    """What broadcasts to `old`, for `new`. It may vary along the batch, but not along the heads."""
+    if mask.rank <= 2:
+        return mask
+    batch, *heads = (1,) * (old.rank - mask.rank) + mask.shape[:-2]
+    require(product(heads) == 1 and new.rank > 2 and (batch == 1 or old.shape[0] == new.shape[0]))
+    return viewed(build, mask, (batch, *(1,) * (new.rank - 3), *mask.shape[-2:]), [mask])
 
 
 @rule(op.Attention("queries", "keys", "values"))

@@ -110,6 +110,8 @@ PLAIN = Target(
 )
 TARGET = replace(
     PLAIN,
+    # On a long cache that stands by heads already, its Attention takes longer than plain ops.
+    avoids=(*PLAIN.avoids, Form("Attention", "of four axes", lambda node: node[0].rank == 4)),
     joins_weights=True,
     extras=frozenset({"com.microsoft::MultiHeadAttention", "com.microsoft::RotaryEmbedding"}),
 )

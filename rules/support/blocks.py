@@ -33,22 +33,24 @@ _LONGEST = 10  # steps from the first product to the Softmax
 
 
 class Term(NamedTuple):
-    """An Add to the scores, or a Where that shuts some of them out."""
+    """A step that masks or biases the scores, or that scales them after one did."""
 
     step: Node
     scores: Value
 
     @property
     def operand(self) -> Value:
-        """What is added, or the condition."""
+        """What the scores are combined with. Of a Where, the condition."""
         return self.step[int(self.step[0] is self.scores)]
 
     def after(self, build: Builder, earlier: Value | None, operand: Value) -> Value:
-        """The sum of the `earlier` terms and this one, whose own operand may have been reshaped."""
+        """The mask so far, from that of the `earlier` terms. The `operand` may have been reshaped."""
         if earlier is not None and earlier.dtype is not self.scores.dtype:
             earlier = build.Cast(earlier, to=self.scores.dtype.value)
-        if self.step.op == "Add":
-            return operand if earlier is None else build.Add(earlier, operand)
+        if self.step.op != "Where":
+            if earlier is None:
+                return build.Neg(operand) if self.step.op == "Sub" else operand
+            return build.make(self.step.op, earlier, operand)[0]
         kept = earlier or build.constant(0, self.scores.dtype)
         choices = (kept if x is self.scores else build.constant(x.fill) for x in self.step.operands[1:])
         return build.Where(operand, *choices)
@@ -175,29 +177,35 @@ def _paths(scores: Value, sizes: Dims, length: int) -> Iterator[list[Node]]:
         return
     if node.op in PRODUCT_OPS:
         yield [node]
-    elif node.op in ("Add", "Where", "Mul", "Div", "Tanh") or _only_recasts(node):
+    elif node.op in ("Add", "Sub", "Where", "Max", "Mul", "Div", "Tanh") or _only_recasts(node):
         for operand in node.operands:
             yield from ([*path, node] for path in _paths(operand, sizes, length - 1))
 
 
 def _take_in(block: Block, step: Node, scores: Value) -> None:
-    """A step may not stretch the scores. Factors and the cap come before any term."""
+    """A step may not stretch the scores. The cap comes before any term."""
     if _only_recasts(step):
         require(step.op != "Cast" or step.result.dtype is FLOAT or not block.terms)  # a mask may overflow
         return
     require(step.result.shape == scores.shape)
-    if step.op in ("Add", "Where"):
-        require(step.op == "Add" or shuts_out(known(step[2 if step[1] is scores else 1].fill).item()))
-        block.terms.append(Term(step, scores))
-    else:
-        require(not block.terms)
-        if step.op == "Tanh":
-            require(block.cap is None)
-            block.cap = 1.0
-        elif block.cap is None:
-            block.scale *= known(scaling(step)).factor
+    term = Term(step, scores)
+    if step.op == "Tanh":
+        require(block.cap is None and not block.terms)
+        block.cap = 1.0
+    elif step.op in ("Mul", "Div"):
+        factor = known(scaling(step)).factor
+        if block.cap is None:
+            block.scale *= factor
         else:
-            block.cap *= known(scaling(step)).factor
+            block.cap *= factor
+        block.terms += [term] if block.terms else []
+    else:
+        if step.op == "Where":
+            require(shuts_out(known(step[2 if step[1] is scores else 1].fill).item()))
+        elif step.op == "Max":  # it keeps a sum of masks finite
+            require(block.terms and len(step.inputs) == 2 and shuts_out(known(term.operand.fill).item()))
+        require(step.op != "Sub" or step[0] is scores)
+        block.terms.append(term)
 
 
 def _letters(einsum: Node) -> tuple[str, str, str]:

@@ -93,6 +93,8 @@ class _Survey:
         node = known(x.producer)
         if node.op in (*_SELECTING_OPS, "Transpose", "Cast"):
             return self.levels(node[0], depth)
+        if node.op == "Neg":
+            return {(-most, -least) for least, most in self.levels(node[0], depth)}
         if node.op == "Trilu":
             return self.levels(node[0], depth) | {(0, 0)}
         if node.op in ("Where", "Concat"):

@@ -176,30 +176,15 @@ def _private(x: Value, *ops: str) -> Node:
 
 
 def rotation_in(result: Value) -> Rotation:
+    require(_comes_from_products(result, _DEEPEST))
     tracer, lead = _Tracer(), result.rank - 1
     outputs = tracer.listed(result, 1)
-    sums = {
-        node
-        for source in {channel.source for channel in outputs}
-        if (node := source.producer) and node.op in ("Add", "Sub")
-        if all(x.producer and x.producer.op in ("Mul", "Neg") for x in node.operands)
-    }
+    sums = {known(x.producer) for x in {c.source for c in outputs} if _adds_products(x)}
     width = sum(channel.source.producer in sums for channel in outputs)
     require(width and width % 2 == 0)
-    turned = [tracer.products(channel, lead) for channel in outputs[:width]]
-    factors = {channel.source for terms in turned for term in terms for channel in term[:2]}
-    # The data is the one factor of every product.
-    sources = [x for x in factors if all(x in (a.source, b.source) for terms in turned for a, b, _ in terms)]
-    require(len(sources) == 1 and tracer.tails(sources[0]) == {sources[0].rank - lead})
-    rows = [
-        {
-            (a if a.source is sources[0] else b): (b if a.source is sources[0] else a)._replace(sign=sign)
-            for a, b, sign in terms
-        }
-        for terms in turned
-    ]
+    data, rows = _matrix([tracer.products(channel, lead) for channel in outputs[:width]])
     inputs = sorted({channel for row in rows for channel in row}, key=lambda channel: channel.place)
-    require(len(inputs) == width and all(len(row) == 2 for row in rows))
+    require(tracer.tails(data) == {data.rank - lead} and len(inputs) == width)
     is_interleaved = width > 2 and inputs[1] in rows[0]
     pairs = [(2 * n, 2 * n + 1) if is_interleaved else (n, n + width // 2) for n in range(width // 2)]
     require(all(rows[a].keys() == rows[b].keys() == {inputs[a], inputs[b]} for a, b in pairs))
@@ -207,13 +192,33 @@ def rotation_in(result: Value) -> Rotation:
     sin = _table(tracer, [(rows[b][inputs[a]], rows[a][inputs[b]]) for a, b in pairs], -1)
     wanted = [*inputs, *outputs[width:]]
     candidates = (x for x, tail in list(tracer.seen) if tail == 1 and x.shape == result.shape)
-    return Rotation(
-        known(next((x for x in candidates if tracer.listed(x, 1) == wanted), None)),
-        cos,
-        sin,
-        is_interleaved,
-        sums,
-    )
+    x = known(next((x for x in candidates if tracer.listed(x, 1) == wanted), None))
+    return Rotation(x, cos, sin, is_interleaved, sums)
+
+
+def _adds_products(x: Value) -> bool:
+    node = x.producer
+    if node is None or node.op not in ("Add", "Sub"):
+        return False
+    return all(each.producer and each.producer.op in ("Mul", "Neg") for each in node.operands)
+
+
+def _comes_from_products(x: Value, depth: int) -> bool:
+    """A quick look along the first channels, as most nodes are no rotation."""
+    if (node := x.producer) and node.op in _MOVING_OPS and depth:
+        return _comes_from_products(node[0], depth - 1)
+    return _adds_products(x)
+
+
+def _matrix(sums: list[list[tuple[Channel, Channel, int]]]) -> tuple[Value, list[dict[Channel, Channel]]]:
+    """The one tensor that is a factor in every product, and what multiplies its channels in each sum."""
+    common = set.intersection(*({a.source, b.source} for terms in sums for a, b, _ in terms))
+    require(len(common) == 1)
+    data, rows = common.pop(), []
+    for terms in sums:
+        ordered = ((a, b, sign) if a.source is data else (b, a, sign) for a, b, sign in terms)
+        rows.append({own: other._replace(sign=sign) for own, other, sign in ordered})
+    return data, rows
 
 
 def _table(tracer: _Tracer, pairs: list[tuple[Channel, Channel]], sign: int) -> Table:

@@ -169,6 +169,10 @@ class Way(NamedTuple):
     shape: Dims
     factor: float
 
+    @staticmethod
+    def at(source: Value) -> Way:
+        return _followed(source, [])
+
     @property
     def runs(self) -> list[list[Run]]:
         return self.shuffle.copy().runs(self.shape)
@@ -229,7 +233,7 @@ def way_of(value: Value, *, only_moves: bool = False) -> Way:
     for start, (source, _) in enumerate(chain):
         with contextlib.suppress(Undecided):
             return _followed(source, [node for _, node in chain[start:]])
-    return _followed(value, [])
+    return Way.at(value)
 
 
 def _followed(source: Value, steps: Sequence[Node]) -> Way:

@@ -197,7 +197,7 @@ def _masked(w, scores, dtype, visible, bias_dims):
         spots = w.data.choice([*[0] * 30, *[-math.inf, lowest] * 3, math.inf, math.nan], shape)
         return w.data.standard_normal(shape) + np.where(spots > 0, spots, np.minimum(rows, spots))
 
-    match w.one_of("add", "add", "add", "fill", "hide", "product", "bias", "hostile"):
+    match w.one_of("add", "add", "add", "fill", "hide", "product", "less", "bias", "hostile"):
         case "add":
             return w.Add(scores, w.Where(visible(), zero, number))
         case "fill":
@@ -206,6 +206,8 @@ def _masked(w, scores, dtype, visible, bias_dims):
             return w.Where(w.Not(visible()), number, scores)
         case "product":
             return w.Add(w.Mul(w.Sub(one, w.cast(visible(), dtype)), number), scores)
+        case "less":
+            return w.Sub(scores, w.Where(visible(), zero, w.Neg(number)))
         case kind:
             dims = [w.one_of(dim, dim, 1) for dim in bias_dims][w.one_of(0, 0, 1, 2, 3) :]
             return w.Add(scores, w.input(*dims, dtype=dtype, fill=hostile if kind == "hostile" else None))
@@ -274,7 +276,8 @@ def _block(w):
         scores = _masked(
             w, scores, dtype, lambda: _visible(w, rows, columns, key_dim), ("b", heads, "s", key_dim)
         )
-    scores = w.Mul(scores, w.constant(0.5, dtype)) if w.chance(0.03) else scores
+    for op, number in ("Max", w.one_of(np.finfo(dtype).min, -1)), (w.one_of("Mul", "Div"), 0.5):
+        scores = w.make(op, scores, w.constant(number, dtype))[0] if w.chance(0.08) else scores
     weights = w.Softmax(
         w.cast(scores, np.float32) if is_widened else scores, axis=-2 if w.chance(0.03) else -1
     )

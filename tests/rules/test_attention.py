@@ -60,6 +60,13 @@ def test_factors_gather_into_the_scale_and_the_cap():
     assert settings(result) == {"scale": 0.125, "softcap": 8}
 
 
+def test_a_bias_may_be_taken_away_clamped_and_scaled():
+    body = f"a = Sub(s, bias) b = Max(a, ${LOWEST}) c = Div(b, $4.0) p = Softmax(c) y = MatMul(p, v)"
+    assert settings(fires("compose_attention", model(HEADS, SCORES + body, bias=(3, 3)), **STANDARD)) == {
+        "scale": 0.25
+    }
+
+
 def test_einsums_are_products():
     body = """s = Einsum<equation = "bihd,bjhd->bhij">(q, k) p = Softmax(s)
         y = Einsum<equation = "bhij,bjhd->bihd">(p, v)"""
@@ -71,8 +78,10 @@ def test_einsums_are_products():
     [
         "p = Softmax<axis = 2>(s) y = MatMul(p, v)",
         "y1 = Softmax(s) y = MatMul(y1, v)",
+        "a = Sub(bias, s) p = Softmax(a) y = MatMul(p, v)",
+        "a = Add(s, bias) b = Max(a, $0.0) p = Softmax(b) y = MatMul(p, v)",
         "a = Mul(s, $-1.0) p = Softmax(a) y = MatMul(p, v)",
-        "a = Add(s, bias) b = Mul(a, $0.5) p = Softmax(b) y = MatMul(p, v)",
+        "a = Add(s, bias) b = Tanh(a) p = Softmax(b) y = MatMul(p, v)",
         "c = Less(bias, $1.0) a = Where(c, s, $-10000.0) p = Softmax(a) y = MatMul(p, v)",
         "p = Softmax(s) n = IsNaN(p) w = Where(n, $1.0, p) y = MatMul(w, v)",
     ],
@@ -172,9 +181,8 @@ def test_onnxruntime_gets_its_own_op_at_any_opset():
 
 
 def test_onnxruntime_keeps_plain_ops_on_keys_that_come_by_heads():
-    declines(
-        "compose_attention", model(HEADS, SCORES + "p = Softmax(s) y = MatMul(p, v)"), target="onnxruntime"
-    )
+    made = model(HEADS, SCORES + "p = Softmax(s) y = MatMul(p, v)", opset=23)
+    declines("compose_attention", made, target="onnxruntime")
 
 
 @pytest.mark.parametrize(
@@ -193,6 +201,15 @@ def test_heads_in_another_order_or_that_others_read_stay(copies):
     declines(
         "regroup_product", model("float[2,4,s,4] q, float[2,2,t,4] x", copies + SCORES.replace("s =", "y ="))
     )
+
+
+def test_regrouped_scores_stay_so_through_the_softmax():
+    def block(mask):
+        body = repeat("x", "k") + repeat("z", "v") + SCORES + "a = Add(s, m) p = Softmax(a) y = MatMul(p, v)"
+        return model(f"float[2,4,3,4] q, float[2,2,3,4] x, float[2,2,3,4] z, float{mask} m", body)
+
+    assert fires("drop_reshapes_around_softmax", block([2, 1, 3, 3])).counts["Reshape"] == 2
+    declines("drop_reshapes_around_softmax", block([2, 4, 3, 3]))
 
 
 def test_an_attention_reads_shared_heads_once():

@@ -34,7 +34,7 @@ def share_tied_weight(build: Builder, region: Region) -> Replacement:
         alike = (x for x in weights if x.shape == table.shape[::-1] and x.dtype is table.dtype)
         weight = known(next((x for x in alike if _is_transpose(table, x)), None))
         build.move_to(lookup)
-        columns = build.Gather(weight, indices, axis=1)
+        columns = build.copy(lookup, weight, outputs=1, axis=1)[0]
         return {lookup.result: transposed(build, columns, [*range(1, indices.rank + 1), 0])}
 
     return each_rewritten(build, region.nodes_of("Gather") if weights else [], share)

@@ -53,9 +53,9 @@ def drop_nan_guard(build: Builder, region: Region) -> Replacement:
     def unguard(softmax: Node) -> dict[Value, Value]:
         block = block_around(softmax)
         guard, mask, sizes = known(block.guard), None, block.detached(build)
-        require(len({term.scores.shape for term in block.terms}) < 2)
+        require(len({(term.scores.shape, term.scores.dtype) for term in block.terms}) < 2)
         for term in block.terms:
-            mask = term.after(build, mask, term.operand)
+            mask = term.after(build, mask, term.operand, term.scores.dtype)
         require(not (mask and masks.may_overflow(mask)))
         if mask is None or not masks.may_shut_a_row(mask, block.sizes):
             return {guard.result: guard[2]}

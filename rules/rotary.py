@@ -15,6 +15,7 @@ from folder.rewriting import (
     as_ints,
     known,
     low,
+    product,
     require,
     sweep,
 )
@@ -49,7 +50,7 @@ def compose_rotary_embedding(build: Builder, region: Region) -> Replacement:
 
 def _rotated(build: Builder, rotation: Rotation, is_standard: bool) -> Value:
     x, tables = rotation.x, (rotation.cos, rotation.sin)
-    leads = [(1,) * (x.rank - table.source.rank) + table.source.shape[:-1] for table in tables]
+    leads = [(1,) * (x.rank - 1 - len(table.lead)) + table.lead for table in tables]
     # The axis of the heads is one along which the angles stay.
     axis = next((a for a in (1, 2) if x.rank == 4 and all(lead[a] == 1 for lead in leads)), None)
     require(axis or x.rank == 3)
@@ -84,11 +85,11 @@ def _rotated(build: Builder, rotation: Rotation, is_standard: bool) -> Value:
 
 def _angles(build: Builder, table: Table, lead: Dims, stack: Dims, x: Value) -> Value:
     """One channel for each pair, as [batch, tokens, pairs]."""
-    source, places, sign = table
-    angles = viewed(build, source, (*lead, source.shape[-1]), [source])
+    source, own, places, sign = table
+    angles = viewed(build, source, (*lead, product(source.shape[len(own) :])), [source])
     if places != list(range(len(places))):
         angles = build.Gather(angles, places, axis=2)
-    elif len(places) != source.shape[-1]:
+    elif len(places) != angles.shape[-1]:
         angles = build.Slice(angles, starts=[0], ends=[len(places)], axes=[2])
     angles = angles if sign > 0 else build.Neg(angles)
     return angles if lead == stack else build.Expand(angles, sizes_of(build, (*stack, 1), [x]))

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from onnx_ir import DataType
+
 from folder.rewriting import (
     FLOAT,
     FLOAT16,
@@ -43,17 +45,17 @@ class Term(NamedTuple):
         """What the scores are combined with. Of a Where, the condition."""
         return self.step[int(self.step[0] is self.scores)]
 
-    def after(self, build: Builder, earlier: Value | None, operand: Value) -> Value:
+    def after(self, build: Builder, earlier: Value | None, operand: Value, dtype: DataType) -> Value:
         """The mask so far, from that of the `earlier` terms. The `operand` may have been reshaped."""
-        if earlier is not None and earlier.dtype is not self.scores.dtype:
-            earlier = build.Cast(earlier, to=self.scores.dtype.value)
-        if self.step.op != "Where":
-            if earlier is None:
-                return build.Neg(operand) if self.step.op == "Sub" else operand
-            return build.make(self.step.op, earlier, operand)[0]
-        kept = earlier or build.constant(0, self.scores.dtype)
-        choices = (kept if x is self.scores else build.constant(x.fill) for x in self.step.operands[1:])
-        return build.Where(operand, *choices)
+        if self.step.op == "Where":
+            kept, choices = earlier or build.constant(0, dtype), self.step.operands[1:]
+            return build.Where(
+                operand, *(kept if x is self.scores else build.constant(x.fill, dtype) for x in choices)
+            )
+        operand = operand if operand.dtype is dtype else build.Cast(operand, to=dtype.value)
+        if earlier is None:
+            return build.Neg(operand) if self.step.op == "Sub" else operand
+        return build.make(self.step.op, earlier, operand)[0]
 
 
 @dataclass

@@ -31,7 +31,7 @@ MULTI_HEAD = "com.microsoft::MultiHeadAttention"
 
 
 class Heads:
-    """A block with its matrices stacked as [batch, heads], and with one mask in that layout."""
+    """A block with its matrices stacked as [batch, heads], and with one float32 mask in that layout."""
 
     def __init__(self, build: Builder, block: Block) -> None:
         self.build, self.block = build, block
@@ -47,11 +47,13 @@ class Heads:
         self.models = [*sizing(*ways), *(term.operand for term in block.terms)]
         types = {x.dtype for x in (*(way.source for way in ways), *(term.scores for term in block.terms))}
         require(types <= {FLOAT, FLOAT16})
+        require(FLOAT not in types or not block.terms or block.terms[-1].scores.dtype is FLOAT)
         self.dtype = FLOAT if FLOAT in types else FLOAT16
         self.mask: Value | None = None
         for term in block.terms:
-            self.mask = term.after(build, self.mask, self._framed(term.operand, term.scores.shape[:-2]))
-        require(not (self.mask and self.mask.dtype is not self.dtype))
+            self.mask = term.after(
+                build, self.mask, self._framed(term.operand, term.scores.shape[:-2]), FLOAT
+            )
 
     def _framed(self, x: Value, stack: Dims) -> Value:
         """What broadcasts to a stack of this shape, for the stack [batch, heads]."""
@@ -163,8 +165,7 @@ def as_attention(heads: Heads) -> dict[Value, Value]:
 def _attention_mask(heads: Heads, mask: Value) -> Value:
     """The op gives zeros for a row that is masked throughout. Without a guard, the block gives NaN."""
     build, is_guarded = heads.build, heads.block.guard is not None
-    raised = masks.above_lowest(build, mask)
-    require(not (is_guarded and masks.may_overflow(raised)))
+    raised = (masks.above_lowest if heads.dtype is FLOAT else masks.narrowed)(build, mask)
     if masks.may_shut_a_row(mask, heads.block.sizes) and not (is_guarded and masks.levels(mask)):
         raised = build.Where(masks.open_rows(build, mask), raised, -math.inf if is_guarded else math.nan)
     return heads.full(raised, 2)

@@ -87,8 +87,8 @@ class _Survey:
             return {(0, 0), (1, 1)} if (least, most) == (0, 1) else {(least, most)}
         if x.is_constant:
             require(high(x.size) <= _LARGEST_SCANNED)
-            bands = np.digitize(numbers := x.array, [lowest(x), lowest(x) / 4])
-            parts = (numbers[bands == band] for band in range(3))
+            bands = np.digitize(numbers := x.array, [lowest(x)])
+            parts = (numbers[bands == band] for band in range(2))
             return {(float(part.min()), float(part.max())) for part in parts if part.size}
         node = known(x.producer)
         if node.op in (*_SELECTING_OPS, "Transpose", "Cast"):
@@ -148,13 +148,21 @@ def open_rows(build: Builder, mask: Value) -> Value:
 def above_lowest(build: Builder, mask: Value) -> Value:
     """A mask of the same effect without the lowest finite number, which ONNX Runtime takes for infinite."""
     found, least = levels(mask), lowest(mask)
-    deep = [span for span in found or () if -math.inf < span[0] < least / 4]
-    if found is not None and all(span[0] > least for span in deep):
+    if found is not None and all(span[0] != least for span in found):
         return mask
-    raised = least / 2 if deep == [(least, least)] else np.nextafter(np.array(least, mask.dtype.numpy()), 0)
+    raised = float(np.nextafter(np.array(least, mask.dtype.numpy()), 0))
     if found is not None and MINUS_INFINITY not in found:
-        return build.Max(mask, float(raised))
-    return build.Where(build.Equal(mask, least), float(raised), mask)
+        return build.Max(mask, raised)
+    return build.Where(build.Equal(mask, least), raised, mask)
+
+
+def narrowed(build: Builder, mask: Value) -> Value:
+    """In float16, where a large term would swamp the scores. So the greatest of each row is made 0."""
+    found = levels(mask)
+    if found is None or any(span != MINUS_INFINITY and max(map(abs, span)) > 1 for span in found):
+        require(mask.rank)
+        mask = build.Sub(mask, build.ReduceMax(mask, axes=[mask.rank - 1]))
+    return build.Cast(mask, to=FLOAT16.value)
 
 
 def causal_offset(mask: Value, sizes: Dims) -> Dim | None:
@@ -191,7 +199,7 @@ def _triangle(x: Value, sizes: Dims, depth: int) -> tuple[Dim, float, float]:
         other = 0 if node.op == "Not" else known(node[1].fill).item()
         seen, hidden = seen == other, hidden == other
     elif node.op == "Cast":
-        require({seen, hidden} <= {0, 1})
+        require({seen, hidden} <= {0, 1} or (node[0].dtype, x.dtype) == (FLOAT16, FLOAT))
     return offset, seen, hidden
 
 

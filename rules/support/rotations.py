@@ -13,6 +13,7 @@ from folder.rewriting import (
     UNARY_OPS,
     VIEW_OPS,
     Array,
+    Dims,
     Node,
     Undecided,
     Value,
@@ -41,6 +42,7 @@ class Table(NamedTuple):
     """The cosines or the sines: for each pair, one channel of `source` times `sign`."""
 
     source: Value
+    lead: Dims  # its axes before the channels
     places: list[int]
     sign: int
 
@@ -182,7 +184,7 @@ def rotation_in(result: Value) -> Rotation:
     sums = {known(x.producer) for x in {c.source for c in outputs} if _adds_products(x)}
     width = sum(channel.source.producer in sums for channel in outputs)
     require(width and width % 2 == 0)
-    data, rows = _matrix([tracer.products(channel, lead) for channel in outputs[:width]])
+    data, rows = _matrix([tracer.products(channel, lead) for channel in outputs[:width]], result.shape[:lead])
     inputs = sorted({channel for row in rows for channel in row}, key=lambda channel: channel.place)
     require(tracer.tails(data) == {data.rank - lead} and len(inputs) == width)
     is_interleaved = width > 2 and inputs[1] in rows[0]
@@ -210,9 +212,12 @@ def _comes_from_products(x: Value, depth: int) -> bool:
     return _adds_products(x)
 
 
-def _matrix(sums: list[list[tuple[Channel, Channel, int]]]) -> tuple[Value, list[dict[Channel, Channel]]]:
-    """The one tensor that is a factor in every product, and what multiplies its channels in each sum."""
+def _matrix(
+    sums: list[list[tuple[Channel, Channel, int]]], lead: Dims
+) -> tuple[Value, list[dict[Channel, Channel]]]:
+    """The one tensor of this `lead` in every product, and what multiplies its channels in each sum."""
     common = set.intersection(*({a.source, b.source} for terms in sums for a, b, _ in terms))
+    common = {x for x in common if x.shape[: len(lead)] == lead}  # one table may hold cosines and sines
     require(len(common) == 1)
     data, rows = common.pop(), []
     for terms in sums:
@@ -225,6 +230,7 @@ def _table(tracer: _Tracer, pairs: list[tuple[Channel, Channel]], sign: int) -> 
     """The second of each pair must be the first times `sign`."""
     source, _, own = pairs[0][0]
     require(all(a.source is b.source is source and a.sign == own == b.sign * sign for a, b in pairs))
-    require(tracer.tails(source) == {1})
-    require(tracer.are_alike(source, {(a.place, b.place) for a, b in pairs}))
-    return Table(source, [min(a.place, b.place) for a, b in pairs], own)
+    tail, *others = tracer.tails(source)
+    unlike = {(a.place, b.place) for a, b in pairs if a.place != b.place}
+    require(not others and (not unlike or (tail == 1 and tracer.are_alike(source, unlike))))
+    return Table(source, source.shape[: source.rank - tail], [min(a.place, b.place) for a, b in pairs], own)

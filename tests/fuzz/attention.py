@@ -119,9 +119,15 @@ def _rotary(w, width, has_heads_first):
             return w.Concat(a, b, axis=-1)
         return w.Reshape(w.Concat(w.Unsqueeze(a, [-1]), w.Unsqueeze(b, [-1]), axis=-1), [0] * lead + [turned])
 
-    if is_doubled:
+    is_early = w.chance(0.5)
+    if is_doubled and is_early:
         angles = joined(angles, w.Neg(angles) if flaw == "table" else angles, 2)
     cos, sin = (w.Unsqueeze(w.make(op, angles)[0], [1 if has_heads_first else 2]) for op in ("Cos", "Sin"))
+    if w.chance(0.3) and not (is_doubled and is_early):  # one table holds both
+        both = w.Abs(w.Concat(cos, sin, axis=-1))
+        cos, sin = w.cut(both, 0, half), w.cut(both, half, turned)
+    if is_doubled and not is_early:
+        cos, sin = joined(cos, sin if flaw == "table" else cos, 3), joined(sin, sin, 3)
 
     def turn(whole):
         x = whole if turned == width else w.cut(whole, 0, turned)
@@ -187,8 +193,7 @@ def _visible(w, rows, columns, key_dim):
 
 
 def _masked(w, scores, dtype, visible, bias_dims):
-    # ONNX Runtime does not round a sum to float16 before a Softmax, so there no finite number swamps a score.
-    lowest = float(np.finfo(dtype).min) if dtype is np.float32 else -math.inf
+    lowest = float(np.finfo(dtype).min)
     fill = w.one_of(-math.inf, -math.inf, lowest, lowest, -3.0)
     number, zero, one = (w.constant(x, dtype) for x in (fill, 0, 1))
 

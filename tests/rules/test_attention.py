@@ -125,9 +125,12 @@ def test_the_guard_stays_where_a_float16_mask_may_overflow():
         + "n = IsNaN(p) w = Where(n, zero, p) y = MatMul(w, v)"
     )
     made = model(
-        f"{HEADS.replace('float', 'float16')}, bool[3] keep", body, zero=np.float16(0), low=np.float16(-65504)
+        f"{HEADS.replace('float', 'float16')}, bool[2,1,1,3] keep",
+        body,
+        zero=np.float16(0),
+        low=np.float16(-65504),
     )
-    case = {"feeds": feeds(made, keep=KEEP[0].ravel()), "tolerance": 1e-2}
+    case = {"feeds": feeds(made, keep=KEEP), "tolerance": 1e-2}
     declines("drop_nan_guard", made, **case)
     fires("compose_attention", made, **case, **STANDARD)
 

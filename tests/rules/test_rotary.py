@@ -46,5 +46,11 @@ def test_other_angles_signs_or_pairs_are_no_rotation(body):
     declines("compose_rotary_embedding", model(INPUTS, body), to_opset=23)
 
 
+def test_one_table_may_hold_both_cosines_and_sines():
+    body = HALVES + PAIRS.replace("c = Cos(f) s = Sin(f)", "c, s = Split<axis = 3>(f, $[4, 4])")
+    made = model(INPUTS.replace("4]", "8]"), body + "y = Concat<axis = 3>(l, r)")
+    fires("compose_rotary_embedding", made, to_opset=23)
+
+
 def test_the_default_brings_in_no_rotary_embedding():
     declines("compose_rotary_embedding", model(INPUTS, HALVES + DOUBLED, opset=23))

@@ -17,7 +17,7 @@ from folder.facts.infer.assertions import TOKEN
 from folder.facts.infer.casts import cast_target
 from folder.facts.infer.containers import piece_sizes, position, presence
 from folder.facts.infer.control_flow import BRANCHES, truth_of
-from folder.facts.infer.elementwise import COMPARISONS, broadcast_shapes
+from folder.facts.infer.elementwise import COMPARISONS, broadcast_shapes, fits
 from folder.facts.infer.reductions import reduced_axes
 from folder.facts.infer.reshaping import permutation, strides
 from folder.facts.infer.slicing import cuts, pad_amounts, sliced_axes, split_sizes

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from folder.rewriting import (
     INT64,
+    VIEW_OPS,
     Builder,
     Node,
     Replacement,
@@ -98,6 +101,23 @@ def reorder_by_gather(build: Builder, node: Node, result: Value) -> Value | None
     build.must_save(1)
     rows = [row for piece in pieces for row in range(piece.first, piece.end)]
     return build.Gather(x, build.constant(rows, INT64), axis=axis)
+
+
+@rule(op.Concat(op(*VIEW_OPS)(op(*CUTTING_OPS).any_output())), shared=True)
+def gather_windows(build: Builder, node: Node) -> Value:
+    """Windows of one tensor that are stacked along a new axis, as in `unfold`, are one Gather."""
+    views, stacked = [known(part.producer) for part in node.operands], _axis(node)
+    require(all(each.op in VIEW_OPS for each in views))
+    pieces = [known(piece_of(each[0])) for each in views]
+    x, axis, _, length = pieces[0]
+    shape = (*views[0][0].shape[:stacked], 1, *views[0][0].shape[stacked:])
+    require(stacked - axis in (0, 1) and all(part.shape == shape for part in node.operands))
+    require(all(each == (x, axis, each.first, length) and each.end <= low(x.shape[axis]) for each in pieces))
+    shortest = build.target.shortest_gathered_row  # unless the Concat itself copies less at a time
+    require(low(product(x.shape[axis + 1 :])) >= shortest or high(product(shape[stacked:])) < shortest)
+    build.must_save(1)
+    rows = np.array([range(each.first, each.end) for each in pieces], np.int64)
+    return build.Gather(x, rows if stacked == axis else np.ascontiguousarray(rows.T), axis=axis)
 
 
 def _within_operand(concat: Node, piece: Piece) -> Piece:

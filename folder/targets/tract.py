@@ -19,6 +19,12 @@ def _divides_by_a_sum(reshape: Node) -> bool:
     return -1 in entries and any(len(list(all_terms(size))) > 1 for entry, size in pairs if entry != -1)
 
 
+def _lacks_a_state(layer: Node) -> bool:
+    """It makes the zeros as it loads the model, and crashes if it cannot count them."""
+    states = ("initial_h", "initial_c")[: 1 + (layer.op == "LSTM")]
+    return not all(map(layer.has, states)) and not isinstance(layer[0].shape[1 - layer.int("layout", 0)], int)
+
+
 TARGET = replace(
     PLAIN,
     name="tract",
@@ -28,6 +34,13 @@ TARGET = replace(
         Form("Flatten", "of two dynamic sizes", _has_two_symbols),
         Form("Reshape", "with a -1 beside a sum of sizes", _divides_by_a_sum),
     ),
-    avoids=(*PLAIN.avoids, Form("Gemm", "of float16", lambda node: node[0].dtype is FLOAT16)),
+    avoids=(
+        *PLAIN.avoids,
+        Form("Gemm", "of float16", lambda node: node[0].dtype is FLOAT16),
+        *(
+            Form(op, "of a dynamic batch with no initial state", _lacks_a_state)
+            for op in ("RNN", "GRU", "LSTM")
+        ),
+    ),
     takes_value_info=False,  # it refuses a size that it has not found itself
 )

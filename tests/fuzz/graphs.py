@@ -8,7 +8,7 @@ import random
 
 from onnx import helper
 
-from tests.fuzz import graphs_arithmetic, graphs_layers, graphs_pieces, graphs_shapes  # noqa: F401
+from tests.fuzz import graphs_arithmetic, graphs_layers, graphs_operands, graphs_pieces, graphs_shapes  # noqa: F401
 from tests.fuzz.differential import EXACT
 from tests.fuzz.graphs_builder import Graph, Tensor, code_of, motif
 from tests.fuzz.graphs_sizes import RUNS, need

@@ -73,6 +73,39 @@ CASES = [
         '(x, "", "", "", "", n, t)',
         "1, 2, 16",
     ),
+    *(
+        (
+            "float[1,2,32] x, float[1,1,p,8] c",
+            "n = Constant<value = int32[1] {1}>() t = Constant<value = int32 {2}>()"
+            f" a, {caches} = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>"
+            '(x, "", "", c, c, n, t)',
+            "1, 1, unknown, 8",
+        )
+        for caches in ("y, v", "k, y")
+    ),
+    (
+        "float[b,s,4] q, float[b,2,p,2] c",
+        'a, k, y = com.microsoft.MultiHeadAttention<num_heads = 2>(q, q, q, "", "", "", c, c)',
+        "b, 2, unknown, 2",
+    ),
+    (
+        "float[b,s,4] x, float[4,12] w, float[12] c, float[2,b,2,p,2] past",
+        'a, y = com.microsoft.Attention<num_heads = 2, unidirectional = 1>(x, w, c, "", past)',
+        "2, b, 2, unknown, 2",
+    ),
+    *(
+        (
+            f"uint8[5,{width}] w, int64[b,s] i, float[5,2] k",
+            f"y = com.microsoft.GatherBlockQuantized<bits = {bits}, block_size = 16>(w, i, k)",
+            "b, s, 32",
+        )
+        for bits, width in ((4, 16), (8, 32))
+    ),
+    (
+        "float[n,4] x, float[n,2] r, float[2,16,4] u, float[2,4,8] d",
+        'y = com.microsoft.MoE<k = 1, activation_type = "swiglu", swiglu_fusion = 1>(x, r, u, "", d)',
+        "n, 4",
+    ),
     ("float[n,4] x, float[4] g", "y = SimplifiedLayerNormalization(x, g)", "n, 4"),
     ("float[n,4] x", "y = com.microsoft.FusedMatMul<transB = 1>(x, x)", "n, n"),
     ("float[b,s,4] x, float[4] g", "y = com.microsoft.SkipLayerNormalization(x, x, g)", "b, s, 4"),

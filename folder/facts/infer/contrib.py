@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from onnx_ir import DataType
+
 from folder.facts import fact as facts
 from folder.facts.fact import UNKNOWN, Fact
 from folder.facts.infer.elementwise import broadcast_shapes
@@ -24,6 +26,7 @@ def _microsoft(*names: str) -> Callable[[F], F]:
 
 _microsoft("Gelu", "FastGelu", "QuickGelu", "BiasGelu", "BiasSoftmax", "GroupNorm")(keeps_shape)
 _microsoft("RotaryEmbedding", "QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax")(keeps_shape)
+_microsoft("MoE", "QMoE")(keeps_shape)
 _microsoft("FusedConv")(conv)
 _microsoft("FusedGemm")(gemm)
 
@@ -95,35 +98,53 @@ def packed_matmul(node: Node) -> Fact:
     return facts.tensor(node[0].fact.dtype, (*node[0].shape[:-1], node.int("N")))
 
 
+@_microsoft("GatherBlockQuantized")
+def packed_gather(node: Node) -> Fact:
+    table, axis = node[0].shape, node[0].axis(node.int("gather_axis", 0))
+    shape = [*table[:axis], *node[1].shape, *table[axis + 1 :]]
+    if node[0].dtype is DataType.UINT8:  # each byte of a row holds several numbers
+        require(axis == 0 < node[0].axis(node.int("quantize_axis", 1)) == len(table) - 1)
+        shape[-1] *= 8 // node.int("bits", 4)
+    return facts.tensor(node[2].fact.dtype, shape)
+
+
 @_microsoft("DynamicQuantizeLSTM")
 def quantized_lstm(node: Node) -> list[Fact]:
     return [facts.tensor(FLOAT, shape) for shape in recurrent_shapes(node, node.int("hidden_size"))]
 
 
+def _cache(node: Node, position: int) -> Fact:
+    """What a past becomes. It may grow or be written in place, so only a run decides its length."""
+    past = node.inputs[position] if position < len(node.inputs) else None
+    if past is None or len(past.fact.shape or ()) < 4:
+        return UNKNOWN
+    return facts.tensor(past.fact.dtype, (*past.shape[:-2], node.fresh(), past.shape[-1]))
+
+
 @_microsoft("Attention", "QAttention")
-def attention(node: Node) -> Fact:
+def attention(node: Node) -> list[Fact]:
     require(node[0].rank == 3 and node[1].rank == 2)
     hidden = (
         node.ints("qkv_hidden_sizes")[-1] if node.has("qkv_hidden_sizes") else floordiv(node[1].shape[1], 3)
     )
-    dtype = node[2 if node.raw.op_type == "QAttention" else 0].dtype
-    return facts.tensor(dtype, (*node[0].shape[:2], hidden))
+    typed, past = (2, 8) if node.raw.op_type == "QAttention" else (0, 4)
+    return [facts.tensor(node[typed].dtype, (*node[0].shape[:2], hidden)), _cache(node, past)]
 
 
 @_microsoft("MultiHeadAttention")
-def multi_head_attention(node: Node) -> Fact:
+def multi_head_attention(node: Node) -> list[Fact]:
     query, value = node[0].shape, node[2].shape
     require(len(query) == 3 and len(value) in (3, 4))
-    return facts.tensor(
-        node[0].fact.dtype, (*query[:2], value[2] if len(value) == 3 else value[1] * value[3])
-    )
+    hidden = value[2] if len(value) == 3 else value[1] * value[3]
+    caches = [_cache(node, 6), _cache(node, 7)] if len(value) == 3 else []
+    return [facts.tensor(node[0].fact.dtype, (*query[:2], hidden)), *caches]
 
 
 @_microsoft("GroupQueryAttention")
-def group_query_attention(node: Node) -> Fact:
+def group_query_attention(node: Node) -> list[Fact]:
     require(node[0].rank == 3 and len(node.inputs) > 1)
     *outer, hidden = node[0].shape
     if node.inputs[1] is None:  # query, key and value come packed
         heads = node.int("num_heads")
         hidden = floordiv(hidden, heads + 2 * node.int("kv_num_heads")) * heads
-    return facts.tensor(node[0].fact.dtype, (*outer, hidden))
+    return [facts.tensor(node[0].fact.dtype, (*outer, hidden)), _cache(node, 3), _cache(node, 4)]

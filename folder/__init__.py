@@ -9,6 +9,7 @@ from folder.results import CheckResult, Report
 if TYPE_CHECKING:
     from folder.api import FolderPass, optimize, optimize_file
     from folder.checking import check
+    from folder.reports.info import info
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Report",
     "UsageError",
     "check",
+    "info",
     "optimize",
     "optimize_file",
 ]
@@ -28,6 +30,7 @@ __all__ = [
 _HOMES = {
     "FolderPass": "folder.api",
     "check": "folder.checking",
+    "info": "folder.reports.info",
     "optimize": "folder.api",
     "optimize_file": "folder.api",
 }

@@ -12,8 +12,9 @@ from folder import files
 from folder.errors import UsageError
 from folder.files.encode import without_weights
 from folder.files.tensors import LARGE
-from folder.job import FilePath, Job
+from folder.job import Job
 from folder.results import Report
+from folder.run.sources import FilePath
 
 ModelT = TypeVar("ModelT", onnx.ModelProto, ir.Model)
 

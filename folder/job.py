@@ -6,32 +6,19 @@ import dataclasses
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
-import onnx
 import onnx_ir as ir
 
 from folder import files, targets
 from folder.engine.journal import Journal, Watcher
-from folder.errors import CheckError, UsageError
+from folder.errors import CheckError
 from folder.options import Options, listed, read_option, read_switch
 from folder.results import Report
 from folder.run import pins
 from folder.run.conversion import raised
 from folder.run.pipeline import Pipeline, with_extensions
-
-FilePath: TypeAlias = str | os.PathLike[str]
-Source: TypeAlias = FilePath | onnx.ModelProto | ir.Model
-
-
-def working_model(source: Source) -> ir.Model:
-    if isinstance(source, ir.Model):
-        return files.working_copy(source)
-    if isinstance(source, onnx.ModelProto):
-        return files.from_proto(source)
-    if not isinstance(source, str | os.PathLike):
-        raise UsageError(f"expected a model or its path, not {type(source).__name__}")
-    return files.load(source)
+from folder.run.sources import FilePath, Source, working_model
 
 
 class Job:

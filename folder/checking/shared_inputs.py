@@ -1,12 +1,16 @@
 """The inputs that suit both models: their types, their free sizes and what is assumed of those."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import onnx_ir as ir
 
+from folder.checking.graphs import Array
 from folder.checking.hints import Hints, read_hints
+from folder.checking.staging import fed_type
 from folder.options.assumptions import METADATA_KEY, SEPARATOR, parse_assumption
+from folder.options.values import recorded
 
 Sizes = dict[str, int]
 Axis = int | str  # a fixed size, or the name of a free one
@@ -25,6 +29,10 @@ class Input:
     presence: tuple[bool, ...]  # both, for an optional that is still one
     default: ir.TensorProtocol | None
     hints: Hints
+    elements: list[object] | None = None  # that the optimized model was made for; a lone one fills the shape
+
+    def pinned(self, shape: Sequence[int]) -> Array:
+        return np.resize(np.array(self.elements, fed_type(self.dtype)), shape)
 
     def size_names(self) -> Iterator[str]:
         if self.default is None and True in self.presence:
@@ -35,6 +43,11 @@ class SharedInputs:
     def __init__(self, original: ir.Model, optimized: ir.Model) -> None:
         self._meanings: dict[str, Axis] = {}  # sizes that the optimized model pins, or ties to another
         theirs = {value.name: value for value in optimized.graph.inputs}
+        self._pins = recorded(optimized.metadata_props)
+        for name, pin in self._pins.items():
+            theirs.setdefault(
+                name, ir.Value(name=name, shape=None if pin.shape is None else ir.Shape(pin.shape))
+            )
         inputs = [
             self._describe(original, value, theirs.get(value.name))
             for value in original.graph.inputs
@@ -85,8 +98,9 @@ class SharedInputs:
             has_rank=axes is not None,
             length=f"len({name})" if isinstance(kind, ir.SequenceType) else None,
             presence=presence,
-            default=value.const_value,
+            default=None if name in self._pins else value.const_value,
             hints=read_hints(model, value),
+            elements=self._pins[name].elements if name in self._pins else None,
         )
 
     def _tie(self, ours: Axis, theirs: Axis) -> None:

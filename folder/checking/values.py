@@ -40,7 +40,8 @@ class Recipe:
 def choices_for(spec: Input) -> list[float | None]:
     """The values of a switch that lead down different paths, the likeliest first."""
     choices: list[float | None] = []
-    if spec.default is None and spec.length is None and all(axis == 1 for axis in spec.axes):
+    is_free = spec.default is None and spec.elements is None
+    if is_free and spec.length is None and all(axis == 1 for axis in spec.axes):
         if spec.dtype == ir.DataType.BOOL:
             choices = [1, 0]
         elif spec.dtype != ir.DataType.STRING:
@@ -81,6 +82,8 @@ def _make_value(spec: Input, recipe: Recipe) -> Any:
 
 def _draw(spec: Input, recipe: Recipe, rng: np.random.Generator) -> Array:
     shape, hints = shape_of(spec, recipe), spec.hints
+    if spec.elements is not None:
+        return spec.pinned(shape)
     if (choice := recipe.choices.get(spec.name)) is not None:
         return np.full(shape, choice)
     if spec.dtype == ir.DataType.STRING:

@@ -63,6 +63,11 @@ def make_parser() -> Parser:
     explain.add_argument("name", metavar="VALUE", nargs="?", help="a value or node; else causes are ranked")
     _add_options(explain)
 
+    info = command("info", "describe a model, or set two side by side")
+    info.add_argument("src", metavar="MODEL", help="the model")
+    info.add_argument("other", metavar="OTHER", nargs="?", help="a model to compare it with")
+    info.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
+
     rules = command("rules", "list the rules")
     _rule_files(rules)
     _switch(rules, "--markdown", "print the list as a page")
@@ -92,6 +97,7 @@ def _add_options(parser: Parser) -> None:
     group = parser.add_argument_group("what is known of the inputs")
     _repeated(group, "--input-shape NAME:1,3,224,224", "fix an input's shape", "input_shapes")
     _repeated(group, "--dim NAME=SIZE", "fix a named dim in every input", "dims")
+    _repeated(group, "--value NAME=VALUE", "fix an input's contents: a number, a list or a .npy", "values")
     _repeated(group, "--assume CONDITION", "state what holds of dims: 'seq>=1', 'h%%32==0', 'a==b'")
     _switch(group, "--freeze-inputs", "make constants of the inputs that have a default")
     _repeated(group, "--present NAME", "an optional input that is always given")

@@ -60,6 +60,19 @@ def explain(src: str, name: str | None = None, **options: Any) -> int:
     return 0
 
 
+def info(src: str, other: str | None = None, as_json: bool = False) -> int:
+    import json
+
+    from folder.cli.info import as_text
+    from folder.reports import info
+
+    paths = [src] if other is None else [src, other]
+    with never_collected():
+        found = list(map(info.info, paths))
+    print(json.dumps(found[0] if other is None else found, indent=2) if as_json else as_text(paths, found))
+    return 0
+
+
 def rules(extra_rules: Sequence[str] = (), markdown: bool = False) -> int:
     from folder.cli import catalogue
 
@@ -76,7 +89,7 @@ def targets() -> int:
 
 
 COMMANDS: dict[str, Callable[..., int]] = {
-    each.__name__: each for each in (optimize, check, explain, rules, targets)
+    each.__name__: each for each in (optimize, check, explain, info, rules, targets)
 }
 
 

@@ -10,8 +10,9 @@ import onnx
 from folder import __version__, files
 from folder.compat.translation import all_but_folding, outputs_but, refuse, rules_of
 from folder.errors import CheckError
-from folder.job import FilePath, Job, working_model
+from folder.job import Job
 from folder.options import listed
+from folder.run.sources import FilePath, working_model
 
 __all__ = ["__version__", "simplify"]
 

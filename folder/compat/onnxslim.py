@@ -10,8 +10,9 @@ import onnx
 from folder import __version__, files
 from folder.compat.translation import refuse, rules_of
 from folder.errors import CheckError
-from folder.job import FilePath, Job
+from folder.job import Job
 from folder.options import listed
+from folder.run.sources import FilePath
 
 __all__ = ["__version__", "slim"]
 

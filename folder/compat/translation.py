@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from folder.errors import UsageError
-from folder.job import Source, working_model
 from folder.options import listed
 from folder.options.suggestions import no_such
 from folder.rules import RULES
+from folder.run.sources import Source, working_model
 
 # Where a pass has no one counterpart, every rule that could do its work is turned off.
 _GEMM = "fuse_matmul_add fuse_bias_of_two_products fuse_transpose_into_gemm fuse_batchnorm_into_matmul"

@@ -70,6 +70,9 @@ class Proposal:
             require(all(node.raw in doomed for node in inner))
         growth = draft.added_bytes - sum(files.stored_bytes(known(value.const_value)) for value in freed)
         if growth > allowance:
+            staying = {x for node in doomed for x in walks.operands(node)}.difference(freed)
+            if growth <= sum(files.stored_bytes(x.const_value) for x in staying if x.const_value is not None):
+                raise HeldBack("would store a shared weight twice")  # so no flag is worth advising
             raise HeldBack(f"would add {format_size(growth)}", advice.max_growth(growth))
 
     def apply(self) -> None:

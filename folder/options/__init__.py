@@ -25,6 +25,7 @@ class Options:
 
     input_shapes: Mapping[str, Sequence[Size]] = field(default_factory=dict)
     dims: Mapping[str, int] = field(default_factory=dict)
+    values: Mapping[str, Any] = field(default_factory=dict)
     assume: Sequence[str] = ()
     exact: bool = False
     freeze_inputs: bool = False
@@ -154,9 +155,20 @@ def _dims(given: Any) -> dict[str, int]:
     return _once_each("dim", (pair for text in _names(given) for pair in parse_dims(text)))
 
 
+def _values(given: Any) -> dict[str, Any]:
+    if isinstance(given, Mapping) and not given:
+        return {}
+    from folder.options.values import parse_values, read_value
+
+    if not isinstance(given, Mapping):
+        given = _once_each("input", (pair for text in _names(given) for pair in parse_values(text)))
+    return dict(zip(_names(list(given)), map(read_value, given.values()), strict=True))
+
+
 _READERS: dict[str, Callable[[Any], object]] = {
     "input_shapes": _input_shapes,
     "dims": _dims,
+    "values": _values,
     "assume": _split(r"[;,]|&&|\sand\s"),
     "skip": _split(r"[,\s]"),
     "max_growth": _byte_count,

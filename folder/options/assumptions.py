@@ -68,6 +68,20 @@ def parse_assumption(text: str, dim_names: Collection[str] = ()) -> Assumption:
     return _Parser(text.strip(), [_SPELLINGS.get(token, token) for token in tokens], odd).assumption()
 
 
+def formula_size(name: str, sizes: Mapping[str, int]) -> int | None:
+    """The size of a dim that is named by a formula, such as `past + seq`, if `sizes` has all its names.
+
+    `past + 1` is no formula: older exporters write it for any length.
+    """
+    try:
+        parsed = parse_assumption(f"{name}==0")
+        if name in parsed.names or not parsed.names or re.fullmatch(rf"{_WORD}\s*\+\s*1", name):
+            return None
+        return int(parsed.values(sizes, _ARITHMETIC | {"==": operator.sub})[0])
+    except (UsageError, KeyError, ZeroDivisionError):
+        return None
+
+
 class _Parser:
     def __init__(self, text: str, tokens: list[str], odd_names: Collection[str]) -> None:
         self.text, self.odd_names = text, odd_names

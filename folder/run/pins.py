@@ -12,7 +12,7 @@ from folder.facts.analysis import Analysis
 from folder.facts.declared import dim_name
 from folder.facts.infer.elementwise import COMPARISONS
 from folder.options import Options
-from folder.options.assumptions import METADATA_KEY, SEPARATOR, Assumption, parse_assumption
+from folder.options.assumptions import METADATA_KEY, SEPARATOR, Assumption, formula_size, parse_assumption
 from folder.options.suggestions import no_such
 from folder.symbolic import algebra
 from folder.symbolic.dims import Dim
@@ -48,7 +48,12 @@ def dim_names(graph: ir.Graph) -> list[str]:
     return list(dict.fromkeys(filter(None, names)))
 
 
-def pin_shapes(graph: ir.Graph, options: Options, warn: Callable[[str], None]) -> dict[str, int]:
+def pin_shapes(
+    graph: ir.Graph,
+    options: Options,
+    warn: Callable[[str], None],
+    note: Callable[[str], None] = lambda _: None,
+) -> dict[str, int]:
     """Writes the given shapes and dims into the inputs. Returns the size of each dim that is pinned."""
     names = dim_names(graph)
     for name in options.dims:
@@ -75,6 +80,12 @@ def pin_shapes(graph: ir.Graph, options: Options, warn: Callable[[str], None]) -
             elif isinstance(stated, int) and stated >= 0 and not _is_open(size) and size != stated:
                 warn(f"input {value.name!r} declares a size of {stated}, which is replaced by {size!r}")
         _resize(value, [None if _is_open(size) else size for size in shape])
+    for name in names if pins else ():
+        if (implied := formula_size(name, pins)) is not None:
+            if name not in pins:
+                note(f"dim {name!r} is pinned to {implied}, as its name says")
+            if implied < 0 or pins.setdefault(name, implied) != implied:
+                raise UsageError(f"dim {name!r} is {implied} by its name, which contradicts the given sizes")
     for value in graph.inputs if pins else ():
         if value.shape is not None:
             labels = [dim_name(dim) for dim in value.shape]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
@@ -18,7 +20,7 @@ from folder.engine.loader import sizes_of
 from folder.engine.opening import open_graph
 from folder.engine.rule import Rule
 from folder.engine.veils import Survey, Veiler
-from folder.errors import ModelError
+from folder.errors import ModelError, UsageError
 from folder.facts.analysis import Analysis
 from folder.facts.brittleness import brittle_functions
 from folder.facts.fact import Fact, of_tensor
@@ -33,8 +35,12 @@ from folder.results import Held, Report
 from folder.rules import RULES
 from folder.rules.asserts import strip_assert
 from folder.run import cutting, functions, pins
+from folder.run.census import count_ops, weights
 from folder.run.conversion import Rewriter, settle_ir_version
 from folder.run.optional_inputs import specialise_optionals
+
+if TYPE_CHECKING:
+    from folder.run.input_values import InputValues
 
 _FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
 _NOTABLE_GROWTH = 1_000_000  # bytes, and a tenth of the weights
@@ -69,20 +75,20 @@ class Pipeline:
 
     def run(self) -> Report:
         started, model = time.perf_counter(), self.model
-        before, weights = _count_ops(model), _weight_bytes(model)
+        before, stored = count_ops(model), _weight_bytes(model)
         if reason := self._reason_to_leave_alone():
-            if self.options.outputs or self.options.input_shapes or self.options.dims:
+            if self.options.outputs or self.options.input_shapes or self.options.dims or self.options.values:
                 raise ModelError(f"the model's inputs and outputs cannot be changed: {reason}")
             if self.options.opset or self._rewriter.target.lacks:
                 raise ModelError(f"the model's ops cannot be changed: {reason}")
             self.journal.warn(f"the model is left as it is: {reason}")
         else:
             self._optimize()
-        if (growth := _weight_bytes(model) - weights) > max(_NOTABLE_GROWTH, weights / 10):
+        if (growth := _weight_bytes(model) - stored) > max(_NOTABLE_GROWTH, stored / 10):
             self.journal.warn(f"folding adds {format_size(growth)} in all; a lower --max-growth adds less")
         return Report(
             ops_before=before,
-            ops_after=_count_ops(model),
+            ops_after=count_ops(model),
             bytes_before=files.source_size(model),
             bytes_after=None,
             rules_fired=dict(Counter(rewrite.rule for rewrite in self.journal.rewrites).most_common()),
@@ -101,6 +107,7 @@ class Pipeline:
 
     def _optimize(self) -> None:
         model, graph, options = self.model, self.model.graph, self.options
+        values = self._input_values()
         if options.freeze_inputs or model.ir_version < _FIRST_IR_WITH_CONSTANT_INITIALIZERS:
             pins.freeze_inputs(graph)
             model.ir_version = max(model.ir_version, _FIRST_IR_WITH_CONSTANT_INITIALIZERS)
@@ -111,6 +118,8 @@ class Pipeline:
         survey = Survey(graph, operators)
         specialise_optionals(graph, options.present, options.absent)
         pinned = self._pin_shapes(survey)
+        if values:
+            values.pin()
         keep = set(cutting.named_values(graph, options.keep))
         if options.outputs:
             self._cut(operators, keep)
@@ -142,6 +151,11 @@ class Pipeline:
 
         survey.settle_doubts(analyse)
         analysis = self._rewriter.run(editor, analyse, options.opset)
+        if values and values.drop_unread():  # and with them go their dims
+            assumptions = pins.read_assumptions(model, (), pinned)
+            analysis = self._rewriter.run(editor, analyse, None)
+        if values:
+            values.report(self.notes.append)
         self._account(analysis, editor)
         self.journal.finished(analysis)
         annotate(analysis, self._rewriter.target)
@@ -159,10 +173,23 @@ class Pipeline:
             self.notes.append(f"converted from opset {opset} to {options.opset}")
         self._list_stripped()
 
+    def _input_values(self) -> InputValues | None:
+        if not self.options.values:
+            return None
+        from folder.run.input_values import InputValues
+
+        values, shapes = InputValues(self.model, self.options.values), dict(self.options.input_shapes)
+        for name, shape in values.shapes.items():
+            pairs = zip(shapes.get(name, shape), shape, strict=False)
+            if any(isinstance(given, int) and given != size for given, size in pairs):
+                raise UsageError(f"the value of input {name!r} does not have the shape given for it")
+        self.options = dataclasses.replace(self.options, input_shapes=shapes | values.shapes)
+        return values
+
     def _pin_shapes(self, survey: Survey) -> dict[str, int]:
         graph = self.model.graph
         before = {value: sizes_of(value.shape) or () for value in graph.inputs}
-        pinned = pins.pin_shapes(graph, self.options, self.journal.warn)
+        pinned = pins.pin_shapes(graph, self.options, self.journal.warn, self.notes.append)
         resized = [
             value
             for value, sizes in before.items()
@@ -239,25 +266,5 @@ def _record_with_sizes(model: ir.Model, assumptions: Sequence[Assumption], pinne
         model.metadata_props[METADATA_KEY] = SEPARATOR.join(dict.fromkeys(texts.values()))
 
 
-def _all_nodes(model: ir.Model) -> Iterator[ir.Node]:
-    for body in (model.graph, *model.functions.values()):
-        yield from walks.walk(body)
-
-
-def _count_ops(model: ir.Model) -> dict[str, int]:
-    counts = Counter(map(walks.op_name, _all_nodes(model)))
-    del counts["Constant"]
-    return dict(counts.most_common())
-
-
 def _weight_bytes(model: ir.Model) -> int:
-    tensors = list(model.graph.initializers.tensors())
-    for node in _all_nodes(model):
-        if node.op_type == "Constant":
-            tensors += [
-                a.value
-                for a in node.attributes.values()
-                if a.type is ir.AttributeType.TENSOR and a.value is not None
-            ]
-        tensors += [tensor for body in walks.subgraphs(node) for tensor in body.initializers.tensors()]
-    return sum(map(files.stored_bytes, tensors))
+    return sum(files.stored_bytes(tensor) for _, tensor in weights(model))

@@ -1,5 +1,7 @@
 import re
+import shlex
 
+import numpy as np
 import onnx
 import pytest
 
@@ -96,3 +98,41 @@ def test_a_sequence_is_not_counted_as_foldable(cli):
 def test_a_random_value(cli):
     text = "g () => (float[2] y) { r = RandomNormal <shape = [2]> ()  y = Exp(r) }"
     assert "comes from RandomNormal, which is random" in explain(cli, text, "y")
+
+
+MASKED = """g (float[seq] x, float[past] c, float[TOTAL] m) => (float[?] y) {
+    all = Concat <axis = 0> (c, x)  s = Shape(all)  wide = Expand(m, s)  y = Neg(wide) }"""
+DOUBLED = """g (float[1, 1, h] x) => (float[1, 1, ?] y) <int64[3] k = {1, 1, 2}> {
+    s = Shape(x)  t = Mul(s, k)  y = Resize(x, "", "", t) }"""
+HALVED = """g (float[n, h] x) => (float[n, ?] y) <int64[1] z = {0}, int64[1] one = {1}, int64[1] k = {4}> {
+    s = Shape <start = 1> (x)  q = Div(s, k)  e = Mul(q, k)  cut = Slice(x, z, e, one)  y = Neg(cut) }"""
+
+
+@pytest.mark.parametrize(
+    ("model", "wanted"),
+    [
+        (MASKED.replace("TOTAL", "total"), {"total==past+seq"}),
+        (MASKED.replace("TOTAL", '"past + seq"'), {"past + seq==past+seq"}),
+        (DOUBLED, {"h>=1", "h<=65536"}),
+        (HALVED, {"h%4==0"}),
+    ],
+)
+def test_the_weakest_assumptions_come_first_and_gain_what_they_say(cli, model, wanted):
+    out = explain(cli, model)
+    left, gain = map(int, re.match(r"Optimizing leaves (\d+) .* hold, (\d+) more can go", out).groups())
+    flags = re.findall(r"--assume .*", out)
+    assert {shlex.split(flag)[1] for flag in flags} == wanted
+    after = cli(f"explain m.onnx {' '.join(flags)}").out
+    assert f"leaves {left - gain} of" in after
+    assert "--assume" not in after
+
+
+def test_no_flag_is_advised_that_stores_a_weight_twice(cli):
+    model = parse("""g (int64[n] i) => (float[n, 600] y) {
+        e = Gather(w, i)  t = Transpose(w)  h = Tanh(t)  y = MatMul(e, h) }""")
+    table = np.random.default_rng(0).random((600, 500), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(table, "w"))
+    onnx.save(model, "m.onnx")
+    out = cli("optimize m.onnx out.onnx").out
+    assert "would store a shared weight twice" in out
+    assert "--max-growth" not in out

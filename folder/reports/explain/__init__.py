@@ -1,5 +1,6 @@
 """`folder explain`: what is known of a value, and what keeps it, or the model's other nodes, from folding."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
@@ -12,6 +13,7 @@ from folder.graph import walks
 from folder.options import Options
 from folder.options.advice import grouped, merged_flags
 from folder.options.suggestions import no_such
+from folder.reports.explain.assumptions import Candidates, candidates, weakest
 from folder.reports.explain.causes import Trace
 from folder.reports.explain.spelling import spell_contents, spell_type
 from folder.results import Report
@@ -24,27 +26,37 @@ _MOST_CAUSES = 12
 
 def explain(path: str, name: str | None, options: Options, watchers: Sequence[Watcher]) -> list[str]:
     model = files.load(path)
-    explainer = _ModelExplainer() if name is None else _ValueExplainer(model.graph, name)
+    explainer = _ModelExplainer(model, options) if name is None else _ValueExplainer(model.graph, name)
     report = Pipeline(model, options, Journal(watchers=[*watchers, explainer])).run()
     return [*explainer.lines(report), *(f"Warning: {each}" for each in report.warnings[:_MOST_CAUSES])]
 
 
 class _ModelExplainer(Watcher):
-    def __init__(self) -> None:
+    def __init__(self, model: ir.Model, options: Options) -> None:
+        self._model, self._options = model, options
         self._trace: Trace | None = None
+        self._candidates = Candidates()
 
     def finished(self, analysis: Analysis) -> None:
-        self._trace = Trace(analysis)
+        self._trace, self._candidates = Trace(analysis), candidates(analysis)
 
     def lines(self, report: Report) -> Iterator[str]:
         if (trace := self._trace) is None:
             return
         left = f"Optimizing leaves {report.nodes_after:,} of {counted(report.nodes_before, 'node')}."
-        if not trace.held:
+        gain, assumptions = weakest(self._model, self._options, self._candidates)
+        if assumptions:
+            yield f"{left} If these assumptions hold, {gain:,} more can go:"
+            yield from ("", "  nodes  need this assumption")
+            yield from (f"{nodes:7,}  --assume {shlex.quote(text)}" for text, nodes in assumptions)
+        if trace.held:
+            opening = (
+                f"Of all that are left, {trace.held:,}" if assumptions else f"{left} {trace.held:,} of them"
+            )
+            yield from [""] * bool(assumptions)
+            yield from (f"{opening} could fold, but for these causes:", "", "  nodes  cause")
+        elif not assumptions:
             yield f"{left} All of them work on data."
-        else:
-            yield f"{left} {trace.held:,} of them could fold, but for these causes:"
-            yield from ("", "  nodes  cause")
         ranking = trace.ranking()
         yield from (f"{nodes:7,}  {cause}" for cause, nodes in ranking[:_MOST_CAUSES])
         if len(ranking) > _MOST_CAUSES:

@@ -98,7 +98,9 @@ class Job:
         if result := checking.check(source, self._as_tested(model), inputs=self._inputs, **terms):
             return dataclasses.replace(report, check=result)
         message = f"{result.status}: {result.reason}"
-        if result.status == "mismatch":
+        if result.status == "mismatch" and options.dtype:
+            message = f"{message.rstrip('.')}. If the check passes without --dtype, the type is the cause."
+        elif result.status == "mismatch":
             self._announce("finding the rewrite at fault")
             verdict = checking.blame(
                 source, journal.rewrites, self._replay(source), inputs=self._inputs, **terms

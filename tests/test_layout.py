@@ -12,8 +12,8 @@ import pytest
 import folder
 
 # Each imports only from those before it, even for types or inside a function.
-LAYERS = """wording results errors symbolic options graph files ops evaluator facts targets engine rewriting
-    rules extensions run checking reports job api __init__ cli compat __main__""".split()  # noqa: SIM905
+LAYERS = """wording results errors symbolic options graph files ops evaluator facts targets engine precision
+    rewriting rules extensions run checking reports job api __init__ cli compat __main__""".split()  # noqa: SIM905
 ROOT = Path(folder.__file__).parent
 FILES = {path.relative_to(ROOT): path for path in (*ROOT.rglob("*.py"), *(ROOT / "rules").rglob("*.py"))}
 MODULES = {".".join(("folder", *name.with_suffix("").parts)): path for name, path in FILES.items()}

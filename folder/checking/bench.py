@@ -14,13 +14,14 @@ from folder.checking.differences import measure, worst
 from folder.checking.given import Inputs, read_inputs
 from folder.checking.graphs import stored_tensors
 from folder.checking.guards import COPIED_DIM, guard_reshapes
-from folder.checking.interface import expose_outputs, interface_fault, tolerated_shares
+from folder.checking.interface import expose_outputs, interface_fault, is_converted, tolerated_shares
 from folder.checking.noise import nudge, nudge_weights
+from folder.checking.overflow import add_probes, first_overflow
 from folder.checking.runtime import Failure, Feed, Outcome, Program, Runner, require_onnxruntime
 from folder.checking.search import Search, Trial, is_tripped
 from folder.checking.seeds import choose_seeds
 from folder.checking.shared_inputs import SharedInputs
-from folder.checking.staging import Edit, ModelSource, Subject
+from folder.checking.staging import Edit, ModelSource, Subject, cast_interface
 from folder.checking.steps import cut_to_steps, steps_of, suspects
 from folder.checking.values import Recipe, make_feed
 from folder.ops.assertions import STRIPPED_KEY
@@ -99,12 +100,20 @@ class Bench:
             return CheckResult("mismatch", f"the optimized model does not load: {failure}")
         if STRIPPED_KEY in candidate.model.metadata_props:
             trials = [trial for trial in trials if not is_tripped(trial.outcome)]
+        if is_converted(self._original.model, candidate.model) and (fault := self._overflow(candidate)):
+            return CheckResult("mismatch", fault)
         outcomes = self._run_until_stuck(program, [trial.feed for trial in trials])
         verdicts = [
             (trial, self._judge(trial, found, exact, allowance or {}))
             for trial, found in zip(trials, outcomes, strict=False)
         ]
         return self._sum_up([pair for pair in verdicts if pair[1] or self._keeps_contract(pair[0])])
+
+    def _overflow(self, candidate: Subject) -> str | None:
+        program = self._stage(candidate, "probed", add_probes)
+        outcomes = self._run_until_stuck(program, [trial.feed for trial in self._trials])
+        faults = (first_overflow(candidate.model, each) for each in outcomes if not isinstance(each, Failure))
+        return next(filter(None, faults), None)
 
     @functools.cached_property
     def noise_response(self) -> dict[str, float]:
@@ -240,4 +249,8 @@ class Bench:
         return self._stage(self._original, role, expose, *edits)
 
     def _stage(self, subject: Subject, role: str, *edits: Edit) -> Program:
+        if is_converted(self._original.model, subject.model):
+            graph = self._original.model.graph
+            dtypes = {value.name: value.dtype for value in (*graph.inputs, *graph.outputs)}
+            edits = (*edits, functools.partial(cast_interface, wanted=lambda value: dtypes.get(value.name)))
         return subject.stage(self._directory / f"{role}.onnx", self._assert_domains, self._seeds, edits)

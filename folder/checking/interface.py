@@ -4,7 +4,14 @@ import onnx_ir as ir
 
 from folder.checking.differences import TOLERANCES
 from folder.checking.graphs import stored_tensors
-from folder.ops.types import FLOAT
+from folder.ops.types import FLOAT, FLOAT16
+from folder.options import DTYPE_KEY
+
+CONVERTED_SHARE = 2e-2  # every weight and every value of one of the models is rounded to float16
+
+
+def is_converted(original: ir.Model, optimized: ir.Model) -> bool:
+    return original.metadata_props.get(DTYPE_KEY) != optimized.metadata_props.get(DTYPE_KEY)
 
 
 def interface_fault(original: ir.Model, optimized: ir.Model) -> str | None:
@@ -21,6 +28,8 @@ def interface_fault(original: ir.Model, optimized: ir.Model) -> str | None:
                 return f"the original has no counterpart of {side} {value.name!r}"
             ours = known[value.name]
             is_declared = ours.is_graph_input() or ours.is_graph_output()
+            if is_converted(original, optimized) and {ours.dtype, value.dtype} == {FLOAT, FLOAT16}:
+                continue
             if is_declared and ours.dtype and value.dtype and ours.dtype != value.dtype:
                 return f"{side} {value.name!r} is {value.dtype.name.lower()}, not {ours.dtype.name.lower()}"
     return None
@@ -32,7 +41,8 @@ def expose_outputs(optimized: ir.Model, original: ir.Model) -> bool:
     cuts = [output for output in optimized.graph.outputs if not values[output.name].is_graph_output()]
     for cut in cuts:
         value = values[cut.name]
-        value.type, value.shape = value.type or cut.type, None
+        is_retyped = is_converted(original, optimized) and cut.dtype in (FLOAT, FLOAT16)
+        value.type, value.shape = value.type or (None if is_retyped else cut.type), None
         original.graph.outputs.append(value)
     return bool(cuts)
 
@@ -44,6 +54,7 @@ def tolerated_shares(original: ir.Model, optimized: ir.Model) -> dict[str, float
         if tensor.dtype in counts:
             counts[tensor.dtype] += tensor.size
     of_weights = TOLERANCES[max(counts, key=counts.__getitem__)]
+    of_weights = max(of_weights, CONVERTED_SHARE * is_converted(original, optimized))
     dtypes = {value.name or "": value.dtype or FLOAT for value in optimized.graph.outputs}
     return {name: max(of_weights, TOLERANCES.get(dtype, TOLERANCES[FLOAT])) for name, dtype in dtypes.items()}
 

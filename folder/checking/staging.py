@@ -41,7 +41,10 @@ class Subject:
         edited = [edit(model) for edit in edits]
         is_random = apply_seeds(model, seeds)
         inputs = frozenset(value.name or "" for value in model.graph.inputs)
-        if any([*edited, is_random, lower(model, assert_domains), _widen_interface(model)]) or not self._file:
+        if (
+            any([*edited, is_random, lower(model, assert_domains), cast_interface(model, _widened)])
+            or not self._file
+        ):
             files.save(model, path)
             return Program(path, inputs, is_random)
         return Program(self._file, inputs, is_random)
@@ -56,18 +59,24 @@ def _is_exotic(dtype: ir.DataType) -> bool:
     return dtype != ir.DataType.UNDEFINED and dtype.numpy().isbuiltin != 1
 
 
-def _widen_interface(model: ir.Model) -> bool:
+def _widened(value: ir.Value) -> ir.DataType | None:
+    return ir.DataType.FLOAT if value.dtype and _is_exotic(value.dtype) else None
+
+
+def cast_interface(model: ir.Model, wanted: Callable[[ir.Value], ir.DataType | None]) -> bool:
+    """Gives inputs and outputs the type that `wanted` names, if it names one."""
     graph, tape = model.graph, Tape("folder_cast")
     for side in (graph.outputs, graph.inputs):
         for position, value in enumerate(side):
-            if not isinstance(value.type, ir.TensorType) or not _is_exotic(value.type.dtype):
+            dtype = wanted(value)
+            if not isinstance(value.type, ir.TensorType) or dtype is None or dtype == value.dtype:
                 continue
             if side is graph.inputs and value.const_value is not None:
                 continue
-            wide = ir.Value(type=ir.TensorType(ir.DataType.FLOAT), shape=value.shape)
+            wide = ir.Value(type=ir.TensorType(dtype), shape=value.shape)
             if side is graph.outputs:
-                wide = tape.add("Cast", value, to=ir.DataType.FLOAT)
-                wide.type = ir.TensorType(ir.DataType.FLOAT)
+                wide = tape.add("Cast", value, to=dtype)
+                wide.type = ir.TensorType(dtype)
                 graph.append(tape.nodes[-1])
                 if not value.is_graph_input():
                     wide.name, value.name = value.name, wide.name

@@ -120,6 +120,8 @@ def _add_options(parser: Parser) -> None:
     group.add_argument("--target", metavar="NAME", help="write for one runtime; `folder targets` lists them")
     group.add_argument("--opset", metavar="N", help="convert to this opset, whose ops may then be used")
     _repeated(group, "--without OP,OP", "never bring these ops in, and spell out those that are there")
+    group.add_argument("--dtype", metavar="TYPE", help="convert to float16 where that is safe, or to float32")
+    _switch(group, "--convert-io", "with --dtype, convert the inputs and outputs too")
     group.add_argument(
         "--no-value-info", dest="value_info", action="store_false", help="write no shapes of inner values"
     )

@@ -18,6 +18,10 @@ from folder.options.suggestions import no_such
 
 T = TypeVar("T")
 
+DTYPE_KEY = "folder.dtype"  # in a model's metadata: the type that it was converted to
+_DTYPES = dict.fromkeys(("float16", "fp16", "f16", "half"), "float16")
+_DTYPES |= dict.fromkeys(("float32", "fp32", "f32", "float"), "float32")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
@@ -43,6 +47,8 @@ class Options:
     target: str = "portable"
     opset: int | None = None
     without: Sequence[str] = ()
+    dtype: str | None = None
+    convert_io: bool = False
     value_info: bool = True
     extra_rules: Sequence[object] = ()
     strict: bool = False
@@ -52,6 +58,10 @@ class Options:
             given = getattr(self, each.name)
             read = _READERS.get(each.name, read_switch if each.type == "bool" else _names)
             object.__setattr__(self, each.name, read_option(each.name, given, read))
+        if self.convert_io and not self.dtype:
+            raise UsageError("--convert-io needs --dtype, which names the type")
+        if self.exact and self.dtype:
+            raise UsageError("--dtype changes the rounding, which --exact forbids")
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Options:
@@ -121,6 +131,14 @@ def _target(given: Any) -> str:
     return {"ort": "onnxruntime", "default": "portable"}.get(plain, plain)
 
 
+def _dtype(given: Any) -> str | None:
+    """A name, or a type of numpy or PyTorch."""
+    name = getattr(given, "__name__", str(given)).strip().lower().rpartition(".")[2]
+    if given is not None and name not in _DTYPES:
+        raise ValueError("it takes float16 or float32")
+    return _DTYPES.get(name)
+
+
 def _once_each(what: str, pairs: Iterable[tuple[str, T]]) -> dict[str, T]:
     found: dict[str, T] = {}
     for name, value in pairs:
@@ -174,6 +192,7 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "max_growth": _byte_count,
     "unroll": _count,
     "target": _target,
+    "dtype": _dtype,
     "opset": lambda given: None if given is None else _count(given),
     "without": _split(r"[,;\s]"),
     "extra_rules": listed,

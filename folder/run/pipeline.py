@@ -27,10 +27,11 @@ from folder.facts.fact import Fact, of_tensor
 from folder.graph import walks
 from folder.ops.assertions import STRIPPED_KEY
 from folder.ops.schemas import OLDEST_OPSET, Operators
-from folder.options import Options
+from folder.options import DTYPE_KEY, Options
 from folder.options.assumptions import METADATA_KEY, SEPARATOR, Assumption
 from folder.options.byte_counts import format_size
 from folder.options.suggestions import no_such
+from folder.precision.retyping import retype
 from folder.results import Held, Report
 from folder.rules import RULES
 from folder.rules.asserts import strip_assert
@@ -79,12 +80,13 @@ class Pipeline:
         if reason := self._reason_to_leave_alone():
             if self.options.outputs or self.options.input_shapes or self.options.dims or self.options.values:
                 raise ModelError(f"the model's inputs and outputs cannot be changed: {reason}")
-            if self.options.opset or self._rewriter.target.lacks:
+            if self.options.opset or self.options.dtype or self._rewriter.target.lacks:
                 raise ModelError(f"the model's ops cannot be changed: {reason}")
             self.journal.warn(f"the model is left as it is: {reason}")
         else:
             self._optimize()
-        if (growth := _weight_bytes(model) - stored) > max(_NOTABLE_GROWTH, stored / 10):
+        growth = 0 if self.options.dtype == "float32" else _weight_bytes(model) - stored
+        if growth > max(_NOTABLE_GROWTH, stored / 10):
             self.journal.warn(f"folding adds {format_size(growth)} in all; a lower --max-growth adds less")
         return Report(
             ops_before=before,
@@ -156,6 +158,9 @@ class Pipeline:
             analysis = self._rewriter.run(editor, analyse, None)
         if values:
             values.report(self.notes.append)
+        while options.dtype and not self.journal.is_full and retype(editor, analysis, self._rewriter.target):
+            model.metadata_props[DTYPE_KEY] = options.dtype
+            analysis = self._rewriter.run(editor, analyse, None)
         self._account(analysis, editor)
         self.journal.finished(analysis)
         annotate(analysis, self._rewriter.target)

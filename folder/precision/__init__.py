@@ -1,0 +1,1 @@
+"""`--dtype`: moves a graph between float32 and float16."""

@@ -36,7 +36,9 @@ def run_command(cli, line):
     return outcome
 
 
-@pytest.mark.parametrize("page", ["usage", "api", "switching", "writing-rules", "reports", "contributing"])
+@pytest.mark.parametrize(
+    "page", ["usage", "api", "switching", "writing-rules", "reports", "contributing", "float16"]
+)
 def test_examples_run(page, cli):
     names = {}
     assert examples(page)

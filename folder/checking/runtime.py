@@ -80,7 +80,7 @@ class Runner:
 
     def _ask(self, request: str | Feed, seconds: float) -> Outcome:
         if self._process is None:
-            command = [sys.executable, "-P", worker.__file__]
+            command = [sys.executable, worker.__file__]
             pipe = subprocess.PIPE
             self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
         process, late = self._process, threading.Event()

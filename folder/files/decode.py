@@ -45,7 +45,7 @@ class _Decoder:
         self._proto = proto
         self._tensors = tensors
         self._types = TypeDecoder()
-        self._devices = Devices(proto.configuration)
+        self._devices = Devices(getattr(proto, "configuration", ()))  # an old onnx has no such field
         self._plain_attributes: dict[bytes, ir.Attr] = {}
         self._scopes: list[Namespace] = []
         self._unproduced: set[ir.Value] = set()  # values whose node comes later in the file
@@ -198,7 +198,7 @@ class _Decoder:
             doc_string=decoded(proto.doc_string) or None,
             metadata_props=metadata_of(metadata[:]) if metadata else None,
         )
-        if proto.device_configurations:
+        if getattr(proto, "device_configurations", None):
             node.device_configurations = self._devices.of_node(proto, scope)
         self._unproduced.difference_update(outputs)
         return node

@@ -29,7 +29,8 @@ MAX_RANK = 64  # numpy's own limit
 _MAX_ELEMENTS = 2**59  # numpy counts an array's bytes in 63 bits, even if a dim of 0 empties it.
 
 _DATA_TYPES = {int(dtype): dtype for dtype in (*BITS, ir.DataType.STRING)}
-_TYPED_FIELDS = {dtype: onnx.helper.tensor_dtype_to_field(dtype) for dtype in BITS}
+_TYPED_FIELDS = dict.fromkeys(BITS, "int32_data")  # as for every narrow type, which onnx may be too old for
+_TYPED_FIELDS |= {d: onnx.helper.tensor_dtype_to_field(d) for d in BITS if BITS[d] >= 32}
 _ALL_TYPED_FIELDS = sorted(set(_TYPED_FIELDS.values()))
 _SAME_AS_RAW = ("raw_data", "float_data", "double_data")
 

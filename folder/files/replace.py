@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
 
 from folder.files.storage import Data, DiskFile, Extent, append_to
 
@@ -24,7 +23,7 @@ class FileSwap:
         self._temporary: list[Path] = []
         self._renames: list[tuple[Path, Path]] = []
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "FileSwap":
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -65,7 +65,7 @@ class _Tensor(TensorBase):
         return math.prod(self.dims)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.numpy(), dtype, copy=copy)
+        return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
 
     def __dlpack__(self, *, stream: Any = None) -> Any:
         return self.numpy().copy().__dlpack__(stream=stream)

@@ -66,7 +66,7 @@ class Signature:
 
 @functools.cache
 def _allows(formal: OpSchema.FormalParameter, dtype: int) -> bool:
-    return f"tensor({onnx.TensorProto.DataType.Name(dtype).lower()})" in formal.types
+    return f"tensor({ir.DataType(dtype).name.lower()})" in formal.types
 
 
 @functools.cache

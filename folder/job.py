@@ -24,11 +24,15 @@ from folder.run.sources import FilePath, Source, working_model
 class Job:
     """All that can be refused without the model is refused here, before any work.
 
-    `test_shapes` are input shapes that hold only for the check.
+    `test_shapes` are input shapes that hold only for the check, and `slack` is as in `checking.check`.
     """
 
     def __init__(
-        self, keywords: Mapping[str, Any], watchers: Sequence[Watcher] = (), test_shapes: object = None
+        self,
+        keywords: Mapping[str, Any],
+        watchers: Sequence[Watcher] = (),
+        test_shapes: object = None,
+        slack: tuple[float, float] = (0, 0),
     ) -> None:
         keywords = dict(keywords)
         self._inputs, reports = keywords.pop("check_input", None), keywords.pop("report", None)
@@ -36,6 +40,7 @@ class Job:
         self._checks = is_asked or self._inputs is not None
         self._options, _ = with_extensions(Options.of(keywords))  # once, however often a model is replayed
         targets.chosen(self._options)
+        self._slack = slack
         self._watchers, self._tested = list(watchers), Options.of({"input_shapes": test_shapes})
         if self._checks:
             from folder.checking.runtime import require_onnxruntime
@@ -95,7 +100,9 @@ class Job:
         options = self._options
         terms: dict[str, Any] = {"exact": options.exact, "assert_domains": options.assert_domains}
         self._announce("checking")
-        if result := checking.check(source, self._as_tested(model), inputs=self._inputs, **terms):
+        if result := checking.check(
+            source, self._as_tested(model), slack=self._slack, inputs=self._inputs, **terms
+        ):
             return dataclasses.replace(report, check=result)
         message = f"{result.status}: {result.reason}"
         if result.status == "mismatch" and options.dtype:

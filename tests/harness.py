@@ -19,12 +19,18 @@ from folder.options import Options
 from folder.rules import RULES
 from folder.run.pipeline import Pipeline
 
+LEFT_OUT = "left_out_"  # stands for "", which the parser of an old onnx does not read
 SIZES = (3, 2, 1, 0, 5)
 
 
 def parse(text, opset=18, ir_version=10, domains=()):
     imports = ", ".join([f'"": {opset}', *(f'"{domain}": 1' for domain in domains)])
-    return onnx.parser.parse_model(f"<ir_version: {ir_version}, opset_import: [{imports}]>\n{text}")
+    text = re.sub(r'(?<=[(,])\s*""(?=\s*[,)])(?![^{}()]*})', LEFT_OUT, text)
+    model = onnx.parser.parse_model(f"<ir_version: {ir_version}, opset_import: [{imports}]>\n{text}")
+    for node in (node for body in (model.graph, *model.functions) for node in nodes(body)):
+        for names in (node.input, node.output):
+            names[:] = ["" if name == LEFT_OUT else name for name in names]
+    return model
 
 
 def nodes(graph):

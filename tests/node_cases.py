@@ -20,7 +20,8 @@ RANDOM_OPS = {
 @cache
 def node_cases():
     """Every case, with `name`, `model`, `data_sets`, `rtol` and `atol`. Generating them takes seconds."""
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         return collect_testcases(None)
 
 

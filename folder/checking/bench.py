@@ -44,14 +44,17 @@ def check(
     inputs: Inputs | None = None,
     exact: bool = False,
     assert_domains: Collection[str] = (),
+    slack: tuple[float, float] = (0, 0),
 ) -> CheckResult:
     """Run an original model `a` and an optimized one `b` in ONNX Runtime, and compare their outputs.
 
     Each is a path, a ModelProto or an onnx_ir model. `inputs` is an .npz file, a dict of arrays or a
-    list of dicts; without it, inputs are generated. `exact` demands the same bits.
+    list of dicts; without it, inputs are generated. `exact` demands the same bits. `slack` is a
+    relative and an absolute difference that are tolerated, if the check would not tolerate them anyway.
     """
     started = time.perf_counter()
     with open_bench(a, b, inputs, assert_domains) as bench:
+        bench.loosen(*slack)
         result = bench.compare(bench.optimized, exact=exact)
     return replace(result, seconds=time.perf_counter() - started)
 
@@ -84,6 +87,10 @@ class Bench:
             1 + sum(each.size * 4 for each in stored_tensors(original.model)) // 10**9
         )
         self._shares = tolerated_shares(original.model, optimized.model)
+        self._floor = 0.0
+
+    def loosen(self, share: float, floor: float) -> None:
+        self._shares, self._floor = {name: max(each, share) for name, each in self._shares.items()}, floor
 
     def compare(
         self, candidate: Subject, *, exact: bool, allowance: Mapping[str, float] | None = None
@@ -205,7 +212,8 @@ class Bench:
             return CheckResult("mismatch", f"the optimized model fails{place}: {found}")
         differences = tuple(
             self._widen(
-                measure(name, wanted[name], found[name], None if exact else share), allowance.get(name, 0)
+                measure(name, wanted[name], found[name], None if exact else share, self._floor),
+                allowance.get(name, 0),
             )
             for name, share in self._shares.items()
         )

@@ -26,23 +26,25 @@ def worst(differences: Iterable[Difference]) -> Difference:
     return max(differences, key=severity)
 
 
-def measure(output: str, wanted: Any, found: Any, share: float | None) -> Difference:
-    """Floats may differ by `share` of their scale or, if that is None, in no bit."""
-    return worst([Difference(output), *_measure(output, wanted, found, share)])
+def measure(output: str, wanted: Any, found: Any, share: float | None, floor: float = 0) -> Difference:
+    """Floats may differ by `share` of their scale or by `floor`; if `share` is None, in no bit."""
+    return worst([Difference(output), *_measure(output, wanted, found, share, floor)])
 
 
-def _measure(output: str, wanted: Any, found: Any, share: float | None) -> Iterator[Difference]:
+def _measure(output: str, wanted: Any, found: Any, share: float | None, floor: float) -> Iterator[Difference]:
     if _describe(wanted) != _describe(found):
         yield Difference(output, math.inf, note=f"is {_describe(found)}, not {_describe(wanted)}")
     elif isinstance(wanted, Mapping):
-        yield from _measure(output, np.array([*wanted.values()]), np.array([found[k] for k in wanted]), share)
+        yield from _measure(
+            output, np.array([*wanted.values()]), np.array([found[k] for k in wanted]), share, floor
+        )
     elif isinstance(wanted, list):
         for pair in zip(wanted, found, strict=True):
-            yield from _measure(output, *pair, share)
+            yield from _measure(output, *pair, share, floor)
     elif wanted is not None and np.size(wanted):
         wanted, found = np.ravel(wanted), np.ravel(found)
         if wanted.dtype.kind == "f":
-            yield _measure_floats(output, wanted, found, share)
+            yield _measure_floats(output, wanted, found, share, floor)
         elif (unequal := wanted != found).any():
             first = int(unequal.argmax())
             note = f"{unequal.sum()} of {wanted.size} elements differ; one is {found.item(first)!r}"
@@ -59,7 +61,9 @@ def _describe(value: Any) -> str:
     return f"{np.asarray(value).dtype}{list(np.shape(value))}"
 
 
-def _measure_floats(output: str, wanted: Array, found: Array, share: float | None) -> Difference:
+def _measure_floats(
+    output: str, wanted: Array, found: Array, share: float | None, floor: float
+) -> Difference:
     finite = np.isfinite(wanted) & np.isfinite(found)
     if not np.array_equal(wanted[~finite], found[~finite], equal_nan=True):
         return Difference(output, math.inf, note="NaN or infinity in other places")
@@ -73,7 +77,7 @@ def _measure_floats(output: str, wanted: Array, found: Array, share: float | Non
             return Difference(output, math.ulp(0), note="a zero has the other sign")
         return Difference(output, float(gaps.max()))
     magnitudes = np.abs(wanted)
-    tolerances = share * np.maximum(magnitudes, _scale(magnitudes))
+    tolerances = np.maximum(floor, share * np.maximum(magnitudes, _scale(magnitudes)))
     with np.errstate(over="ignore"):
         place = (gaps / np.where(tolerances > 0, tolerances, 1)).argmax()
     return Difference(output, float(gaps[place]), float(tolerances[place]))

@@ -11,24 +11,25 @@ from folder.cli.summary import shortened, summary
 from folder.cli.terminal import YELLOW, is_terminal, paint
 from folder.engine.journal import Watcher, logger
 from folder.errors import CheckError
-from folder.job import Job
+from folder.job import Job, Source
 from folder.options import Options
 from folder.run.pipeline import with_extensions
 from folder.wording import printable
 
 
 def optimize(
-    src: str,
+    src: Source,
     dst: str,
     external_data: bool | None = None,
     quiet: bool = False,
     verbose: bool = False,
     test_shapes: object = None,
+    slack: tuple[float, float] = (0, 0),
     **options: Any,
 ) -> int:
     try:
         with _watching(quiet, verbose) as watchers:
-            report = Job(options, watchers, test_shapes).on_file(src, dst, external_data)
+            report = Job(options, watchers, test_shapes, slack).on_file(src, dst, external_data)
     except CheckError as error:
         if error.result is not None and error.result.differences and not quiet:
             print(error.result.summary())

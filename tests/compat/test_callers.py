@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import folder
+from folder import checking
 from folder.compat import onnxsim, onnxslim, translation
 from folder.compat.commands import onnxsim_main, onnxslim_main
 from folder.rules import RULES
@@ -133,14 +134,12 @@ def test_onnxslim_flags(cli):
 @pytest.mark.parametrize(
     ("function", "options"),
     [
-        (onnxslim.slim, {"dtype": "fp16"}),
         (onnxslim.slim, {"inputs": ["features"]}),
         (onnxslim.slim, {"outputs": ["logits:fp16"]}),
-        (onnxslim.slim, {"skip_optimizations": ["weight_tying"]}),
+        (onnxslim.slim, {"skip_optimizations": ["no_such_pass"]}),
         (onnxslim.slim, {"no_such_option": None}),
         (onnxsim.simplify, {"skip_shape_inference": True}),
-        (onnxsim.simplify, {"target_opset_version": 21}),
-        (onnxsim.simplify, {"skipped_optimizers": ["eliminate_deadend"]}),
+        (onnxsim.simplify, {"range_opt": True}),
     ],
 )
 def test_an_option_that_is_not_implemented_raises(function, options):
@@ -149,9 +148,40 @@ def test_an_option_that_is_not_implemented_raises(function, options):
 
 
 def test_a_flag_that_is_not_implemented_is_refused(cli):
-    assert cli("model.onnx out.onnx --dtype fp16", onnxslim_main).code == 2
+    assert cli("model.onnx out.onnx --dump-to-disk", onnxslim_main).code == 2
 
 
+@pytest.mark.filterwarnings("ignore:folder does the work")
 def test_every_pass_stands_for_rules_that_exist():
     names = {name for rule in RULES for name in (rule.name, rule.family)}
     assert set(translation.rules_of(translation.PASSES)) <= names
+
+
+def test_the_flags_that_convert_and_describe(cli):
+    assert cli("model.onnx half.onnx --dtype fp16 --model-check", onnxslim_main).code == 0
+    assert "float16" in cli("--inspect model.onnx half.onnx", onnxslim_main).out
+    assert cli("model.onnx", onnxslim_main).code == 2
+    assert cli("model.onnx new.onnx 1 --target-opset 20 --check-rtol 1e-3", onnxsim_main).code == 0
+    assert onnx.load("new.onnx").opset_import[0].version == 20
+
+
+def test_a_list_of_models_is_only_described(workdir, capsys):
+    assert onnxslim.slim(["model.onnx", image_model()]) is None
+    assert "Conv" in capsys.readouterr().out
+
+
+def test_an_output_is_dropped_in_place(cli):
+    onnx.save(parse("g (float a, float b) => (float y, float z) { y = Neg(a)  z = Abs(b) }"), "two.onnx")
+    assert cli("two.onnx two.onnx 1 --unused-output z", onnxsim_main).code == 0
+    result = onnx.load("two.onnx")
+    assert (ops(result), len(result.graph.input)) == (["Neg"], 2)
+
+
+@pytest.mark.parametrize("slack", [(2e-2, 0), (0, 1.0)])
+def test_the_callers_tolerances_loosen_the_check(slack):
+    a, b = (
+        parse(f"g (float[4] x) => (float[4] y) <float k = {{{k}}}> {{ t = Tanh(x) y = Mul(t, k) }}")
+        for k in (1, 1.01)
+    )
+    assert not checking.check(a, b)
+    assert checking.check(a, b, slack=slack)

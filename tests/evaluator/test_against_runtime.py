@@ -11,7 +11,9 @@ from tests.evaluator.runtime import Unsupported
 from tests.evaluator.samples import DTYPES, LAST_OPSET, SAMPLERS, SCHEMAS, samples
 from tests.node_cases import node_cases
 
-IN_THE_RUNTIME = [name for name in TRUSTED if min(each.since_version for each in SCHEMAS[name]) <= LAST_OPSET]
+IN_THE_RUNTIME = [
+    name for name in TRUSTED if any(s.since_version <= LAST_OPSET for s in SCHEMAS.get(name, ()))
+]
 
 
 def count_agreements(ops, excused=(Unsupported,)):

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from numpy import float16, float32, float64, int32, int64, uint8
 from onnx import TensorProto
+from onnx_ir import DataType
 
 from folder.evaluator import evaluate, rounds
 from tests.evaluator.runtime import Op
@@ -151,7 +152,7 @@ def test_declines_what_is_random_unknown_or_faulty(op):
     double_near_a_half_tie=cast(float64([1 + 2**-11 + 2**-40]), TensorProto.FLOAT16),
     infinity_to_old_fnuz=cast(float32([np.inf]), TensorProto.FLOAT8E5M2FNUZ),
     float8_overflow=Op("Cast", 21, [float32([480])], {"to": TensorProto.FLOAT8E4M3FN, "saturate": 0}),
-    infinity_to_exponent=cast(float32([np.inf]), TensorProto.FLOAT8E8M0, 24),
+    infinity_to_exponent=cast(float32([np.inf]), DataType.FLOAT8E8M0.value, 24),
     long_float_range=Op("Range", 11, scalars(float32, 0, 1000, 0.1)),
     squeeze_of_no_axes=Op("Squeeze", 13, [IMAGE, int64([])]),
     linear_resize_of_bytes=Op("Resize", 13, [uint8([[0, 255]]), None, float32([1, 2])], {"mode": "linear"}),

@@ -116,7 +116,11 @@ def with_nameless_device():
 
 
 FAULTS = [
-    (with_nameless_device(), "device configuration"),
+    *(
+        [(with_nameless_device(), "device configuration")]
+        if hasattr(onnx, "DeviceConfigurationProto")
+        else []
+    ),
     (model_of([node("Neg", "a"), node("Neg", "y", "a")]), "cycle: the value 'y'"),
     (model_of([node("Neg", "y")]), "cycle"),
     (branch_on(node("Neg", "y", "t"), outputs=["t"]), "cycle"),

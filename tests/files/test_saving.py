@@ -247,7 +247,7 @@ def test_ctrl_c_at_any_point_leaves_one_pair_and_nothing_else(tmp_path):
         lines = itertools.count()
 
         def interrupt(frame, lines=lines, point=point):
-            if "__exit__" not in frame.f_code.co_qualname and next(lines) == point:
+            if "__exit__" not in (frame.f_code.co_name, frame.f_back.f_code.co_name) and next(lines) == point:
                 raise KeyboardInterrupt
 
         try:

@@ -135,6 +135,12 @@ def resizing(g):
     return g.Resize(x, roi=nothing, scales=g.constant(scales, "float32"), **named)
 
 
+@motif(2)
+def normalized_images(g):
+    x = g.op(g.one_of("Mul", "Div"), _image(g), g.nearly(g.one_of(0.5, 4.0), -2.0), rough=True)
+    return conv(g, g.Add(x, g.one_of(0.25, -0.5)))
+
+
 def _product(g, a, b):
     shape = (*a.shape[:-1], b.shape[-1])
     if a.rank != 2 or b.rank != 2 or g.chance(0.5):

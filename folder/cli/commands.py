@@ -11,9 +11,10 @@ from folder.cli.summary import shortened, summary
 from folder.cli.terminal import YELLOW, is_terminal, paint
 from folder.engine.journal import Watcher, logger
 from folder.errors import CheckError
-from folder.job import Job, Source
+from folder.job import Job
 from folder.options import Options
 from folder.run.pipeline import with_extensions
+from folder.run.sources import Source
 from folder.wording import printable
 
 

@@ -6,14 +6,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from folder.rewriting import (
     FLOAT,
     FLOAT16,
+    Array,
     Builder,
     Dim,
     Dims,
     Node,
     Value,
+    as_ints,
     exact_quotient,
     high,
     is_nonnegative,
@@ -24,6 +28,7 @@ from folder.rewriting import (
 )
 from folder.rules.support import masks
 from folder.rules.support.blocks import Block, sizing
+from folder.rules.support.operands import private_producer
 from folder.rules.support.shuffles import HEADS_AND_TOKENS, Way, way_of
 from folder.rules.support.spellings import sizes_of, transposed, viewed
 
@@ -129,21 +134,21 @@ def _cache(way: Way, reader: Node, added: Dim) -> Node | None:
     return concat if is_private and is_plain and concat[1].shape[2] == added else None
 
 
+def _caches(heads: Heads) -> list[Node]:
+    """Those of the keys and of the values, or none."""
+    block = heads.block
+    found = (_cache(way, block.steps[-1], block.sizes[0]) for way in (heads.keys, heads.values))
+    caches = [cache for cache in found if cache and cache.result.dtype is heads.dtype]
+    return caches if len(set(caches)) == 2 else []
+
+
 def as_attention(heads: Heads) -> dict[Value, Value]:
     """The standard op, with the cache and without the Transposes where it can."""
     build, block, keys, values = heads.build, heads.block, heads.keys, heads.values
     rows, columns = block.sizes
     doubtful = [heads.batch, rows, *([] if is_nonnegative(columns - rows) else [columns])]
     doubtful = [size for size in doubtful if low(size) < 1]
-    caches = [cache for way in (keys, values) if (cache := _cache(way, block.steps[-1], rows))]
-    if (
-        doubtful
-        or len(caches) < 2
-        or caches[0] == caches[1]
-        or {c.result.dtype for c in caches} != {heads.dtype}
-    ):
-        caches = []
-    else:
+    if caches := [] if doubtful else _caches(heads):
         keys, values = (way_of(cache[1], only_moves=True) for cache in caches)
     settings: dict[str, Any] = {"scale": block.scale, "softcap": block.cap}
     if heads.dtype is FLOAT16 and any(step.result.dtype is FLOAT for step in block.steps):
@@ -200,7 +205,17 @@ def as_multi_head(heads: Heads) -> dict[Value, Value]:
     if mask and block.guard and masks.may_shut_a_row(mask, block.sizes):
         is_open = masks.open_rows(build, mask)
         mask, factor = build.Where(is_open, mask, 0.0), build.Cast(is_open, to=FLOAT.value)
-    operands = [heads.operand(way, is_flat=True) for way in ways]
-    biased = [None, None, heads.full(mask, 4)] if mask else []
-    (y,) = build.make(MULTI_HEAD, *operands, *biased, num_heads=heads.heads, scale=block.scale)
+    operands, biases = zip(*(_without_bias(heads.operand(way, is_flat=True)) for way in ways), strict=True)
+    bias = build.constant(joined) if (joined := np.concatenate(biases)).any() else None
+    extras = [bias, None, heads.full(mask, 4)] if mask else [bias] if bias else []
+    (y,) = build.make(MULTI_HEAD, *operands, *extras, num_heads=heads.heads, scale=block.scale)
     return {block.result: heads.restored(y, factor)}
+
+
+def _without_bias(x: Value) -> tuple[Value, Array]:
+    """MultiHeadAttention adds a projection's bias as it cuts the heads, which saves a pass."""
+    if add := private_producer(x, "Add"):
+        for rest, bias in (add.operands, add.operands[::-1]):
+            if bias.is_constant and bias.shape == x.shape[-1:] and rest.shape == x.shape:
+                return rest, bias.array
+    return x, np.zeros(known(as_ints(x.shape[-1:])), np.float32)

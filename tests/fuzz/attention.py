@@ -229,6 +229,8 @@ def _operands(w, heads, shared, width, value_width, key_dim):
             w.input("b", dim, n * size)
             for dim, (n, size) in zip(("s", key_dim, key_dim), shapes, strict=True)
         ]
+    biases = [w.data.standard_normal(w.one_of(count * size, count * size, 1)) for count, size in shapes]
+    flat = [w.Add(x, bias) if w.chance(0.4) else x for x, bias in zip(flat, biases, strict=True)]
     flat[0] = _scaled(w, _normalized(w, flat[0]) if w.chance(0.3) else flat[0], 0.15)
     parts = [_heads(w, x, *shape) for x, shape in zip(flat, shapes, strict=True)]
     is_late = w.chance(0.7)

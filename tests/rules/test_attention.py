@@ -183,6 +183,11 @@ def test_onnxruntime_gets_its_own_op_at_any_opset():
     fires("compose_attention", model(FLAT, projected(), opset=13), "MultiHeadAttention", target="onnxruntime")
 
 
+def test_that_op_takes_the_biases_of_the_projections():
+    made = model(FLAT.replace(" z", " plain"), "z = Add(plain, bias) " + projected(), bias=(8,))
+    fires("compose_attention", made, "MultiHeadAttention", target="onnxruntime")
+
+
 def test_onnxruntime_keeps_plain_ops_on_keys_that_come_by_heads():
     made = model(HEADS, SCORES + "p = Softmax(s) y = MatMul(p, v)", opset=23)
     declines("compose_attention", made, target="onnxruntime")

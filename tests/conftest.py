@@ -7,6 +7,8 @@ import pytest
 from folder.cli import main
 from tests.samples import custom_model, image_model
 
+pytest_plugins = ["tests.installed"]
+
 
 class Outcome(NamedTuple):
     code: int

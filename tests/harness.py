@@ -92,7 +92,8 @@ def assert_same(wanted, found, tolerance):
     elif wanted is None:
         assert found is None
     elif tolerance and wanted.dtype.kind == "f":
-        np.testing.assert_allclose(found, wanted, rtol=tolerance, atol=tolerance, strict=True)
+        assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+        np.testing.assert_allclose(found, wanted, rtol=tolerance, atol=tolerance)
     else:
         np.testing.assert_array_equal(found, wanted, strict=True)
         if wanted.dtype.kind == "f":

@@ -337,7 +337,8 @@ class Builder:
 
 
 def _type_proto(value: Value) -> onnx.TypeProto:
-    shape = value.fact.shape and [size if isinstance(size, int) else None for size in value.shape]
+    dims = value.fact.shape
+    shape = None if dims is None else [size if isinstance(size, int) else None for size in dims]
     return onnx.helper.make_tensor_type_proto(value.dtype, shape)
 
 

@@ -63,7 +63,8 @@ def _convolve_transposed(
         result[met] += (dense(grouped[tap]) @ source).reshape(batch, filters, *image)
     kept = [slice(before, size - after) for size, (before, after) in zip(full, window.pads, strict=True)]
     demand(all(part.start < part.stop for part in kept))
-    return _finish(result[(slice(None), slice(None), *kept)], bias, x.dtype)
+    index = (slice(None), slice(None), *kept)
+    return _finish(result[index], bias, x.dtype)
 
 
 def _uncropped_size(window: Window, image: Dims, extras: Dims) -> list[int]:

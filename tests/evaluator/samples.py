@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 
 from tests.evaluator.runtime import Op
-from tests.installed import NEWEST_OPSET
+from tests.installed import NEWEST_OPSET, NEWEST_TESTED
 
-LAST_OPSET = min(26, NEWEST_OPSET)
+LAST_OPSET = min(NEWEST_TESTED, NEWEST_OPSET)
 DTYPES = {
     f"tensor({name})": np.dtype({"float": "float32", "string": "O"}.get(name, name))
     for name in (

@@ -126,7 +126,8 @@ def _elements(node: Node, inputs: list[Fact], shape: Dims, dtype: DataType | Non
             return None
         if fact.shape != shape:
             serials = np.arange(len(elements)).reshape(known(fact.static_shape))
-            require(all(old in (1, new) for old, new in zip(serials.shape[::-1], sizes[::-1], strict=False)))
+            pairs = zip(known(fact.static_shape)[::-1], sizes[::-1], strict=False)
+            require(all(old in (1, new) for old, new in pairs))
             elements = tuple(elements[index] for index in np.broadcast_to(serials, sizes).flat)
         columns.append(elements)
     results = [dim for row in zip(*columns, strict=True) if (dim := function(*row)) is not None]

@@ -8,7 +8,6 @@ import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import onnx
 
 from folder.evaluator import (  # noqa: F401 (each module registers its kernels)
     activations,
@@ -30,11 +29,11 @@ from folder.evaluator.exactness import rounds
 from folder.evaluator.kernels import KERNELS, run_kernel
 from folder.evaluator.limits import MAX_BYTES, MAX_TEXT_BYTES, Declined, demand
 from folder.ops.schemas import Signature, find_signature
+from folder.ops.types import TYPE_CODES
 
 __all__ = ["MAX_BYTES", "MAX_TEXT_BYTES", "evaluate", "rounds", "text_bytes"]
 
 _FIRST_OPSET = 7  # before it, broadcasting followed other rules
-_CODES = {onnx.helper.tensor_dtype_to_np_dtype(code): code for code in onnx.helper.get_all_tensor_dtypes()}
 
 # Attributes that are 0 or 1. Some runtimes read a 2 as true and others as false.
 _FLAGS = {
@@ -98,8 +97,8 @@ def _accepting(
     required = {name for name, attribute in schema.attributes.items() if attribute.required}
     demand(required <= set(names) <= set(signature.defaults) and (domain or opset >= _FIRST_OPSET))
     demand(signature.takes(dtypes) and schema.min_output <= outputs <= schema.max_output)
-    demand(all(dtype in _CODES for _, dtype in typed))
-    demand(signature.allows(None if dtype is None else _CODES[dtype] for dtype in dtypes))
+    demand(all(dtype in TYPE_CODES for _, dtype in typed))
+    demand(signature.allows(None if dtype is None else TYPE_CODES[dtype] for dtype in dtypes))
     bound: dict[str, DType] = {}
     demand(all(bound.setdefault(signature.formal(i).type_str, dtype) == dtype for i, dtype in typed))
     return signature

@@ -19,6 +19,7 @@ from folder.evaluator.arrays import (
 )
 from folder.evaluator.kernels import kernel
 from folder.evaluator.limits import MAX_PYTHON_STEPS, demand, demand_room
+from folder.ops.types import NUMPY_TYPES
 
 _FNUZ_TYPES = {np.dtype(ml_dtypes.float8_e4m3fnuz), np.dtype(ml_dtypes.float8_e5m2fnuz)}
 _INTEGER_TEXT = re.compile(r"[+-]?[0-9]{1,20}")
@@ -29,7 +30,7 @@ _FLOAT_TEXT = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,2})?|i
 def _cast(
     x: Array, *like: Array, to: int = 0, saturate: int = 1, round_mode: str = "up", opset: int
 ) -> Array:
-    target = like[0].dtype if like else onnx.helper.tensor_dtype_to_np_dtype(to)
+    target = like[0].dtype if like else NUMPY_TYPES[to]
     # Until opset 24 the spec made NaN of an infinity in the FNUZ types, but ONNX Runtime saturates it.
     demand(opset >= 24 or target not in _FNUZ_TYPES or not np.isinf(convert(x, np.float32)).any())
     return _cast_to(x, target, bool(saturate), round_mode)
@@ -66,9 +67,11 @@ def _to_narrow_float(x: Array, target: DType, saturate: bool, round_mode: str) -
         # ONNX and ONNX Runtime differ at both ends of the range, and the spec leaves negatives open.
         ordinary = (single >= 2.0**-126) & (single <= 2.0**127)
         demand((ordinary | ((single == 0) & saturate)).all() and not np.signbit(single).any())
+        demand(hasattr(onnx.numpy_helper, "to_float8e8m0"))
         return onnx.numpy_helper.to_float8e8m0(single, saturate, round_mode).astype(target)
     if target.name.startswith("float8"):
         if saturate:
+            demand(hasattr(onnx.numpy_helper, "saturate_cast"))
             return np.asarray(onnx.numpy_helper.saturate_cast(single, target))
         _demand_clear_of_overflow(single, target)
     result = single.astype(target)

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import onnx
 
 from folder.evaluator.arrays import Array, DType, is_float, is_narrow_float
 from folder.evaluator.limits import MAX_BYTES
 from folder.ops.traits import Trait, ops_with
+from folder.ops.types import NUMPY_TYPES
 
 _NEVER_ROUND, _CORRECTLY_ROUNDED, _SCATTERS = map(ops_with, (Trait.EXACT, Trait.IEEE, Trait.SCATTERS))
 _FLOATS_FROM_INTEGERS = {"BlackmanWindow", "HammingWindow", "HannWindow", "TfIdfVectorizer"}
@@ -19,7 +19,7 @@ def rounds(op_type: str, attributes: Mapping[str, object], inputs: Sequence[Arra
         return False
     arrays = [array for array in inputs if array is not None]
     if op_type == "Cast" and isinstance(target := attributes.get("to"), int):
-        return _cast_rounds(arrays[0], onnx.helper.tensor_dtype_to_np_dtype(target))
+        return _cast_rounds(arrays[0], NUMPY_TYPES[target])
     if op_type == "CastLike":
         return _cast_rounds(arrays[0], arrays[1].dtype)
     if not any(is_float(array.dtype) for array in arrays):

@@ -12,7 +12,8 @@ from onnx.reference import ReferenceEvaluator
 from folder.evaluator.arrays import Array, DType, widen
 from folder.evaluator.limits import Declined, demand, demand_room
 from folder.evaluator.trusted import ACCUMULATING, FIRST_OPSET, TRUSTED, Call
-from folder.ops.schemas import Signature
+from folder.ops.schemas import Signature, tensor_proto
+from folder.ops.types import NUMPY_TYPES, TYPE_CODES
 
 _MAX_SHAPE_OPERAND = 64  # elements in an input that inference may read as data
 
@@ -64,20 +65,20 @@ def _make_node(
     outputs = [f"y{position}" for position in range(output_count)]
     node = onnx.helper.make_node(schema.name, names, outputs, domain=schema.domain)
     for name, value in attributes.items():
-        stored = onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+        stored = tensor_proto(value) if isinstance(value, np.ndarray) else value
         kind = int(schema.attributes[name].type)  # type: ignore[call-overload]
         node.attribute.append(onnx.helper.make_attribute(name, stored, attr_type=kind))
     return node
 
 
 def _type_of(array: Array) -> onnx.TypeProto:
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+    return onnx.helper.make_tensor_type_proto(TYPE_CODES[array.dtype], array.shape)
 
 
 def _read_type(tensor: onnx.TypeProto.Tensor) -> tuple[DType, list[int | None] | None]:
     """The element type, and as much of the shape as is known."""
     dims = [dim.dim_value if dim.HasField("dim_value") else None for dim in tensor.shape.dim]
-    return onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type), dims if tensor.HasField("shape") else None
+    return NUMPY_TYPES[tensor.elem_type], dims if tensor.HasField("shape") else None
 
 
 def _conform(result: Array, dtype: DType, dims: list[int | None] | None) -> Array:

@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 
 from folder.evaluator.arrays import Array, double, is_float, is_negative_zero
 from folder.evaluator.limits import MAX_BYTES, MAX_NUMPY_STEPS, MAX_PYTHON_STEPS
+from folder.ops.types import NUMPY_TYPES
 
 _MAX_DOUBLES = MAX_BYTES // 8
 
@@ -201,10 +201,7 @@ def _roi_samples(call: Call) -> float:
 
 def _window_of_floats(call: Call) -> bool:
     """Truncated to integers, a window would depend on rounding."""
-    return (
-        is_float(onnx.helper.tensor_dtype_to_np_dtype(call.attributes["output_datatype"]))
-        and call.inputs[0] > 1
-    )
+    return is_float(NUMPY_TYPES[call.attributes["output_datatype"]]) and call.inputs[0] > 1
 
 
 def _within(indices: Array, stop: int) -> bool:

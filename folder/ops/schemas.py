@@ -55,13 +55,20 @@ class Signature:
         opsets: Mapping[str, int],
     ) -> list[onnx.TypeProto] | None:
         """The type of each output by ONNX's own inference, or None if that refuses the node."""
-        data = {name: onnx.numpy_helper.from_array(array) for name, array in arrays.items()}
+        data = {name: tensor_proto(array) for name, array in arrays.items()}
         imports = [onnx.helper.make_opsetid(*entry) for entry in opsets.items()]
         try:
             found = onnx.shape_inference.infer_node_outputs(self.schema, node, types, data, None, imports)
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
             return None
         return [found.get(name, onnx.TypeProto()) for name in node.output]
+
+
+def tensor_proto(array: NDArray[Any]) -> onnx.TensorProto:
+    """An old onnx takes no array of an ml_dtypes type."""
+    if array.dtype == object:
+        return onnx.numpy_helper.from_array(array)
+    return ir.serde.serialize_tensor(ir.Tensor(array))
 
 
 @functools.cache

@@ -19,6 +19,10 @@ RANGES: dict[DataType | None, tuple[int, int]] = {
 RANGES[BOOL] = (0, 1)
 INTEGERS = frozenset(RANGES) - {BOOL}
 
+# Not from onnx, whose old releases give float32 for bfloat16 and float8.
+NUMPY_TYPES = {dtype.value: dtype.numpy() for dtype in DataType if dtype.value}
+TYPE_CODES = {dtype: code for code, dtype in NUMPY_TYPES.items()}
+
 
 def byte_size(dtype: DataType, shape: Iterable[int]) -> int:
     """What a tensor takes in a file. A string counts as eight bytes until it is computed."""

@@ -11,9 +11,12 @@ from tests.evaluator.runtime import Unsupported
 from tests.evaluator.samples import DTYPES, LAST_OPSET, SAMPLERS, SCHEMAS, samples
 from tests.node_cases import node_cases
 
-IN_THE_RUNTIME = [
-    name for name in TRUSTED if any(s.since_version <= LAST_OPSET for s in SCHEMAS.get(name, ()))
-]
+
+def in_the_runtime(names):
+    return [name for name in names if any(s.since_version <= LAST_OPSET for s in SCHEMAS.get(name, ()))]
+
+
+IN_THE_RUNTIME = in_the_runtime(TRUSTED)
 
 
 def count_agreements(ops, excused=(Unsupported,)):
@@ -26,7 +29,7 @@ def count_agreements(ops, excused=(Unsupported,)):
     return count
 
 
-@pytest.mark.parametrize("op_type", SAMPLERS)
+@pytest.mark.parametrize("op_type", in_the_runtime(SAMPLERS))
 def test_kernel(op_type):
     assert count_agreements(samples(op_type, 30)) >= 5
 

@@ -19,8 +19,8 @@ from folder.rewriting import (
     sweep,
 )
 from folder.rules.support import masks
+from folder.rules.support.attention_ops import MULTI_HEAD, Heads, as_attention, as_multi_head
 from folder.rules.support.blocks import block_around, shared_heads
-from folder.rules.support.kernels import MULTI_HEAD, Heads, as_attention, as_multi_head
 from folder.rules.support.operands import FIRST_WITH_ATTENTION, MOVE_OPS, each_rewritten
 from folder.rules.support.shuffles import Way, scaling, way_of
 from folder.rules.support.spellings import viewed

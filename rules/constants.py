@@ -24,7 +24,7 @@ def _may_be_constant(node: Node) -> bool:
 @rule(op().when(_may_be_constant))
 def fold_constant(build: Builder, node: Node) -> Replacement:
     """A value that is known, from constants or from shapes, is stored instead of computed."""
-    read = [x for x in node.outputs if x.is_constant and x.read_count and not _is_empty_in_branch(node, x)]
+    read = [x for x in node.outputs if x.is_constant and x.read_count and not _is_empty_in_branch(x)]
     if not read:
         _explain_size(node)
     if not read or node.signature is None or node.op == "Identity" or _serves_a_quantized_op(node):
@@ -32,9 +32,9 @@ def fold_constant(build: Builder, node: Node) -> Replacement:
     return {value: build.stored(value.fact) for value in read}
 
 
-def _is_empty_in_branch(node: Node, value: Value) -> bool:
+def _is_empty_in_branch(value: Value) -> bool:
     """It costs nothing to compute, and not every tool takes a branch that gives an empty constant."""
-    return value.region.is_nested and value.size == 0 and not all(x.is_constant for x in node.operands)
+    return value.region.is_nested and value.size == 0
 
 
 def _serves_a_quantized_op(node: Node) -> bool:

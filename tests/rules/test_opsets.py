@@ -149,3 +149,10 @@ def test_naming_the_models_own_opset_allows_its_ops():
 def test_an_op_that_the_runtime_lacks_in_the_new_opset_gets_a_warning():
     result = optimized(model(IMAGE, "y = RandomNormalLike(x)"), to_opset=23, run=False)
     assert result.report.warnings == ("ONNX Runtime cannot run RandomNormalLike in opset 23",)
+
+
+@pytest.mark.parametrize("settings", ["ceil_mode = 1", "ceil_mode = 1, pads = [1, 1]", "pads = [0, 1]"])
+@pytest.mark.parametrize(("own", "other"), [(17, 22), (22, 11)])
+def test_an_average_counts_its_padding_alike_in_every_opset(settings, own, other):
+    body = f"y = AveragePool<kernel_shape = [3], strides = [2], count_include_pad = 1, {settings}>(x)"
+    assert optimized(model("float[n,2,6] x", body, own), to_opset=other).ops == ["AveragePool"]

@@ -5,6 +5,7 @@ With current packages it skips nothing.
 
 import contextlib
 import re
+from pathlib import Path
 
 import onnx
 import onnxruntime
@@ -27,7 +28,7 @@ IS_OLD = NEWEST_OPSET < NEWEST_TESTED
 _REFUSAL = re.compile(
     r"the newest of the installed onnx|newer than the installed onnx|is under development"
     r"|Unsupported model IR version|ir_version \d+ is higher|ParseError at|Unable to convert type"
-    r"|NOT_IMPLEMENTED|AttributeError: ([A-Z0-9]+\b|\w*configuration|module 'onnx)"
+    r"|NOT_IMPLEMENTED|AttributeError: ([A-Z0-9]+\b|\w*configuration|module 'onnx)|there is no op '"
 )
 _opsets = set()  # of the models that the running test has optimized
 
@@ -40,6 +41,15 @@ def _noting_opsets(monkeypatch):
 
     _opsets.clear()
     monkeypatch.setattr(Operators, "__init__", noting)
+
+
+def pytest_collection_modifyitems(items):
+    """What an old package gets wrong cannot be told from its errors, and may crash the process."""
+    lines = Path(__file__).with_name("old_faults.txt").read_text().splitlines() if IS_OLD else ()
+    starts = tuple(f"tests/{line}" for line in lines if line and not line.startswith("#"))
+    for item in items:
+        if item.nodeid.startswith(starts):
+            item.add_marker(pytest.mark.skip("an old onnx or ONNX Runtime is at fault"))
 
 
 def _excused(report):

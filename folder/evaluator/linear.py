@@ -37,7 +37,7 @@ def _gemm(
 ) -> Array:
     demand(a.ndim == 2 or opset >= 29)
     demand(b.ndim == 2 and (is_float(a.dtype) or (alpha.is_integer() and beta.is_integer())))
-    result = matrix_product(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
+    result = matrix_product(a.swapaxes(-1, -2) if transA and a.ndim > 1 else a, b.T if transB else b)
     result *= result.dtype.type(alpha)
     if c is not None and beta:
         result += widen(c) * result.dtype.type(beta)

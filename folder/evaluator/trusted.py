@@ -63,6 +63,11 @@ def _not_double(call: Call) -> bool:
     return bool(call.inputs[0].dtype != np.float64)
 
 
+def _is_sorted(call: Call) -> bool:
+    """An old reference sorts even where it is told not to."""
+    return bool(call.attributes["sorted"])
+
+
 def _has_image(call: Call) -> bool:
     return bool(call.inputs[0].ndim >= 3)
 
@@ -292,7 +297,7 @@ _AS_TYPED: dict[str, list[Check]] = {
     "HammingWindow": [_window_of_floats],
     "HannWindow": [_window_of_floats],
     "LabelEncoder": [_loops(), _plain_text, _distinct_keys],
-    "MaxUnpool": [],
+    "MaxUnpool": [lambda call: call.optional(2) is None],  # an old reference misreads `output_shape`
     "NonMaxSuppression": [_ordinary, _loops(lambda call: 8 * call.inputs[1].size * call.inputs[0].shape[1])],
     "Pack": [_loops()],
     "QuantizeLinear": [_ordinary, _quantizes_plainly],
@@ -308,7 +313,7 @@ _AS_TYPED: dict[str, list[Check]] = {
             )
         )
     ],
-    "Unique": [_one_kind_of_zero, _loops(), lambda call: call.inputs[0].size],
+    "Unique": [_one_kind_of_zero, _loops(), lambda call: call.inputs[0].size, _is_sorted],
     "Unpack": [_loops()],
 }
 

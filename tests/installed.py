@@ -29,6 +29,7 @@ _REFUSAL = re.compile(
     r"the newest of the installed onnx|newer than the installed onnx|is under development"
     r"|Unsupported model IR version|ir_version \d+ is higher|ParseError at|Unable to convert type"
     r"|NOT_IMPLEMENTED|AttributeError: ([A-Z0-9]+\b|\w*configuration|module 'onnx)|there is no op '"
+    r'|In Node, \("\w*", \w+, "com.microsoft"'
 )
 _opsets = set()  # of the models that the running test has optimized
 

@@ -9,6 +9,7 @@ from folder.evaluator.trusted import TRUSTED
 from tests.evaluator.cases import as_op, is_one_tensor_op, modes, variations
 from tests.evaluator.runtime import Unsupported
 from tests.evaluator.samples import DTYPES, LAST_OPSET, SAMPLERS, SCHEMAS, samples
+from tests.installed import IS_OLD
 from tests.node_cases import node_cases
 
 
@@ -37,7 +38,10 @@ def test_kernel(op_type):
 def examples(op_type):
     cases = [case for case in node_cases() if case.model.graph.node[0].op_type == op_type]
     ops = [as_op(case) for case in cases if is_one_tensor_op(case)]
-    return [op for op in ops if all(array is None or array.dtype in DTYPES.values() for array in op.inputs)]
+    ops = [op for op in ops if all(array is None or array.dtype in DTYPES.values() for array in op.inputs)]
+    if IS_OLD and all(op.evaluate() is None for op in ops):
+        pytest.skip("this onnx has no example of the op that folder would fold")
+    return ops
 
 
 @pytest.mark.parametrize("op_type", IN_THE_RUNTIME)

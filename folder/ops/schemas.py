@@ -55,6 +55,8 @@ class Signature:
         opsets: Mapping[str, int],
     ) -> list[onnx.TypeProto] | None:
         """The type of each output by ONNX's own inference, or None if that refuses the node."""
+        if node.op_type == "Einsum" and not _fits_equation(node, types):
+            return None
         data = {name: tensor_proto(array) for name, array in arrays.items()}
         imports = [onnx.helper.make_opsetid(*entry) for entry in opsets.items()]
         try:
@@ -62,6 +64,14 @@ class Signature:
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
             return None
         return [found.get(name, onnx.TypeProto()) for name in node.output]
+
+
+def _fits_equation(einsum: onnx.NodeProto, types: Mapping[str, onnx.TypeProto]) -> bool:
+    """An old onnx crashes on an operand with fewer axes than its term has letters."""
+    terms = b"".join(each.s for each in einsum.attribute).partition(b"->")[0].split(b",")
+    ranks = [len(types[name].tensor_type.shape.dim) for name in einsum.input if name in types]
+    letters = [len(term.translate(None, b". ")) for term in terms]
+    return all(count <= rank for count, rank in zip(letters, ranks, strict=False))
 
 
 def tensor_proto(array: NDArray[Any]) -> onnx.TensorProto:

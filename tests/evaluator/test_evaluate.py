@@ -253,3 +253,7 @@ def test_kernels_do_not_import_the_reference():
         "assert 'onnx.reference' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])
+
+
+def test_an_einsum_with_too_few_axes_is_declined():
+    assert Op("Einsum", 12, [np.ones(())], {"equation": "ij->ji"}).evaluate() is None

@@ -40,8 +40,8 @@ def _aims(rng, model):
     ops = sorted(every & SPELLED)
     if rng.random() < 0.15:
         aims["opset"] = rng.randint(9, 21 if every & RANDOM_OPS else 24)  # ONNX Runtime has none after 21
-        # It also runs a pool on an input shorter than the window, which the spec forbids, and averages that in
-        # another way from opset 19 on.
+        # It also runs a pool on an input shorter than the window, which the spec forbids, and averages that
+        # in another way from opset 19 on.
         own = next(entry.version for entry in model.opset_import if not entry.domain)
         if "AveragePool" in every:
             aims["opset"] = min(aims["opset"], 18) if own < 19 else max(aims["opset"], 19)

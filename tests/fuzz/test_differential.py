@@ -7,10 +7,17 @@ import pytest
 
 from folder import files
 from folder.checking.graphs import all_nodes
+from tests.fuzz import programs
 from tests.fuzz.differential import compare
-from tests.fuzz.programs import program
 from tests.fuzz.runner import faults, main
 from tests.fuzz.shrinking import shrink
+
+
+def program(seed):
+    """Without options, which the optimizers here do not read."""
+    model, feeds = programs.program(seed)
+    model.graph.ClearField("doc_string")
+    return model, feeds
 
 
 def unchanged(model):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -71,7 +72,7 @@ def _fits_equation(einsum: onnx.NodeProto, types: Mapping[str, onnx.TypeProto]) 
     terms = b"".join(each.s for each in einsum.attribute).partition(b"->")[0].split(b",")
     ranks = [len(types[name].tensor_type.shape.dim) for name in einsum.input if name in types]
     letters = [len(term.translate(None, b". ")) for term in terms]
-    return all(count <= rank for count, rank in zip(letters, ranks, strict=False))
+    return len(letters) == len(ranks) and all(map(operator.le, letters, ranks))
 
 
 def tensor_proto(array: NDArray[Any]) -> onnx.TensorProto:

@@ -28,7 +28,8 @@ IS_OLD = NEWEST_OPSET < NEWEST_TESTED
 _REFUSAL = re.compile(
     r"the newest of the installed onnx|newer than the installed onnx|is under development"
     r"|Unsupported model IR version|ir_version \d+ is higher|ParseError at|Unable to convert type"
-    r"|NOT_IMPLEMENTED|AttributeError: ([A-Z0-9]+\b|\w*configuration|module 'onnx|.*co_qualname)|there is no op '"
+    r"|NOT_IMPLEMENTED|AttributeError: ([A-Z0-9]+\b|\w*configuration|module 'onnx|.*co_qualname)"
+    r"|there is no op '"
     r'|In Node, \("\w*", \w+, "com.microsoft"'
 )
 _opsets = set()  # of the models that the running test has optimized

@@ -26,7 +26,14 @@ from folder.rewriting import (
     require,
 )
 from folder.rules.support.operands import FIRST_WITH_ONE_SOFTMAX_AXIS
-from folder.rules.support.spellings import reshape_targets, reshaped, reshaped_like, transposed, with_zeros_of
+from folder.rules.support.spellings import (
+    ones_where_not_zero,
+    reshape_targets,
+    reshaped,
+    reshaped_like,
+    transposed,
+    with_zeros_of,
+)
 
 _FIRST_WITH_RESIZE, _FIRST_WITH_RESIZE_MODES, _FIRST_WITH_OPTIONAL_SCALES = 10, 11, 13
 _FIRST_WITH_SLICE_STEPS, _FIRST_WITH_NUM_OUTPUTS = 10, 18
@@ -110,17 +117,34 @@ def convert_even_split(build: Builder, node: Node, x: Value) -> Replacement:
     return _respelled(build, node, num_outputs=None, split=as_ints(sizes) or build.Concat(*parts, axis=0))
 
 
+def _without_wildcard(build: Builder, x: Value, target: Value, axis: int) -> Value:
+    """Beside a 0 the spec leaves a -1 open, and runtimes divide the sizes that are not 0."""
+
+    def measured(sizes: Value) -> tuple[Value, Value]:
+        """The product of those that are not 0, and 1 if that is all of them."""
+        is_solid = ones_where_not_zero(build, sizes)
+        return build.ReduceProd(build.Add(sizes, build.Sub(1, is_solid))), build.ReduceProd(is_solid)
+
+    (whole, is_full), (negated, has_no_zero) = measured(build.Shape(x)), measured(target)
+    is_size = build.Sub(1, build.Mul(has_no_zero, build.Sub(1, is_full)))
+    raised = build.Sub(1, build.Mul(build.Div(whole, negated), is_size))
+    return build.Add(target, build.Mul(raised, [int(at == axis) for at in range(len(target.elements))]))
+
+
 @lowering(op.Reshape("x", "target", allowzero=1))
 def spell_allowzero(build: Builder, node: Node, x: Value, target: Value, result: Value) -> Value:
     """Without `allowzero` a 0 copies a size, so an empty input first gets its zeros in the right places."""
+    stated = target.elements
+    if -1 in stated and any(low(each) <= 0 for each in stated if each != -1):
+        target = _without_wildcard(build, x, target, stated.index(-1))
+        return build.respell(node, with_zeros_of(build, x, target, len(stated)), target, allowzero=None)[0]
     for entries, allowzero in reshape_targets(x.fact.shape, result.shape, build.opset):
         if not allowzero and (as_ints(entries) is not None or entries == target.elements):
             return build.respell(
                 node, x, target if entries == target.elements else as_ints(entries), allowzero=None
             )[0]
     kept = x.fact.shape or ()
-    stated = enumerate(target.elements)
-    if any(low(each) <= 0 and each != -1 and kept[axis : axis + 1] != (each,) for axis, each in stated):
+    if any(low(each) <= 0 and each != -1 and kept[at : at + 1] != (each,) for at, each in enumerate(stated)):
         x = with_zeros_of(build, x, target, result.rank)
     return build.respell(node, x, allowzero=None)[0]
 

@@ -112,7 +112,7 @@ class Driver:
             self._postponed.append(raw)
             op = ""
         for rule, pattern in self._candidates(op, tuple(map(source_of, node.inputs))):
-            if rule.lowers and not self._target.rejection(node):
+            if rule.lowers and not (self._target.rejection(node) or self._target.kernel_lost(node)):
                 continue
             for match in pattern.matches(node):
                 if self._attempt(rule, node.scope, node, match):

@@ -59,7 +59,11 @@ def definition(
         for versions in (schema.function_opset_versions, schema.context_dependent_function_opset_versions)
     )
     if fitted is not None:
-        spelled = ir.serde.serialize_node(node).SerializeToString()
+        inputs = ["" if value is None else f"x{index}" for index, value in enumerate(node.inputs)]
+        outputs = [f"y{index}" if value.name else "" for index, value in enumerate(node.outputs)]
+        settings = map(ir.serde.serialize_attribute, node.attributes.values())
+        alone = onnx.NodeProto(op_type=node.op_type, input=inputs, output=outputs, attribute=settings)
+        spelled = alone.SerializeToString()
         body = schema.get_context_dependent_function_with_opset_version(
             fitted, spelled, [each.SerializeToString() for each in types]
         )

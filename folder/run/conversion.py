@@ -66,7 +66,7 @@ class Rewriter:
                 if target.opset or Form(node.op) in target.lacks:
                     raise ModelError(message)
                 self.journal.warn(message)
-            elif target.opset and (loss := target.kernel_lost(node)):
+            elif loss := target.kernel_lost(node):
                 self.journal.warn(loss)
 
 

@@ -85,8 +85,10 @@ class Target:
 
     def kernel_lost(self, node: Node) -> str | None:
         """Says so if the node will not run in the opset that is written, and did in its own."""
+        if self.opset is None:
+            return None
         dtype = _data_type(node)
-        before, after = (self.has_kernel(node.op, dtype, at or 0) for at in (node.opset, self.opset))
+        before, after = (self.has_kernel(node.op, dtype, at) for at in (node.opset, self.opset))
         return f"ONNX Runtime cannot run {node.op} in opset {self.opset}" if before and not after else None
 
     def is_recognized(self, node: Node) -> bool:

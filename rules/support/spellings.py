@@ -180,5 +180,8 @@ def reshaped_like(build: Builder, x: Value, model: Value) -> Value:
 
 def with_zeros_of(build: Builder, x: Value, target: Value, rank: int) -> Value:
     """`x` with a size of 0 wherever `target` has one, so that a Reshape which copies that size gets it."""
-    is_solid = build.Cast(build.Cast(target, to=BOOL.value), to=INT64.value)
-    return build.Expand(build.Reshape(x, [-1, *[1] * (rank - 1)]), is_solid)
+    return build.Expand(build.Reshape(x, [-1, *[1] * (rank - 1)]), ones_where_not_zero(build, target))
+
+
+def ones_where_not_zero(build: Builder, sizes: Value) -> Value:
+    return build.Cast(build.Cast(sizes, to=BOOL.value), to=INT64.value)

@@ -179,3 +179,8 @@ def test_tract_gets_no_wildcard_beside_a_sum():
     made = model("float[b,p,4] x, float[b,q,4] z", body)
     assert not fires("spell_view", made, target="tract").model.graph.value_info
     declines("spell_view", made)
+
+
+def test_a_function_takes_a_constant_that_a_rule_has_made():
+    made = model("float[n] x", "a = Max($-1.0, x) y = Clip(a, $0.0)")
+    assert {"Clip", "Max"}.isdisjoint(optimized(made, without="Clip,Max").ops)

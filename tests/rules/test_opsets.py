@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import onnx
 import pytest
@@ -156,3 +158,17 @@ def test_an_op_that_the_runtime_lacks_in_the_new_opset_gets_a_warning():
 def test_an_average_counts_its_padding_alike_in_every_opset(settings, own, other):
     body = f"y = AveragePool<kernel_shape = [3], strides = [2], count_include_pad = 1, {settings}>(x)"
     assert optimized(model("float[n,2,6] x", body, own), to_opset=other).ops == ["AveragePool"]
+
+
+def test_a_type_that_the_runtime_lacks_in_the_new_opset_is_spelled_out():
+    made = model("double[n] x, double z", "y = Clip(x, z)")
+    assert "Clip" not in optimized(made, to_opset=11).ops
+
+
+@pytest.mark.parametrize("target", ["$[-1], s", "$[2, -1], s", "s, $[-1, 1]"])
+@pytest.mark.parametrize("axis", [0, 2])
+def test_a_wildcard_beside_a_zero_keeps_its_size(target, axis):
+    body = f"s = Shape<start = {axis}, end = {axis + 1}>(x) t = Concat<axis = 0>({target})"
+    made = model("float[a,b,c] x", f"{body} r = Reshape<allowzero = 1>(x, t) y = Size(r) y2 = Shape(r)")
+    feeds = [{"x": np.ones(shape, np.float32)} for shape in itertools.product((0, 2, 4), repeat=3)]
+    optimized(made, to_opset=11, feeds=feeds)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -117,7 +118,7 @@ def convert_even_split(build: Builder, node: Node, x: Value) -> Replacement:
     return _respelled(build, node, num_outputs=None, split=as_ints(sizes) or build.Concat(*parts, axis=0))
 
 
-def _without_wildcard(build: Builder, x: Value, target: Value, axis: int) -> Value:
+def _without_wildcard(build: Builder, x: Value, target: Value) -> Value:
     """Beside a 0 the spec leaves a -1 open, and runtimes divide the sizes that are not 0."""
 
     def measured(sizes: Value) -> tuple[Value, Value]:
@@ -128,15 +129,16 @@ def _without_wildcard(build: Builder, x: Value, target: Value, axis: int) -> Val
     (whole, is_full), (negated, has_no_zero) = measured(build.Shape(x)), measured(target)
     is_size = build.Sub(1, build.Mul(has_no_zero, build.Sub(1, is_full)))
     raised = build.Sub(1, build.Mul(build.Div(whole, negated), is_size))
-    return build.Add(target, build.Mul(raised, [int(at == axis) for at in range(len(target.elements))]))
+    is_wildcard = build.Sub(1, ones_where_not_zero(build, build.Add(target, 1)))
+    return build.Add(target, build.Mul(raised, is_wildcard))
 
 
 @lowering(op.Reshape("x", "target", allowzero=1))
 def spell_allowzero(build: Builder, node: Node, x: Value, target: Value, result: Value) -> Value:
     """Without `allowzero` a 0 copies a size, so an empty input first gets its zeros in the right places."""
     stated = target.elements
-    if -1 in stated and any(low(each) <= 0 for each in stated if each != -1):
-        target = _without_wildcard(build, x, target, stated.index(-1))
+    if any(low(a) < 0 and low(b) <= 0 and b != -1 for a, b in itertools.permutations(stated, 2)):
+        target = _without_wildcard(build, x, target)
         return build.respell(node, with_zeros_of(build, x, target, len(stated)), target, allowzero=None)[0]
     for entries, allowzero in reshape_targets(x.fact.shape, result.shape, build.opset):
         if not allowzero and (as_ints(entries) is not None or entries == target.elements):

@@ -180,7 +180,21 @@ def keeps_contract(model, feed):
     guarded = files.from_proto(model)
     guard_reshapes(guarded)
     [outcome] = outcomes(files.to_proto(guarded), [feed])
-    return runs(outcome) or COPIED_DIM not in outcome.message
+    return not _leaves_rows_unwritten(model, feed) if runs(outcome) else COPIED_DIM not in outcome.message
+
+
+def _leaves_rows_unwritten(model, feed):
+    """Against the spec, ONNX Runtime joins an empty operand that has rows, and leaves garbage in them."""
+    exposed = _copy(model)
+    joins = [node for node in model.graph.node if node.op_type == "Concat"]
+    names = {name for node in joins for name in node.output} | {n for node in joins for n in node.input}
+    exposed.graph.output.extend(
+        onnx.ValueInfoProto(name=n) for n in names - {v.name for v in model.graph.output}
+    )
+    [values] = outcomes(exposed, [feed])
+    return runs(values) and any(
+        values[n.output[0]].size > sum(values[x].size for x in n.input) for n in joins
+    )
 
 
 def _fact_fault(model, feeds):

@@ -165,10 +165,13 @@ def test_a_type_that_the_runtime_lacks_in_the_new_opset_is_spelled_out():
     assert "Clip" not in optimized(made, to_opset=11).ops
 
 
-@pytest.mark.parametrize("target", ["$[-1], s", "$[2, -1], s", "s, $[-1, 1]"])
+@pytest.mark.parametrize("target", ["$[-1], s", "$[2, -1], s", "s, $[-1, 1]", "s, free"])
 @pytest.mark.parametrize("axis", [0, 2])
 def test_a_wildcard_beside_a_zero_keeps_its_size(target, axis):
     body = f"s = Shape<start = {axis}, end = {axis + 1}>(x) t = Concat<axis = 0>({target})"
-    made = model("float[a,b,c] x", f"{body} r = Reshape<allowzero = 1>(x, t) y = Size(r) y2 = Shape(r)")
-    feeds = [{"x": np.ones(shape, np.float32)} for shape in itertools.product((0, 2, 4), repeat=3)]
+    made = model(
+        "float[a,b,c] x, int64[1] free", f"{body} r = Reshape<allowzero = 1>(x, t) y = Size(r) y2 = Shape(r)"
+    )
+    shapes = itertools.product((0, 2, 4), repeat=3)
+    feeds = [{"x": np.ones(shape, np.float32), "free": np.array([-1])} for shape in shapes]
     optimized(made, to_opset=11, feeds=feeds)

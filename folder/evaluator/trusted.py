@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
 
 from folder.evaluator.arrays import Array, double, is_float, is_negative_zero
 from folder.evaluator.limits import MAX_BYTES, MAX_NUMPY_STEPS, MAX_PYTHON_STEPS
@@ -63,9 +65,23 @@ def _not_double(call: Call) -> bool:
     return bool(call.inputs[0].dtype != np.float64)
 
 
-def _is_sorted(call: Call) -> bool:
+def _reference_gives(op_type: str, *inputs: Any, **attributes: Any) -> list[int]:
+    feed = {f"x{index}": np.array(each) for index, each in enumerate(inputs)}
+    results: Any = ReferenceEvaluator(onnx.helper.make_node(op_type, list(feed), ["y"], **attributes)).run(
+        None, feed
+    )
+    return list(results[0].flat)
+
+
+def _keeps_its_order(call: Call) -> bool:
     """An old reference sorts even where it is told not to."""
-    return bool(call.attributes["sorted"])
+    return bool(call.attributes["sorted"]) or _reference_gives("Unique", [2, 1], sorted=0) == [2, 1]
+
+
+def _reads_output_shape(call: Call) -> bool:
+    """An old reference counts the indices in another shape."""
+    trial = [[[[5.0]]]], [[[[2]]]], [1, 1, 3, 3]
+    return call.optional(2) is None or _reference_gives("MaxUnpool", *trial, kernel_shape=[2, 2])[2] == 5
 
 
 def _has_image(call: Call) -> bool:
@@ -297,7 +313,7 @@ _AS_TYPED: dict[str, list[Check]] = {
     "HammingWindow": [_window_of_floats],
     "HannWindow": [_window_of_floats],
     "LabelEncoder": [_loops(), _plain_text, _distinct_keys],
-    "MaxUnpool": [lambda call: call.optional(2) is None],  # an old reference misreads `output_shape`
+    "MaxUnpool": [_reads_output_shape],
     "NonMaxSuppression": [_ordinary, _loops(lambda call: 8 * call.inputs[1].size * call.inputs[0].shape[1])],
     "Pack": [_loops()],
     "QuantizeLinear": [_ordinary, _quantizes_plainly],
@@ -313,7 +329,7 @@ _AS_TYPED: dict[str, list[Check]] = {
             )
         )
     ],
-    "Unique": [_one_kind_of_zero, _loops(), lambda call: call.inputs[0].size, _is_sorted],
+    "Unique": [_one_kind_of_zero, _loops(), lambda call: call.inputs[0].size, _keeps_its_order],
     "Unpack": [_loops()],
 }
 

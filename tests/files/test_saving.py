@@ -86,7 +86,7 @@ def test_weights_are_streamed(external_data, tmp_path):
     assert peak < 2**22
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux copies in the kernel")
+@pytest.mark.skipif(not hasattr(os, "copy_file_range"), reason="this Python cannot copy in the kernel")
 @pytest.mark.parametrize("allowed_calls", [0, 2, 1000])
 def test_a_copy_that_the_kernel_gives_up_is_finished(allowed_calls, tmp_path, monkeypatch):
     calls, copy = itertools.count(), os.copy_file_range

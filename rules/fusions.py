@@ -58,6 +58,7 @@ def _is_inference(norm: Node) -> bool:
 
 def _scaled_weight(build: Builder, layer: Node, scale: Array) -> Value:
     """Input 1 of a layer, with each output channel scaled."""
+    require(np.abs(scale).max(initial=0) <= slack(layer[1].dtype) ** 4)  # or terms that cancel might overflow
     weight = layer[1].array
     if layer.op == "ConvTranspose" and scale.size > 1:
         groups = layer.int("group")
@@ -182,7 +183,9 @@ def _bias_that_outlasts(conv: Node, term: Array) -> Array:
     weight, dtype = conv[1].array, conv[1].dtype
     bias = doubles(conv[2]) if conv.has("B") else np.zeros(len(weight))
     reach = np.abs(weight).sum(axis=tuple(range(2, weight.ndim)), dtype=np.float64, keepdims=True)
-    require_kept((reach * abs(_per_input_channel(conv, term))).sum(axis=1).ravel(), bias, dtype, is_bias=True)
+    require_kept(
+        (reach * abs(_per_input_channel(conv, term))).sum(axis=1).ravel(), bias * slack(dtype), dtype
+    )
     return bias
 
 

@@ -159,3 +159,13 @@ def test_max_is_not_made_to_broadcast_before_it_could():
     text = "g (float[2,2] x) => (float[2,2] y) { a = Relu(x) y = Clip<min = 1.0, max = inf>(a) }"
     declines("merge_clamps", text, opset=7)
     fires("merge_clamps", text, "Max", opset=8)
+
+
+def test_a_huge_factor_stays_out_of_the_weights():
+    declines("fuse_scale_and_shift", model("float[2,3] x", "p = MatMul(x, w) y = Mul(p, $1e9)", w=(3, 3)))
+
+
+def test_a_shift_of_the_input_swamps_no_element_of_the_bias():
+    bias = np.array([1, 1e-20], np.float32)
+    made = model("float[1,2,3] x", "a = Sub(x, $0.5) y = Conv(a, w, b)", w=(2, 2, 1), b=bias)
+    declines("fuse_input_scale_and_shift", made)

@@ -90,8 +90,9 @@ class Job:
         return raised(model) if self._options.opset else model
 
     def _optimized(self, source: Source) -> tuple[ir.Model, Report]:
-        model, journal = self._prepared(source), Journal(watchers=self._watchers)
-        report = Pipeline(model, self._options, journal).run()
+        journal = Journal(watchers=self._watchers)
+        pipeline = Pipeline(lambda: self._prepared(source), self._options, journal)
+        model, report = pipeline.model, pipeline.run()
         return model, self._checked(source, model, journal, report) if self._checks else report
 
     def _checked(self, source: Source, model: ir.Model, journal: Journal, report: Report) -> Report:
@@ -117,11 +118,10 @@ class Job:
 
     def _replay(self, source: Source) -> Callable[..., ir.Model]:
         def replay(count: int | None, exact: bool = False) -> ir.Model:
-            model = self._prepared(source)
-            Pipeline(
-                model, dataclasses.replace(self._options, exact=exact), Journal(count, silent=True)
-            ).run()
-            return self._as_tested(model)
+            options = dataclasses.replace(self._options, exact=exact)
+            pipeline = Pipeline(lambda: self._prepared(source), options, Journal(count, silent=True))
+            pipeline.run()
+            return self._as_tested(pipeline.model)
 
         return replay
 

@@ -17,7 +17,7 @@ from folder.rewriting import (
 
 
 def _may_be_constant(node: Node) -> bool:
-    outputs, inputs = node.outputs, node.inputs
+    outputs, inputs = node.outs, node.ins
     return len(outputs) != 1 or outputs[0].is_constant or bool(inputs and inputs[0] and inputs[0].is_constant)
 
 

@@ -72,7 +72,7 @@ def pick_element(node: Node, sequence: Value) -> Value:
     """The element at a known position is the tensor that was put there."""
     source = known(sequence.producer)
     require(source.op == "SequenceConstruct")
-    return source.operand(position(node))
+    return source[position(node)]
 
 
 @rule(op.SequenceAt("sequence", "index"))

@@ -140,9 +140,9 @@ def optimized(model, *, opset=18, to_opset=None, feeds=None, tolerance=None, run
     """
     model = parse(model, opset) if isinstance(model, str) else model
     options |= {} if to_opset is None else {"opset": to_opset}
-    pipeline = Pipeline(loaded := files.from_proto(model), Options(strict=True, **options))
+    pipeline = Pipeline(lambda: files.from_proto(model), Options(strict=True, **options))
     report = pipeline.run()
-    result = files.to_proto(loaded)
+    result = files.to_proto(pipeline.model)
     if passes_checker(model):
         onnx.checker.check_model(result, full_check=True)
     lasting = {k: v for k, v in options.items() if k not in ("dims", "present", "absent", "outputs")}

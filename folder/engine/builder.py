@@ -77,7 +77,7 @@ class Builder:
 
     def nodes(self, start: int = 0) -> list[Node]:
         """Those that have been built, but for the first `start`."""
-        return [Node(raw, self._scope) for raw, _ in self.draft.placed[start:]]
+        return [self._scope.node(raw) for raw, _ in self.draft.placed[start:]]
 
     def discard(self) -> None:
         if self._draft:
@@ -245,7 +245,7 @@ class Builder:
             for value in each.outputs:
                 value.name = None if value.name else ""
             self._add(each, is_verbatim=True)
-            require(carries_over(Node(each, self._scope), node.opset))
+            require(carries_over(self._scope.node(each), node.opset))
             each.version = None
         self.draft.inlined += len(nodes)
         found = [self._scope.value(images.get(raw, raw)) for raw in results]
@@ -301,9 +301,9 @@ class Builder:
             self.draft.named.add(node)
         self.draft.placed.append((node, self._anchor))
         self._scope.analysis.infer(self._scope, node)
-        made = Node(node, self._scope)
+        made = self._scope.node(node)
         if not is_verbatim:
-            self._require_support(made, [*self._matched, *([Node(like, self._scope)] if like else ())])
+            self._require_support(made, [*self._matched, *([self._scope.node(like)] if like else ())])
         return made.outputs
 
     def _require_support(self, node: Node, models: Sequence[Node]) -> None:

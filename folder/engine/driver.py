@@ -51,6 +51,7 @@ class Driver:
         for number in range(_MOST_ROUNDS):
             analysis, done = analyse(), len(self._journal.rewrites)
             self._editor.renumber()
+            self._editor.on_feed = analysis.fed
             self._budget += 0 if number else _REWRITES_PER_NODE * len(self._editor.positions)
             self._round(analysis)
             if len(self._journal.rewrites) == done:
@@ -88,8 +89,9 @@ class Driver:
             raw = (heapq.heappop(later) if later and (not first or later[0] < first[-1]) else first.pop())[1]
             queued.remove(raw)
             if raw in positions and (scope := analysis.scopes.get(raw.graph)) is not None:
-                self._journal.visit(len(queued))
-                self._visit(analysis, Node(raw, scope))
+                for watcher in self._journal.watchers:
+                    watcher.visit(len(queued))
+                self._visit(analysis, scope.node(raw))
             while touched:
                 if (raw := touched.pop()) not in queued and raw in positions:
                     queued.add(raw)
@@ -100,21 +102,25 @@ class Driver:
         if editor.is_dead(raw):
             editor.remove([raw])
             return
-        if raw in editor.pinned or walks.is_port(raw):
+        if raw in editor.pinned:
             return
-        node = analysis.refreshed(node)
-        is_assertion = node.signature is None and editor.operators.is_assertion(raw)
-        if not (is_assertion or is_matchable(node)):
-            return
-        op = "Assert" if is_assertion else node.op
-        if self._postponed is not None and node.signature is not None and node.is_shape_code:
-            # Most of it dies once its readers are rewritten, so at first only rules for any op look at it.
-            self._postponed.append(raw)
-            op = ""
-        for rule, pattern in self._candidates(op, tuple(map(source_of, node.inputs))):
+        op = node.op
+        if node.signature is None:
+            op = "Assert" if node.is_assertion else op
+            if node.is_port or not (node.is_assertion or is_matchable(node)):
+                return
+        else:
+            analysis.refresh(node)
+            if raw in analysis.faults:
+                return
+            if self._postponed is not None and node.is_shape_code:
+                # Most of it dies once its readers are rewritten, so at first only rules for any op look at it.
+                self._postponed.append(raw)
+                op = ""
+        for rule, pattern in self._candidates(op, tuple(map(source_of, node.ins))):
             if rule.lowers and not (self._target.rejection(node) or self._target.kernel_lost(node)):
                 continue
-            for match in pattern.matches(node):
+            for match in pattern.matches(node) if pattern.test is None or pattern.test(node) else ():
                 if self._attempt(rule, node.scope, node, match):
                     return
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import onnx_ir as ir
@@ -31,11 +31,12 @@ class Editor:
         self.touched: list[ir.Node] = []
         self.dropped_unknown: list[str] = []
         self.names: set[str | None] = set()  # of the original's values, which no other value may take
+        self.on_feed: Callable[[ir.Node, int, ir.Value], None] = lambda *_: None
         self._constants: dict[Hashable, list[ir.Value]] = {}
         self._serials = itertools.count(step=2)  # gaps leave room to insert before any node
 
     def renumber(self) -> None:
-        self.positions = {node: (next(self._serials),) for node in walks.walk(self.graph)}
+        self.positions = dict(zip(walks.walk(self.graph), zip(self._serials), strict=False))
 
     def intern(self, value: ir.Value) -> ir.Value:
         """The one constant with this value's contents: an earlier one, or else this."""
@@ -61,6 +62,7 @@ class Editor:
         old = reader.inputs[index]
         assert old is not None
         links.set_input(reader, index, new)
+        self.on_feed(reader, index, new)
         self.touched.append(reader)
         return old
 
@@ -87,7 +89,7 @@ class Editor:
             self.feed(reader, index, new)
 
     def is_dead(self, node: ir.Node) -> bool:
-        return not any(map(walks.uses, node.outputs)) and self._may_go(node)
+        return not links.is_read(node) and self._may_go(node)
 
     def _may_go(self, node: ir.Node) -> bool:
         return not (walks.is_port(node) or node in self.pinned or self.operators.has_effects(node))
@@ -99,20 +101,21 @@ class Editor:
             node = pending.pop()
             if node.graph is None:
                 continue
-            if self.operators.is_unknown(node) and node not in understood:
-                self.dropped_unknown.append(walks.describe(node))
+            if self.operators.identify(node)[1] is None and node not in understood:
+                self.dropped_unknown += [walks.describe(node)] * self.operators.is_unknown(node)
             read = walks.reads(node)
             self.discard(node)
             for value in read:
-                remaining, producer = walks.uses(value), value.producer()
-                if len(remaining) == 1 and producer is not None:  # a sole reader may now absorb it
+                if len(remaining := walks.uses(value)) > 1 or (producer := value.producer()) is None:
+                    continue
+                if remaining:  # a sole reader may now absorb it
                     self.touched.append(next(iter(remaining))[0])
-                elif not remaining and producer is not None and self.is_dead(producer):
+                elif self.is_dead(producer):
                     pending.append(producer)
 
     def discard(self, node: ir.Node) -> None:
         """The node, with its subgraphs, stops reading anything."""
-        for inner in walks.walk([node]):
+        for inner in walks.walk([node]) if links.attributes(node) else (node,):
             links.detach(inner)
             self.positions.pop(inner, None)
         links.unlink(node)

@@ -56,10 +56,6 @@ class Journal:
         for watcher in self.watchers:
             watcher.analysed(analysis)
 
-    def visit(self, waiting: int) -> None:
-        for watcher in self.watchers:
-            watcher.visit(waiting)
-
     def record(self, rule: Rule, node: Node | None, inner: Sequence[Node], proposal: Proposal) -> None:
         """Called just before the rewrite is applied."""
         is_fold = any(new.is_constant for new in proposal.values.values())

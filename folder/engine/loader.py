@@ -8,6 +8,8 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,16 +17,19 @@ import onnx
 import onnx_ir as ir
 
 from folder import files
-from folder.graph import walks
+from folder.graph import links, walks
 from folder.ops.schemas import Operators
 
 Sizes = tuple[int | None, ...]
 
 _MOST_READ_ELEMENTS = 1024  # inference reads sizes, axes and scales, which are vectors or scalars
+_MOST_REMEMBERED = 4096
+_PICKY_OPS = ("Div", "Mod", "Resize", "Upsample")
+_NAME = operator.attrgetter("name")
 _PLAIN_ATTRIBUTES = {kind for kind in ir.AttributeType if kind.name.startswith(("INT", "FLOAT", "STRING"))}
 
 
-@dataclass
+@dataclass(eq=False)
 class Sight:
     """What is seen of one value. The sizes of a sequence or an optional are those of its elements."""
 
@@ -32,11 +37,10 @@ class Sight:
     sizes: Sizes | None = None
     constant: ir.TensorProtocol | None = None
 
-    @functools.cached_property
-    def key(self) -> object:
-        """All that inference reads of it."""
-        contents = None if (tensor := _readable(self)) is None else files.read_array(tensor).tobytes()
-        return self.type.dtype if type(self.type) is ir.TensorType else self.type, self.sizes, contents
+    def __post_init__(self) -> None:
+        contents = None if self.constant is None or not _is_readable(self.constant) else self.constant.tobytes()
+        self.is_read = contents is not None
+        self.key = self.type.dtype if type(self.type) is ir.TensorType else self.type, self.sizes, contents
 
 
 UNSEEN = Sight()
@@ -55,11 +59,13 @@ def clash(a: Sizes | None, b: Sizes | None) -> bool:
 class Loader:
     """Goes through plain ONNX in program order. Subclasses act where a runtime would object."""
 
-    def __init__(self, operators: Operators, answers: dict[object, list[Sight] | None]) -> None:
+    def __init__(self, operators: Operators) -> None:
         self.operators = operators
-        self.sights: dict[ir.Value | None, Sight] = {None: UNSEEN}
+        self.sights: dict[ir.Value | None, Sight] = defaultdict(lambda: UNSEEN)
         self._imports = [onnx.helper.make_opsetid(*entry) for entry in operators.opsets.items()]
-        self.answers = answers  # of inference: most nodes are like an earlier one
+        # Most nodes are like an earlier one, and so are most values.
+        self._answers: dict[object, list[Sight] | None] = {}
+        self._declared: dict[tuple[Sight, int], tuple[Sight, ir.Shape | None]] = {}
 
     def refused(self, node: ir.Node) -> list[Sight]:
         """Called for a node that does not load. Returns what is seen of its outputs."""
@@ -78,7 +84,7 @@ class Loader:
         for value in graph.initializers.values():
             if value.const_value is not None and not value.is_graph_input():
                 self.sights[value] = _of_constant(value.const_value)
-        for node in list(graph):
+        for node in links.nodes(graph):
             self.visit(node)
 
     def visit(self, node: ir.Node) -> None:
@@ -92,47 +98,47 @@ class Loader:
             self.see(value, found[index] if index < len(found) else UNSEEN)
 
     def operands(self, node: ir.Node) -> list[Sight]:
-        return [self.sights.get(value, UNSEEN) for value in node.inputs]
+        return list(map(self.sights.__getitem__, node.inputs))
 
     def see(self, value: ir.Value, inferred: Sight) -> None:
-        if value.shape is None and inferred.type is not None:
-            self.sights[value] = inferred
+        shape = value.shape
+        if (earlier := self._declared.get((inferred, id(shape)))) is not None:
+            self.sights[value] = earlier[0]
             return
-        sizes, declared = inferred.sizes, sizes_of(value.shape)
-        if sizes is None:
-            sizes = declared
-        elif clash(sizes, declared):
-            self.contradicted(value, sizes)
-        elif declared is not None:
+        sizes, declared = inferred.sizes, sizes_of(shape)
+        if is_wrong := clash(sizes, declared):
+            self.contradicted(value, sizes or ())
+        elif sizes is None or declared is None:
+            sizes = declared if sizes is None else sizes
+        else:
             sizes = tuple(b if a is None else a for a, b in zip(sizes, declared, strict=True))
-        self.sights[value] = Sight(inferred.type or _declared_type(value), sizes, inferred.constant)
+        self.sights[value] = sight = Sight(inferred.type or _declared_type(value), sizes, inferred.constant)
+        if inferred.type is not None and not is_wrong:
+            self._declared[inferred, id(shape)] = sight, shape  # which keeps its id taken
 
     def infer(self, node: ir.Node, operands: Sequence[Sight]) -> list[Sight] | None:
         """None if the node does not load with such operands, and nothing where ONNX cannot tell."""
-        if (signature := self.operators.signature(node)) is None:
+        op, signature = self.operators.identify(node)
+        if signature is None:
             return []
-        if node.op_type == "Constant" and (tensor := files.literal(node)) is not None:
+        if op == "Constant" and (tensor := files.literal(node)) is not None:
             return [_of_constant(tensor)]
-        if [raw for raw, each in zip(node.inputs, operands, strict=True) if each.type is None and raw]:
-            return []
-        if _kernel_refuses(node, operands):
+        inputs, outputs = links.ends(node)
+        key: list[object] = [op, *map(_identity, links.attributes(node).values())]
+        for raw, each in zip(inputs, operands, strict=True):
+            if each.type is None and raw:
+                return []
+            key.append(each.key)
+        key += map(bool, map(_NAME, outputs))
+        if op in _PICKY_OPS and _kernel_refuses(node, operands):
             return None
-        key = (
-            id(signature),
-            tuple([bool(value.name) for value in node.outputs]),
-            tuple([each.key for each in operands]),
-            *map(_identity, node.attributes.data.values()),
-        )
-        if key not in self.answers:
+        if (question := tuple(key)) not in self._answers:
             proto, types = self._spell(node, operands)
-            data = {
-                name: files.read_array(tensor)
-                for name, each in zip(proto.input, operands, strict=True)
-                if (tensor := _readable(each)) is not None
-            }
+            read = zip(proto.input, operands, strict=True)
+            data = {name: files.read_array(each.constant) for name, each in read if each.constant is not None and each.is_read}
             found = signature.infer(proto, types, data, self.operators.opsets)
-            self.answers[key] = None if found is None else list(map(_of_type, found))
-        return self.answers[key]
+            self._answers[question] = found and [_of_type(each.SerializeToString()) for each in found]
+        return self._answers[question]
 
     def _given(self, node: ir.Node, body: ir.Graph, operands: Sequence[Sight]) -> list[Sight]:
         """What inference hands to a subgraph's inputs."""
@@ -144,7 +150,7 @@ class Loader:
             onnx.GraphProto(node=[proto], input=inputs), opset_imports=self._imports
         )
         attributes = onnx.shape_inference.infer_shapes(alone).graph.node[0].attribute
-        return [_of_type(value.type) for each in attributes for value in each.g.input]
+        return [_of_type(value.type.SerializeToString()) for each in attributes for value in each.g.input]
 
     def _spell(
         self, node: ir.Node, operands: Sequence[Sight]
@@ -159,10 +165,11 @@ class Loader:
                 continue
             stub = proto.attribute.add(name=attribute.name, type=onnx.AttributeProto.GRAPH).g
             for index, value in enumerate(attribute.value.inputs):
-                stub.input.add(name=f"in{index}", type=_type_proto(Sight(_declared_type(value))))
+                stub.input.add(name=f"in{index}", type=_type_proto(_declared_type(value), None))
             for index, value in enumerate(attribute.value.outputs):
-                stub.output.add(name=f"out{index}", type=_type_proto(self.sights.get(value, UNSEEN)))
-        return proto, {name: _type_proto(each) for name, each in zip(names, operands, strict=True) if name}
+                stub.output.add(name=f"out{index}", type=_type_proto(self.sights[value].type, self.sights[value].sizes))
+        named = zip(names, operands, strict=True)
+        return proto, {name: _type_proto(each.type, each.sizes) for name, each in named if name}
 
 
 def _kernel_refuses(node: ir.Node, operands: Sequence[Sight]) -> bool:
@@ -186,12 +193,10 @@ def _identity(attribute: ir.Attr) -> object:
     return attribute.name, tuple(value) if isinstance(value, list) else value
 
 
-def _readable(sight: Sight) -> ir.TensorProtocol | None:
-    tensor = sight.constant
-    if tensor is None or len(tensor.shape) > 1 or tensor.dtype is ir.DataType.STRING:
-        return None
-    most = _MOST_READ_ELEMENTS if tensor.dtype.is_integer() else math.isqrt(_MOST_READ_ELEMENTS)
-    return tensor if tensor.size <= most else None
+def _is_readable(tensor: ir.TensorProtocol) -> bool:
+    if len(files.dims_of(tensor)) > 1 or tensor.dtype is ir.DataType.STRING:
+        return False
+    return tensor.size <= (_MOST_READ_ELEMENTS if tensor.dtype.is_integer() else math.isqrt(_MOST_READ_ELEMENTS))
 
 
 def _declared_type(value: ir.Value) -> ir.TypeProtocol | None:
@@ -203,10 +208,12 @@ def _declared_type(value: ir.Value) -> ir.TypeProtocol | None:
 
 
 def _of_constant(tensor: ir.TensorProtocol) -> Sight:
-    return Sight(ir.TensorType(tensor.dtype), tuple(tensor.shape.numpy()), tensor)
+    return Sight(ir.TensorType(tensor.dtype), files.dims_of(tensor), tensor)
 
 
-def _of_type(proto: onnx.TypeProto) -> Sight:
+@functools.lru_cache(maxsize=_MOST_REMEMBERED)
+def _of_type(serialized: bytes) -> Sight:
+    proto = onnx.TypeProto.FromString(serialized)
     try:
         shape = ir.serde.deserialize_type_proto_for_shape(proto)
         return Sight(ir.serde.deserialize_type_proto_for_type(proto), sizes_of(shape))
@@ -214,10 +221,11 @@ def _of_type(proto: onnx.TypeProto) -> Sight:
         return UNSEEN
 
 
-def _type_proto(sight: Sight) -> onnx.TypeProto:
+@functools.lru_cache(maxsize=_MOST_REMEMBERED)
+def _type_proto(declared: ir.TypeProtocol | None, sizes: Sizes | None) -> onnx.TypeProto:
     proto = onnx.TypeProto()
-    if sight.type is not None:
-        ir.serde.serialize_type_into(proto, sight.type)
-        if sight.sizes is not None:
-            ir.serde.serialize_shape_into(proto, ir.Shape(sight.sizes))
+    if declared is not None:
+        ir.serde.serialize_type_into(proto, declared)
+        if sizes is not None:
+            ir.serde.serialize_shape_into(proto, ir.Shape(sizes))
     return proto

@@ -125,9 +125,9 @@ class Pattern(_Choice):
         return (operands, operands[1::-1]) if count == 2 else ()
 
     def matches(self, node: Node, value: Value | None = None, so_far: Match = NOTHING) -> list[Match]:
-        """Each way in which `node`, whose op is one of `ops` and which makes `value`, fits."""
+        """Each way in which `node` fits, which is one of `ops`, has passed the `test`, and makes `value`."""
         match = so_far.binding(self.name, value or node.result) if self.name else so_far
-        if match is None or (self.test and not self.test(node)):
+        if match is None:
             return []
         for operand, wanted in self.named:
             if isinstance(wanted, str):
@@ -136,15 +136,31 @@ class Pattern(_Choice):
                 return []
         if not self.inputs:
             return [match]
-        found = []
-        for values in self._orders(node.op, len(inputs := node.inputs), inputs):
-            ways = [match]
-            for index, wanted in enumerate(self.inputs):
-                given, shorter, ways = values[index] if index < len(values) else None, ways, []
-                for way in shorter:
-                    ways += _matches(wanted, given, node, way)
-            found += ways
+        found, missing = [], [None] * (len(self.inputs) - len(node.ins))
+        for values in self._orders(node.op, len(node.ins), node.ins + missing if missing else node.ins):
+            bindings = dict(match.bindings)
+            for index, name, must_be_constant in self._names:
+                given = values[index]
+                if (must_be_constant and not (given and given.is_constant)) or bindings.setdefault(
+                    name, given
+                ) is not given:
+                    break
+            else:
+                ways = [Match(bindings, match.inner)]
+                for index, wanted in self._others:
+                    ways = [each for way in ways for each in _matches(wanted, values[index], node, way)]
+                found += ways
         return found
+
+    @functools.cached_property
+    def _names(self) -> list[tuple[int, str, bool]]:
+        """The operands that only bind a name, each with whether it must be a constant."""
+        plain = ((index, each) for index, each in enumerate(self.inputs) if isinstance(each, str | const))
+        return [(index, getattr(each, "name", str(each)), isinstance(each, const)) for index, each in plain]
+
+    @functools.cached_property
+    def _others(self) -> list[tuple[int, Operand]]:
+        return [pair for pair in enumerate(self.inputs) if not isinstance(pair[1], str | const | None)]
 
 
 def alternatives(root: Operand) -> list[Pattern]:
@@ -188,14 +204,14 @@ def _producer(value: Value, wanted: Pattern) -> Node | None:
     producer = value.producer
     if producer is None or (wanted.ops and producer.op not in wanted.ops):
         return None
-    return producer if (wanted.takes_any_output or value.index == 0) and is_matchable(producer) else None
+    if not (wanted.takes_any_output or producer.outs[0] is value) or not is_matchable(producer):
+        return None
+    return producer if wanted.test is None or wanted.test(producer) else None
 
 
 def is_matchable(node: Node) -> bool:
     """A faulty node stays as it is, and so does a standard op of a version that folder does not know."""
-    return node.raw not in node.scope.analysis.faults and (
-        bool(node.raw.domain) or node.signature is not None
-    )
+    return node.raw not in node.scope.analysis.faults and (node.signature is not None or "::" in node.op)
 
 
 def _equals(node: Node, operand: str, wanted: Any) -> bool:

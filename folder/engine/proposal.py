@@ -40,7 +40,7 @@ class Proposal:
         require(self.removed or draft.feeds or any(old.read_count for old in self.values))
         require(editor.pinned.isdisjoint(producers))
         draft.prune([new for old, new in self.values.items() if old.read_count])
-        for each in (Node(raw, scope) for raw in producers if editor.operators.has_quantized):
+        for each in map(scope.node, producers) if editor.operators.has_quantized else ():
             if each.is_quantized and not build.rule.lowers:
                 require(not build.rule.inexact)
                 require(not draft.placed or _is_remade(each, pairs.get(each.result)))

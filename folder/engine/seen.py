@@ -29,7 +29,7 @@ class Seen:
         scope: Scope | None = node.scope
         while scope is not None:
             if (raw := self._nodes.get((scope.graph, key))) is not None:
-                other = Node(raw, node.scope)
+                other = node.scope.node(raw)
                 if self.precedes(other, node):
                     return other
             scope = scope.parent

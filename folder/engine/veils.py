@@ -18,7 +18,7 @@ import onnx_ir as ir
 from folder import files
 from folder.engine.annotation import redeclare, scan_outputs, type_of
 from folder.engine.closing import holds_sequence
-from folder.engine.loader import UNSEEN, Loader, Sight, Sizes, sizes_of
+from folder.engine.loader import Loader, Sight, Sizes, sizes_of
 from folder.facts.analysis import Analysis
 from folder.facts.fact import Fact
 from folder.facts.outcomes import known
@@ -29,17 +29,12 @@ _FOLLOWED_OPS = ("Gather", "Cast", "Squeeze", "Unsqueeze", "Add", "Sub", "Mul", 
 _BRANCHES_MAY_DIFFER = 11  # in shape, from this opset on
 
 
-class Survey(Loader):
-    """How the original loads. Each scan output is declared as it is seen, and rules hand that on."""
+class Original(Loader):
+    """How the original loads."""
 
-    def __init__(self, graph: ir.Graph, operators: Operators) -> None:
-        super().__init__(operators, {})
+    def __init__(self, operators: Operators) -> None:
+        super().__init__(operators)
         self.refused_ops: set[str] = set()
-        self.doubtful: set[ir.Value] = set()  # a runtime may see more of these than ONNX does
-        self._scanned: list[tuple[ir.Node, int, ir.Value]] = []
-        self._numbers: set[ir.Value] = set()  # and it may know the contents of these
-        self._may_scan = any(map(walks.subgraphs, graph))
-        self.load(graph)
 
     def refused(self, node: ir.Node) -> list[Sight]:
         self.refused_ops.add(node.op_type)
@@ -49,11 +44,21 @@ class Survey(Loader):
         """Of a sequence's elements ONNX Runtime keeps only the declared shape."""
         super().see(value, Sight(inferred.type) if holds_sequence(inferred.type) else inferred)
 
+
+class Survey(Original):
+    """Declares each scan output as it is seen, and rules hand that on."""
+
+    def __init__(self, graph: ir.Graph, operators: Operators) -> None:
+        super().__init__(operators)
+        self.doubtful: set[ir.Value] = set()  # a runtime may see more of these than ONNX does
+        self._scanned: list[tuple[ir.Node, int, ir.Value]] = []
+        self._numbers: set[ir.Value] = set()  # and it may know the contents of these
+        if any(scan_outputs(node) for node in walks.walk(graph) if node.op_type == "Loop"):
+            self.load(graph)
+
     def visit(self, node: ir.Node) -> None:
         """ONNX Runtime infers its own ops, and follows the numbers of a static shape through arithmetic."""
         super().visit(node)
-        if not self._may_scan:
-            return
         operands, bodies = walks.operands(node), walks.subgraphs(node)
         reads_numbers = not bodies and not self._numbers.isdisjoint(operands)
         if node.op_type in ("Shape", "Size") and all(map(self._is_static, operands)):
@@ -66,12 +71,12 @@ class Survey(Loader):
             self.doubtful.update(itertools.filterfalse(self._is_static, node.outputs))
 
     def _is_static(self, value: ir.Value) -> bool:
-        sizes = self.sights.get(value, UNSEEN).sizes
+        sizes = self.sights[value].sizes
         return sizes is not None and None not in sizes
 
     def left(self, owner: ir.Node, body: ir.Graph) -> None:
         for position, value in enumerate(scan_outputs(owner)):
-            _declare(value, self.sights.get(value, UNSEEN))
+            _declare(value, self.sights[value])
             self._scanned.append((owner, position, value))
 
     def settle_doubts(self, analyse: Callable[[], Analysis]) -> None:
@@ -98,11 +103,20 @@ def _dtype(sight: Sight) -> ir.DataType:
 
 
 class Veiler(Loader):
-    """Mends the closed graph. The scan outputs of loops that may be `idle` must look as they are declared."""
+    """Mends the closed graph. The scan outputs of loops that may be `idle` must look as they are declared.
 
-    def __init__(self, graph: ir.Graph, survey: Survey, idle: Mapping[ir.Node, list[Fact]]) -> None:
-        super().__init__(survey.operators, survey.answers)
-        self._graph, self._survey, self._idle = graph, survey, idle
+    `refused_before` gives the ops that did not load in the original. Few models make it worth asking.
+    """
+
+    def __init__(
+        self,
+        graph: ir.Graph,
+        operators: Operators,
+        idle: Mapping[ir.Node, list[Fact]],
+        refused_before: Callable[[], set[str]],
+    ) -> None:
+        super().__init__(operators)
+        self._graph, self._idle, self._refused_before = graph, idle, functools.cache(refused_before)
 
     def contradicted(self, value: ir.Value, inferred: Sizes) -> None:
         """The declaration gives way, even where it is ONNX that errs."""
@@ -115,7 +129,7 @@ class Veiler(Loader):
 
     def refused(self, node: ir.Node) -> list[Sight]:
         """Hides one operand if that is enough, or else all. A malformed node stays as it is."""
-        if node.op_type in self._survey.refused_ops - {"If"} or node.graph is None:
+        if node.op_type in self._refused_before() - {"If"} or node.graph is None:
             self._hoist_constants(node)
             return []
         seen = self.operands(node)
@@ -131,7 +145,7 @@ class Veiler(Loader):
         if node.op_type == "If" and self.operators.opset < _BRANCHES_MAY_DIFFER:
             for body in walks.subgraphs(node):
                 for index, value in enumerate(body.outputs):
-                    if (sizes := self.sights.get(value, UNSEEN).sizes) and isinstance(
+                    if (sizes := self.sights[value].sizes) and isinstance(
                         value.type, ir.TensorType
                     ):
                         self._veil_output(body, index, ir.Shape([None] * len(sizes)), hides_rank=False)
@@ -139,7 +153,7 @@ class Veiler(Loader):
 
     def left(self, owner: ir.Node, body: ir.Graph) -> None:
         for index, value in enumerate(scan_outputs(owner), start=len(body.inputs) - 1):
-            sight, declared = self.sights.get(value, UNSEEN), sizes_of(value.shape)
+            sight, declared = self.sights[value], sizes_of(value.shape)
             can_hide = declared is not None or self._veiled(sight).sizes is None
             if owner not in self._idle or not can_hide:
                 _declare(value, sight)

@@ -61,7 +61,7 @@ def _replay(delta: Any, mirror: Mirror, build: Builder, seen: Seen) -> Replaceme
         if image in mirror.values:
             value = mirror.values[image]
             maker = value.raw.producer()
-            require(maker is None or seen.precedes(Node(maker, value.scope), first))
+            require(maker is None or seen.precedes(value.scope.node(maker), first))
             return value
         return made[image] if image in made else _constant(build, known(image.const_value))
 

@@ -36,12 +36,20 @@ class Analysis(Findings[Scope]):
         """Frees the facts at once. They refer to each other, and the collector may be paused."""
         for scope in self.scopes.values():
             scope.views.clear()
+            scope.nodes.clear()
+
+    def fed(self, reader: ir.Node, index: int, value: ir.Value) -> None:
+        """Keeps the views of a node abreast of a new operand."""
+        for scope in (self.scopes.get(reader.graph), *self.other_viewers.get(reader, ())):
+            if scope is not None and reader in scope.nodes:
+                scope.node(reader).ins[index] = scope.value(value)
 
     def infer(self, scope: Scope, raw: ir.Node) -> None:
+        node = scope.admit(raw)
         self.steps += 1
-        self.op_types.add(raw.op_type)
+        self.op_types.add(node.op)
         self.faults.pop(raw, None)
-        if (node := Node(raw, scope)).signature is None:
+        if node.signature is None:
             self.may_assert |= self.operators.has_effects(raw)
         try:
             found = infer(node)
@@ -49,21 +57,19 @@ class Analysis(Findings[Scope]):
             self.faults[raw], found = f"{walks.describe(raw)}: {fault}", []
             if scope.is_certain and not self.has_run:
                 raise ModelError(self.faults[raw]) from fault
-        for index, output in enumerate(raw.outputs):
+        for index, output in enumerate(node.outs):
             fact = found[index] if index < len(found) else UNKNOWN
             if fact.item is None and fact.dtype is None:
-                fact = self._declared(output, fact)
-            scope.define(output, fact.like() if raw in self.pinned and fact.dtype else fact)
+                fact = self._declared(output.raw, fact)
+            output.learn(self.named(fact.like() if raw in self.pinned and fact.dtype else fact))
 
-    def refreshed(self, node: Node) -> Node:
-        """The node, inferred again if rewrites have made constants of all its inputs."""
-        first = inputs[0] if (inputs := node.inputs) else None
+    def refresh(self, node: Node) -> None:
+        """Infers the node again if rewrites have made constants of all its inputs."""
+        first = node.ins[0] if node.ins else None
         if not (first and first.is_constant and node.op not in CONTROL_FLOW_OPS and node.is_pure):
-            return node
-        if all(value.is_constant for value in node.operands) and not any(v.is_constant for v in node.outputs):
+            return
+        if all(value.is_constant for value in node.operands) and not any(v.is_constant for v in node.outs):
             self.infer(node.scope, node.raw)
-            return Node(node.raw, node.scope)
-        return node
 
     def _declared(self, raw: ir.Value, inferred: Fact) -> Fact:
         if inferred.shape is not None:

@@ -42,6 +42,7 @@ class Findings(abc.ABC, Generic[ScopeT]):
         self.symbols = Symbols()
         self.declarations = Declarations(self.symbols)
         self.scopes: dict[ir.Graph | None, ScopeT] = {}
+        self.other_viewers: dict[ir.Node, list[ScopeT]] = {}  # the scopes that view a node without having inferred it
         self.faults: dict[ir.Node, str] = {}
         self.obstacles: dict[ir.Node, Obstacle] = {}
         self.op_types: set[str] = set()  # of every node that has been inferred

@@ -18,7 +18,7 @@ from folder.facts.fact import UNKNOWN, Fact, Kind, as_ints, whole_elements
 from folder.facts.findings import Findings
 from folder.facts.likeness import are_alike
 from folder.facts.outcomes import Undecided, known, require
-from folder.graph import walks
+from folder.graph import links, walks
 from folder.ops.traits import CONTROL_FLOW_OPS, RANDOM_OPS
 from folder.ops.types import byte_size
 from folder.options import Options
@@ -27,18 +27,19 @@ from folder.symbolic.knowledge import Knowledge
 
 Ints: TypeAlias = tuple[int, ...]
 
+_PORT = f"{walks.PORT_DOMAIN}::{walks.PORT}"
 _LARGEST_COMPARED = 1024  # bytes of a tensor attribute; up to here its fingerprint is its contents
 _LARGEST_UNSTORED = 16_000_000  # bytes of a constant that is computed only for a rule to look at
 
 
 class _Views(dict[Any, Any]):
-    """The view of each value that has been asked for. An absent operand stays None."""
+    """The view of each value, or each node, that has been asked for."""
 
-    def __init__(self, make: Callable[[ir.Value], Value]) -> None:
+    def __init__(self, make: Callable[[Any], Any]) -> None:
         self._make = make
 
-    def __missing__(self, raw: ir.Value | None) -> Value | None:
-        view = self[raw] = None if raw is None else self._make(raw)
+    def __missing__(self, raw: Any) -> Any:
+        view = self[raw] = self._make(raw)
         return view
 
 
@@ -60,8 +61,10 @@ class Scope:
         self.trips: Dim | None = None  # how often a loop's body runs
         self.asserted: dict[Dim | ir.Value, None] = {}  # the conditions of the open assertions so far
         self.unknowns: dict[Hashable, Dim] = {}  # sizes without a formula, by all that decides them
-        self.views = _Views(lambda raw: Value(raw, self, self._outer_fact(raw)))
+        self.views, self.nodes = _Views(self._outer_value), _Views(self._other_node)
+        self.views[None] = None  # an absent operand
         self.value: Callable[[ir.Value], Value] = self.views.__getitem__
+        self.node: Callable[[ir.Node], Node] = self.nodes.__getitem__
         analysis.scopes[graph] = self
 
     def enter(self, graph: ir.Graph, *, is_sure_to_run: bool = False, repeats: bool = False) -> Scope:
@@ -73,21 +76,34 @@ class Scope:
         """The facts of the graph's outputs, given those of its inputs."""
         for raw, fact in zip(self.graph.inputs, inputs, strict=True):
             self.define(raw, _as_declared(raw, fact))
-        for node in self.graph:
+        for node in links.nodes(self.graph):
             self.analysis.infer(self, node)
         return [_as_declared(raw, self.value(raw).fact) for raw in self.graph.outputs]
 
-    def _outer_fact(self, raw: ir.Value) -> Fact:
+    def _outer_value(self, raw: ir.Value) -> Value:
         constants = self.analysis.constants
-        if raw in constants:
-            return constants[raw]
-        if raw.const_value is not None and raw.producer() is None and not raw.is_graph_input():
-            return constants.setdefault(raw, facts.of_tensor(raw.const_value))
-        return self.parent.value(raw).fact if self.parent else UNKNOWN
+        if (fact := constants.get(raw)) is None:
+            if raw.const_value is not None and raw.producer() is None and not raw.is_graph_input():
+                fact = constants[raw] = facts.of_tensor(raw.const_value)
+            else:
+                fact = self.parent.value(raw).fact if self.parent else UNKNOWN
+        return Value(raw, self, fact)
+
+    def _other_node(self, raw: ir.Node) -> Node:
+        self.analysis.other_viewers.setdefault(raw, []).append(self)
+        return Node(raw, self)
 
     def define(self, raw: ir.Value, fact: Fact) -> Value:
         view = self.views[raw] = Value(raw, self, self.analysis.named(fact))
         return view
+
+    def admit(self, raw: ir.Node) -> Node:
+        """The view of one of this graph's own nodes, whose outputs are unknown until they `learn`."""
+        if (node := self.nodes.get(raw)) is None:
+            for value in raw.outputs:
+                self.views[value] = Value(value, self, UNKNOWN)
+            node = self.nodes[raw] = Node(raw, self)
+        return node
 
 
 class Value:
@@ -107,11 +123,14 @@ class Value:
             self._fact, self._version = self._fact.map_dims(self.scope.knowledge.refine), version
         return self._fact
 
+    def learn(self, fact: Fact) -> None:
+        self._fact, self._version = fact, 0
+
     def inherit(self, old: Value) -> None:
         """This new value equals `old`, so it takes over the symbols that later facts already use."""
         mine, theirs = self.fact, old.fact
         if theirs.shape is not None and mine.is_symbolic and (theirs.static_shape or not mine.static_shape):
-            self._fact, self._version = theirs, 0
+            self.learn(theirs)
 
     @property
     def dtype(self) -> ir.DataType:
@@ -175,8 +194,8 @@ class Value:
         """None also where the node must stay as it is, so that no rule can look through it."""
         if (raw := self.raw.producer()) is None:
             return None
-        node = Node(raw, self.scope)
-        return None if node.is_pinned or node.is_quantized else node
+        analysis, node = self.scope.analysis, self.scope.node(raw)
+        return None if raw in analysis.pinned or (analysis.operators.has_quantized and node.is_quantized) else node
 
     @property
     def index(self) -> int | None:
@@ -220,19 +239,24 @@ class Value:
         """Each reader once for every operand, in no set order. A graph output reads as `folder::Output`."""
         scopes = self.scope.analysis.scopes
         for raw, _ in walks.uses(self.raw):
-            yield Node(raw, scopes.get(raw.graph, self.scope))
+            yield scopes.get(raw.graph, self.scope).node(raw)
 
 
 class Node:
-    """Operands are asked for by their schema names, whether this opset makes them inputs or attributes."""
+    """Operands are asked for by their schema names, whether this opset makes them inputs or attributes.
 
-    __slots__ = ("_inputs", "_outputs", "op", "raw", "scope", "signature")
+    One view exists for each node and scope. Its `ins` and `outs` are for reading only, so a rule that may
+    change a list takes `inputs` and `outputs`.
+    """
+
+    __slots__ = ("ins", "op", "outs", "raw", "scope", "signature")
 
     def __init__(self, raw: ir.Node, scope: Scope) -> None:
         self.raw, self.scope = raw, scope
         self.op, self.signature = scope.analysis.operators.identify(raw)
-        self._outputs: list[Value] | None = None
-        self._inputs: list[Value | None] | None = None
+        inputs, outputs = links.ends(raw)
+        self.ins: list[Value | None] = list(map(scope.views.__getitem__, inputs))
+        self.outs = list(map(scope.value, outputs))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Node) and self.raw is other.raw
@@ -245,31 +269,26 @@ class Node:
 
     def __getitem__(self, index: builtins.int) -> Value:
         """The input at a position."""
-        inputs = self._inputs or self.inputs
-        if index >= len(inputs) or (value := inputs[index]) is None:
+        if index >= len(self.ins) or (value := self.ins[index]) is None:
             raise Undecided
         return value
 
     @property
     def inputs(self) -> list[Value | None]:
-        if self._inputs is None:
-            self._inputs = list(map(self.scope.views.__getitem__, self.raw.inputs))
-        return self._inputs
+        return self.ins.copy()
 
     @property
     def operands(self) -> list[Value]:
         """The inputs that are given."""
-        return list(filter(None, self._inputs or self.inputs))
+        return list(filter(None, self.ins))
 
     @property
     def outputs(self) -> list[Value]:
-        if self._outputs is None:
-            self._outputs = list(map(self.scope.value, self.raw.outputs))
-        return self._outputs
+        return self.outs.copy()
 
     @property
     def result(self) -> Value:
-        return (self._outputs or self.outputs)[0]
+        return self.outs[0]
 
     @property
     def opset(self) -> builtins.int:
@@ -282,20 +301,16 @@ class Node:
     @property
     def attributes(self) -> dict[str, Any]:
         """Those written on the node, as plain values."""
-        return {name: _plain(attribute) for name, attribute in self.raw.attributes.data.items()}
-
-    def operand(self, index: builtins.int) -> Value:
-        """One input, without a view of each of the others."""
-        return self.scope.value(known(self.raw.inputs[index]))
+        return {name: _plain(attribute) for name, attribute in links.attributes(self.raw).items()}
 
     def input(self, name: str) -> Value | None:
         signature = self.signature
         index = signature.positions.get(name) if signature else None
-        return self.inputs[index] if index is not None and index < len(self.inputs) else None
+        return self.ins[index] if index is not None and index < len(self.ins) else None
 
     def get(self, name: str) -> Any:
         """An attribute's plain value, an input's `Value`, the schema's default, or None."""
-        attributes = self.raw.attributes.data
+        attributes = links.attributes(self.raw)
         if name in attributes:
             return _plain(attributes[name])
         if (signature := self.signature) is None:
@@ -358,7 +373,7 @@ class Node:
 
     @property
     def is_port(self) -> bool:
-        return walks.is_port(self.raw)
+        return self.op == _PORT
 
     @property
     def is_pinned(self) -> bool:
@@ -401,7 +416,7 @@ class Node:
     @property
     def is_shape_code(self) -> bool:
         """Whether the node only computes a few numbers from sizes, each of which is known as a formula."""
-        if len(outputs := self.outputs) != 1 or (fact := outputs[0].fact).elements is None or fact.constant:
+        if len(self.outs) != 1 or (fact := self.outs[0].fact).elements is None or fact.constant:
             return False
         if self.op in CONTROL_FLOW_OPS or not self.is_pure:
             return False
@@ -422,7 +437,7 @@ class Node:
         """What nodes of one op share if they do the same to the same inputs. `repr` keeps 0.0 from -0.0."""
         defaults = self.signature.defaults if self.signature else {}
         found: list[Hashable] = [tuple([bool(value.name) for value in self.raw.outputs])]
-        for name, attribute in self.raw.attributes.data.items():
+        for name, attribute in links.attributes(self.raw).items():
             value = attribute.value
             if attribute.type is ir.AttributeType.TENSOR and files.stored_bytes(value) <= _LARGEST_COMPARED:
                 found.append((name, files.fingerprint(value)))
@@ -494,11 +509,11 @@ class Region:
         return self.nodes_of()
 
     def nodes_of(self, *ops: str) -> list[Node]:
-        """Those of these op types, or all."""
+        """Those of these standard ops, or all."""
         if ops and self.scope.analysis.op_types.isdisjoint(ops):
             return []
-        found = [raw for raw in self.raw if raw.op_type in ops] if ops else self.raw
-        return [Node(raw, self.scope) for raw in found if not walks.is_port(raw)]
+        nodes = map(self.scope.node, links.nodes(self.raw))
+        return [node for node in nodes if (node.op in ops if ops else node.op != _PORT)]
 
     @property
     def size(self) -> int:
@@ -513,7 +528,7 @@ class Region:
             walks.is_port(raw)
             or operators.is_assertion(raw)
             or operators.is_control_flow(raw)
-            or Node(raw, scopes.get(raw.graph, self.scope)).is_pure
+            or scopes.get(raw.graph, self.scope).node(raw).is_pure
             for raw in walks.walk(self.raw)
         )
 
@@ -526,8 +541,8 @@ class Region:
         """What these values need, and the nodes that must stay. See `walks.ancestry`."""
         nodes = self.nodes if self.scope.analysis.may_assert or self.scope.analysis.pinned else []
         staying = (value for node in nodes if node.must_stay for value in node.reads)
-        links = {before.raw: after.raw for before, after in (carried or {}).items()}
-        found = walks.ancestry(self.raw, (v.raw for v in (*values, *staying)), {v.raw for v in leaves}, links)
+        carried_raws = {before.raw: after.raw for before, after in (carried or {}).items()}
+        found = walks.ancestry(self.raw, (v.raw for v in (*values, *staying)), {v.raw for v in leaves}, carried_raws)
         return set(map(self.scope.value, found))
 
     def is_like(self, other: Region) -> bool:

@@ -15,6 +15,7 @@
 from folder.files.loading import from_proto, load, working_copy
 from folder.files.origin import has_training_info, source_size
 from folder.files.payloads import (
+    dims_of,
     fingerprint,
     head,
     literal,

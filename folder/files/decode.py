@@ -22,6 +22,7 @@ from folder.files.scan import take_in
 from folder.files.structure import check_calls, in_order
 from folder.files.value_types import TypeDecoder
 from folder.files.wire import attribute_text, decoded
+from folder.graph.links import new_node
 
 Kind = ir.AttributeType
 
@@ -186,18 +187,13 @@ class _Decoder:
         inputs = [scope[read] if read else None for read in proto.input[:]]
         if not self._unproduced.isdisjoint(inputs):
             self._early_reads += 1
-        metadata = proto.metadata_props
-        node = ir.Node(
-            decoded(proto.domain),
-            op_type,
-            inputs,
-            [self._attribute(attribute, scope, owner) for attribute in proto.attribute[:]],
-            overload=decoded(proto.overload),
-            outputs=outputs,
-            name=name,
-            doc_string=decoded(proto.doc_string) or None,
-            metadata_props=metadata_of(metadata[:]) if metadata else None,
-        )
+        attributes = [self._attribute(each, scope, owner) for each in proto.attribute[:]] if proto.attribute else ()
+        domain, overload = proto.domain, proto.overload
+        node = new_node(domain and decoded(domain), op_type, inputs, attributes, outputs, name, overload and decoded(overload))
+        if proto.doc_string:
+            node.doc_string = decoded(proto.doc_string)
+        if proto.metadata_props:
+            node.metadata_props.update(metadata_of(proto.metadata_props[:]))
         if getattr(proto, "device_configurations", None):
             node.device_configurations = self._devices.of_node(proto, scope)
         self._unproduced.difference_update(outputs)

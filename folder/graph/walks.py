@@ -4,13 +4,14 @@ from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 
 import onnx_ir as ir
 
+from folder.graph import links
+from folder.graph.links import operands as operands
+from folder.graph.links import subgraphs as subgraphs
 from folder.graph.links import uses as uses
 
 # While folder works, every graph output is the result of a port: a node that only passes a value out.
 # Any value can then stand in for any other, and outputs keep their names whatever feeds them.
 PORT_DOMAIN, PORT = "folder", "Output"
-
-_GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
 
 def is_port(node: ir.Node) -> bool:
@@ -28,26 +29,14 @@ def op_name(node: ir.Node) -> str:
     return f"{domain}::{node.op_type}" if domain else node.op_type
 
 
-def operands(node: ir.Node) -> list[ir.Value]:
-    return [value for value in node.inputs if value is not None]
-
-
-def subgraphs(node: ir.Node) -> list[ir.Graph]:
-    found: list[ir.Graph] = []
-    for attribute in node.attributes.data.values():
-        if (kind := attribute.type) is _GRAPH and attribute.value is not None:
-            found.append(attribute.value)
-        elif kind is _GRAPHS and attribute.value is not None:
-            found += attribute.value
-    return found
-
-
-def walk(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
+def walk(nodes: Iterable[ir.Node]) -> list[ir.Node]:
     """The nodes at every depth, each after those of its subgraphs."""
-    for node in nodes:
-        for graph in subgraphs(node) if node.attributes.data else ():
-            yield from walk(graph)
-        yield node
+    found: list[ir.Node] = []
+    for node in links.nodes(nodes) if type(nodes) is ir.Graph else nodes:
+        for graph in subgraphs(node) if links.attributes(node) else ():
+            found += walk(graph)
+        found.append(node)
+    return found
 
 
 def reads(node: ir.Node) -> list[ir.Value]:

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx.defs import OpSchema
 
+from folder.graph import links
 from folder.graph.walks import op_name, subgraphs, walk
 from folder.ops.assertions import is_assertion
 from folder.ops.traits import CONTROL_FLOW_OPS
@@ -119,7 +120,7 @@ class Operators:
         self.functions, self.main_graph = model.functions, model.graph
         self.has_quantized = False  # once a DequantizeLinear has been identified
         self._assert_domains = assert_domains
-        self._identities: dict[ir.OperatorIdentifier, tuple[str, Signature | None]] = {}
+        self._identities: dict[links.OpKey, tuple[str, Signature | None]] = {}
         self._effects_of_calls: dict[ir.OperatorIdentifier, bool] = {}
 
     @property
@@ -128,12 +129,9 @@ class Operators:
 
     def identify(self, node: ir.Node) -> tuple[str, Signature | None]:
         """The op's name, with its domain unless that is the default, and its signature."""
-        if node.version is not None:
-            return op_name(node), find_signature(node.domain, node.op_type, node.version)
-        key = node.op_identifier()
-        if (identity := self._identities.get(key)) is None:
-            opset = self.opsets.get(node.domain, 0)
-            signature = None if key in self.functions else find_signature(node.domain, node.op_type, opset)
+        if (identity := self._identities.get(key := links.op_key(node))) is None:
+            is_call = node.version is None and node.op_identifier() in self.functions
+            signature = None if is_call else find_signature(node.domain, node.op_type, self.version(node))
             identity = self._identities[key] = op_name(node), signature
             self.has_quantized |= node.op_type == "DequantizeLinear"
         if self.functions and any(attribute.is_ref() for attribute in node.attributes.values()):
@@ -166,6 +164,8 @@ class Operators:
 
     def has_effects(self, node: ir.Node) -> bool:
         """Whether the node must run though nothing reads it."""
+        if self.identify(node)[1] is not None and not subgraphs(node):
+            return False
         if (call := node.op_identifier()) in self.functions:
             if call not in self._effects_of_calls:
                 self._effects_of_calls[call] = True  # ends a recursion
@@ -177,4 +177,4 @@ class Operators:
         return any(self.has_effects(inner) for body in subgraphs(node) for inner in body)
 
     def may_assert(self, graph: ir.Graph) -> bool:
-        return any(self.has_effects(node) for node in walk(graph) if self.signature(node) is None)
+        return any(self.has_effects(node) for node in walk(graph) if self.identify(node)[1] is None)

@@ -39,7 +39,7 @@ def _nodes(scope: Scope) -> Iterator[Node]:
     for raw in scope.graph:
         for body in filter(None, map(scope.analysis.scopes.get, walks.subgraphs(raw))):
             yield from _nodes(body)
-        yield Node(raw, scope)
+        yield scope.node(raw)
 
 
 def _is_safe(tie: Tie, hazards: Hazards, target: Target) -> bool:

@@ -58,7 +58,7 @@ class Rewriter:
     def _judge(self, analysis: Analysis, target: Target) -> None:
         """An op that must go and has not is an error. What only may trouble a runtime is a warning."""
         for raw in walks.walk(analysis.root.graph) if target.lacks or target.opset else ():
-            node = Node(raw, analysis.scopes.get(raw.graph, analysis.root))
+            node = analysis.scopes.get(raw.graph, analysis.root).node(raw)
             if reason := target.rejection(node):
                 way = "without a change of rounding" if analysis.options.exact else "for these operands"
                 subject = f"the output {raw.outputs[0].name!r}" if node.is_port else node

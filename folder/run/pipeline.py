@@ -6,7 +6,7 @@ import dataclasses
 import re
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import onnx_ir as ir
@@ -19,7 +19,7 @@ from folder.engine.journal import Journal
 from folder.engine.loader import sizes_of
 from folder.engine.opening import open_graph
 from folder.engine.rule import Rule
-from folder.engine.veils import Survey, Veiler
+from folder.engine.veils import Original, Survey, Veiler
 from folder.errors import ModelError, UsageError
 from folder.facts.analysis import Analysis
 from folder.facts.brittleness import brittle_functions
@@ -66,8 +66,10 @@ def selected_rules(rules: Sequence[Rule], options: Options) -> list[Rule]:
 
 
 class Pipeline:
-    def __init__(self, model: ir.Model, options: Options, journal: Journal | None = None) -> None:
-        self.model, self.journal = model, journal or Journal()
+    """`load` gives a model of its own each time. The first is optimized."""
+
+    def __init__(self, load: Callable[[], ir.Model], options: Options, journal: Journal | None = None) -> None:
+        self._load, self.model, self.journal = load, load(), journal or Journal()
         self.options, rules = with_extensions(options)
         self.rules = selected_rules(rules, options)
         self._rewriter = Rewriter(self.rules, targets.chosen(self.options), self.journal)
@@ -170,13 +172,22 @@ class Pipeline:
             undeclare(model)
         if analysis.root.knowledge.contradictory:
             self.journal.warn("the model's sizes contradict each other, so it fails on every input")
-        Veiler(graph, survey, idle).load(graph)
+        Veiler(graph, operators, idle, self._refused_before).load(graph)
         functions.remove_unused_functions(model)
         if opset != options.opset:
             self._optimize_functions(options.opset)  # those that could not be inlined
             settle_ir_version(model)
             self.notes.append(f"converted from opset {opset} to {options.opset}")
         self._list_stripped()
+
+    def _refused_before(self) -> set[str]:
+        model = self._load()
+        if model.ir_version < _FIRST_IR_WITH_CONSTANT_INITIALIZERS:
+            pins.freeze_inputs(model.graph)
+        functions.inline_functions(model)
+        original = Original(Operators(model, model.graph, self.options.assert_domains))
+        original.load(model.graph)
+        return original.refused_ops
 
     def _input_values(self) -> InputValues | None:
         if not self.options.values:

@@ -69,7 +69,7 @@ def _unnamed(region: Region) -> set[ir.Value]:
     for raw in region.raw if region.nodes_of(*_NORMALIZING_OPS) else ():
         if raw.op_type == "Shape" or not obscure.isdisjoint(raw.inputs):
             obscure.update(raw.outputs)
-            is_at_stake |= raw.op_type == "Add" and _is_unnamed_residual(Node(raw, region.scope))
+            is_at_stake |= raw.op_type == "Add" and _is_unnamed_residual(region.scope.node(raw))
     return obscure if is_at_stake else set()
 
 

@@ -17,11 +17,15 @@ _MARGINS = {np.dtype(np.float32): 64, np.dtype(np.float16): 8}
 _ROUNDINGS = ("Floor", "Ceil", "Round")
 
 
+def _optimized(model, fired, **options):
+    pipeline = Pipeline(lambda: files.from_proto(model), Options(strict=True, **options))
+    fired.update(pipeline.run().rules_fired.keys())
+    return files.to_proto(pipeline.model)
+
+
 def fault(model, feeds, fired):
     """What is wrong with the optimized model, or None. The rules that fire are counted in `fired`."""
-    loaded = files.from_proto(model)
-    fired.update(Pipeline(loaded, Options(strict=True, target="onnxruntime")).run().rules_fired.keys())
-    before, after = session(model), session(files.to_proto(loaded))
+    before, after = session(model), session(_optimized(model, fired, target="onnxruntime"))
     dtype = feeds[0]["x0"].dtype
     oracle = None if model.graph.node[-1].op_type in _ROUNDINGS else Oracle(model, dtype)
     for feed in feeds:
@@ -43,10 +47,9 @@ def fault(model, feeds, fired):
 def attention_fault(seed, fired):
     """The same for a generated attention block. Its error is that of the original, or else one rounding."""
     (model, feeds), (wide, wide_feeds) = attention.program(seed), attention.program(seed, is_wide=True)
-    loaded = files.from_proto(model)
-    fired.update(Pipeline(loaded, Options(strict=True, **options_of(model))).run().rules_fired.keys())
+    optimized = _optimized(model, fired, **options_of(model))
     results = [
-        outcomes(*pair)[:4] for pair in ((model, feeds), (files.to_proto(loaded), feeds), (wide, wide_feeds))
+        outcomes(*pair)[:4] for pair in ((model, feeds), (optimized, feeds), (wide, wide_feeds))
     ]
     for before, after, exact in zip(*results, strict=True):
         for name, old in before.items() if runs(before) else ():

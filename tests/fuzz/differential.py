@@ -25,9 +25,9 @@ _SHARES = {onnx.TensorProto.FLOAT16: 2e-2, onnx.TensorProto.FLOAT: 1e-4}
 
 def optimize_strictly(model):
     options = Options(strict=True, exact=model.doc_string == EXACT, **options_of(model))
-    pipeline = Pipeline(loaded := files.from_proto(model), options)
+    pipeline = Pipeline(lambda: files.from_proto(model), options)
     TALLY.update(pipeline.run().rules_fired.keys())
-    return files.to_proto(loaded)
+    return files.to_proto(pipeline.model)
 
 
 def compare(model, feeds, optimize):

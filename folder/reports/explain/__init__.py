@@ -25,9 +25,11 @@ _MOST_CAUSES = 12
 
 
 def explain(path: str, name: str | None, options: Options, watchers: Sequence[Watcher]) -> list[str]:
-    model = files.load(path)
+    pipeline = Pipeline(lambda: files.load(path), options, journal := Journal(watchers=watchers))
+    model = pipeline.model
     explainer = _ModelExplainer(model, options) if name is None else _ValueExplainer(model.graph, name)
-    report = Pipeline(model, options, Journal(watchers=[*watchers, explainer])).run()
+    journal.watchers = [*watchers, explainer]
+    report = pipeline.run()
     return [*explainer.lines(report), *(f"Warning: {each}" for each in report.warnings[:_MOST_CAUSES])]
 
 

@@ -91,7 +91,7 @@ def weakest(model: ir.Model, options: Options, found: Candidates) -> tuple[int, 
     @functools.cache
     def measured(texts: tuple[str, ...]) -> int:
         trial = Pipeline(
-            files.working_copy(model), dataclasses.replace(settled, assume=texts), Journal(silent=True)
+            lambda: files.working_copy(model), dataclasses.replace(settled, assume=texts), Journal(silent=True)
         )
         try:
             return nodes - trial.run().nodes_after

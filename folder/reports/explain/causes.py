@@ -143,7 +143,7 @@ class Trace:
                         self._define(value, self._mask(varies, is_data=True), self._mask(varies))
                     self._trace_scope(inner)
             if not walks.is_port(raw):
-                self._trace_node(Node(raw, scope))
+                self._trace_node(scope.node(raw))
 
     def _trace_node(self, node: Node) -> None:
         read = [node.scope.value(raw) for raw in walks.reads(node.raw)]

@@ -86,11 +86,15 @@ def merge_integer_constants(build: Builder, node: Node, x: Value, a: Value, b: V
     return build.copy(node, x, build.stored(build.copy(node, a, b)[0].fact))[0]
 
 
-@rule(ARITHMETIC.after(*ARITHMETIC.ops), inexact=True)
+def _has_one_variable(node: Node) -> bool:
+    return [x.is_constant for x in node.operands].count(False) == 1
+
+
+@rule(ARITHMETIC.after(*ARITHMETIC.ops).when(_has_one_variable), inexact=True)
 def merge_float_constants(build: Builder, node: Node) -> Value | None:
     """A chain of additions and multiplications by constants is one Mul and one Add at most."""
     inner = (private_producer(x, *ARITHMETIC.ops) for x in node.operands)
-    if not (_has_one_variable(node) and any(map(_has_one_variable, filter(None, inner)))):
+    if not any(map(_has_one_variable, filter(None, inner))):
         return None
     steps, length = None, 0
     source: Node | None = node
@@ -103,10 +107,6 @@ def merge_float_constants(build: Builder, node: Node) -> Value | None:
             return x if shift is None else build.Add(x, rounded(build, shift, x.dtype))
         source = private_producer(x, *ARITHMETIC.ops)
     return None
-
-
-def _has_one_variable(node: Node) -> bool:
-    return sum(not x.is_constant for x in node.operands) == 1
 
 
 def _limits(node: Node) -> tuple[Value, float, float]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Hashable
 
-from folder.rewriting import COMMUTATIVE_OPS, FLOATS, Node, Replacement, Seen, Value, op, ramp_of, rule
+from folder.rewriting import COMMUTATIVE_OPS, FLOATS, Node, Replacement, Seen, Undecided, Value, op, ramp_of, rule
 
 
 @rule(op.Identity("x"))
@@ -14,7 +15,7 @@ def drop_identity(x: Value) -> Value:
 
 
 def _is_described(node: Node) -> bool:
-    if len(outputs := node.outputs) != 1 or (fact := outputs[0].fact).shape is None:
+    if len(node.outs) != 1 or (fact := node.outs[0].fact).shape is None:
         return False
     return fact.elements is not None or fact.filler is not None or fact.ramp is not None
 
@@ -35,9 +36,14 @@ def merge_common_nodes(node: Node, seen: Seen) -> Replacement:
     """The same op on the same inputs gives the same outputs, in either order if the op commutes."""
     if node.op == "DequantizeLinear" or not node.is_pure:  # each quantized op keeps its own
         return None
-    operands = [value and value.identity for value in node.inputs]
+    operands = [value and value.identity for value in node.ins]
     commutes = node.op in COMMUTATIVE_OPS and len(operands) == 2 and not _order_shows(node)
-    twin = seen.earlier(node, (node.op, frozenset(operands) if commutes else tuple(operands), node.settings))
+    key = node.op, frozenset(operands) if commutes else tuple(operands)
+    if (first := seen.earlier(node, key)) is None:  # as for most, whose settings then do not matter
+        return None
+    with contextlib.suppress(Undecided):
+        seen.earlier(first, (key, first.settings))
+    twin = seen.earlier(node, (key, node.settings))
     return None if twin is None else twin.outputs
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from folder.rewriting import Builder, Node, Region, Replacement, Undecided, Value, as_ints, known, sweep
 from folder.rules.support.planner import Plan, Planner, Want, built, vector
@@ -44,60 +45,81 @@ def _other_targets(reader: Node, value: Value) -> dict[Want, bool]:
     return {}
 
 
+class _Need(NamedTuple):
+    reader: Node
+    value: Value
+    own: Want
+    others: dict[Want, bool]
+
+
+class _Offer(NamedTuple):
+    """A value, for its contents if they are a `Want`, or else for its shape."""
+
+    value: Value
+    want: Want | None
+    is_input: bool
+    is_needed: bool
+
+
 class _Survey:
     """One graph's shape code, and who needs it."""
 
-    def __init__(self, region: Region) -> None:
-        self.region, self.nodes = region, region.nodes
-        self.code = {node.result for node in self.nodes if node.is_shape_code and not node.is_pinned}
-        values = region.needed(region.outputs, leaves=self.code) - self.code if self.code else set()
-        # The nodes that an output or an effect needs other than for a size.
-        self.needed = {n for n in self.nodes if self.code and (values.intersection(n.outputs) or n.must_stay)}
+    def __init__(self, region: Region, nodes: list[Node], code: set[Value]) -> None:
+        values = region.needed(region.outputs, leaves=code) - code
+        self.spare = 0  # nodes that no output or effect needs, other than for a size
+        self.events: list[_Need | _Offer] = []  # in program order
+        self._offered: set[tuple[int, bool]] = set()
+        outer = (v for node in nodes for v in node.operands if not region.owns(v))
+        for value in (*region.inputs, *(outer if region.is_nested else ())):
+            self._offer(value, is_input=True, is_needed=True)
+        for node in (*nodes, *(known(port.producer) for port in dict.fromkeys(region.ports))):
+            is_needed = not values.isdisjoint(node.outs) or node.is_port or node.must_stay
+            self.spare += not is_needed
+            if is_needed and not code.isdisjoint(reads := node.reads):
+                read = (value for value in dict.fromkeys(reads) if value in code)
+                self.events += (_Need(node, x, known(_want(x)), _other_targets(node, x)) for x in read)
+            for value in node.outs:
+                if value not in code and value.is_given and not node.is_port:
+                    self._offer(value, is_input=False, is_needed=is_needed)
+
+    def _offer(self, value: Value, *, is_input: bool, is_needed: bool) -> None:
+        if (want := _want(value)) is not None:
+            self.events.append(_Offer(value, want, is_input, is_needed))
+        elif (shape := value.fact.shape) and (key := (id(shape), is_needed)) not in self._offered:
+            self._offered.add(key)  # most tensors share their shape with an earlier one
+            self.events += [_Offer(value, None, is_input, is_needed)] * (as_ints(shape) is None)
 
     def plan(self, opset: int, inner_surcharge: float) -> tuple[list[_Edit], Planner]:
         """The edits, and the planner that holds the steps that they take."""
-        region, planner, edits = self.region, Planner(opset, inner_surcharge), []
-        outer = (v for node in self.nodes for v in node.operands if not region.owns(v))
-        for value in (*region.inputs, *(outer if region.is_nested else ())):
-            _offer(planner, value, is_input=True, is_needed=True)
-        ports = [known(port.producer) for port in dict.fromkeys(region.ports)]
-        for node in (*self.nodes, *ports):
-            is_needed = node in self.needed
-            for value in dict.fromkeys(node.reads if is_needed or node.is_port else ()):
-                if value not in self.code:
-                    continue
-                own, others = known(_want(value)), _other_targets(node, value)
-                if (choice := planner.choose([own, *others])) is None:
-                    planner.offer(own, value)  # its own nodes stay
-                else:
-                    edits.append(
-                        _Edit(node, value, choice[1], None if choice[0] == own else others[choice[0]])
-                    )
-            for value in () if node.is_port else node.outputs:
-                if value not in self.code and value.is_given:
-                    _offer(planner, value, is_input=False, is_needed=is_needed)
+        planner, edits = Planner(opset, inner_surcharge), []
+        for event in self.events:
+            match event:
+                case _Offer(value, Want() as want, _, _):
+                    planner.offer(want, value)
+                case _Offer(value, _, is_input, is_needed):
+                    planner.offer_tensor(value, value.shape, is_input=is_input, is_needed=is_needed)
+                case _Need(reader, value, own, others):
+                    if (choice := planner.choose([own, *others])) is None:
+                        planner.offer(own, value)  # its own nodes stay
+                    else:
+                        allowzero = None if choice[0] == own else others[choice[0]]
+                        edits.append(_Edit(reader, value, choice[1], allowzero))
         return edits, planner
-
-
-def _offer(planner: Planner, value: Value, *, is_input: bool, is_needed: bool) -> None:
-    if (want := _want(value)) is not None:
-        planner.offer(want, value)
-    elif (shape := value.fact.shape) is not None and as_ints(shape) is None:
-        planner.offer_tensor(value, shape, is_input=is_input, is_needed=is_needed)
 
 
 @sweep()
 def rebuild_shape_code(build: Builder, region: Region) -> Replacement:
     """The sizes that data ops need are computed afresh, once each, if that takes fewer nodes."""
-    survey = _Survey(region)
-    if not survey.code:
+    nodes = region.nodes
+    if not (code := {node.result for node in nodes if node.is_shape_code and not node.is_pinned}):
         return None
+    survey = _Survey(region, nodes, code)
     edits, planner = survey.plan(build.opset, _TIE_BREAK)
     if any(step.surcharge for step in planner.taken.values()):
         edits, planner = min(
             (edits, planner), survey.plan(build.opset, _STRONG_PREFERENCE), key=lambda p: len(p[1].taken)
         )
-    if len(planner.taken) >= len(survey.nodes) - len(survey.needed):
+    if len(planner.taken) >= survey.spare:
         return None
     made: dict[Want, Value] = {}
     replacements = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from folder.facts.evaluation import stored_size
 from folder.facts.fact import Fact, Kind
 from folder.facts.outcomes import Undecided, known, require
 from folder.facts.views import Node, Region, Scope, Value
-from folder.graph import walks
+from folder.graph import links, walks
 from folder.graph.cloning import Cloner, copy_declaration
 from folder.ops import calls
 from folder.ops.schemas import Signature, find_signature
@@ -73,7 +73,7 @@ class Builder:
     @property
     def count(self) -> int:
         """How many nodes have been built."""
-        return len(self.draft.placed)
+        return len(self._draft.placed) if self._draft else 0
 
     def nodes(self, start: int = 0) -> list[Node]:
         """Those that have been built, but for the first `start`."""
@@ -103,7 +103,8 @@ class Builder:
         try:
             yield start
         except Undecided:
-            self.draft.truncate(start)
+            if self.count > start:
+                self.draft.truncate(start)
 
     def vetted(self, replacements: Mapping[Value, Value | None]) -> Mapping[Value, Value | None]:
         """Declines if a change of rounding could tip a size, an index or a condition."""
@@ -135,14 +136,17 @@ class Builder:
 
     def stored(self, fact: Fact) -> Value:
         """The constant that a fact describes."""
-        size, constant = known(stored_size(fact)), known(fact.constant)
-        raw = ir.Value()
+        if (raw := self._editor.numbers.get(key := (fact.dtype, fact.shape, fact.elements))) is not None:
+            return self._scope.value(raw)
+        size, constant, raw = known(stored_size(fact)), known(fact.constant), ir.Value()
         if size > SMALL_BYTES:
             self.draft.unstored[raw] = fact
         else:
             raw.const_value = known(constant.store())
             size = files.stored_bytes(raw.const_value)
             raw = self._editor.intern(raw)
+        if size <= _FREE_BYTES and fact.dtype in RANGES and fact.elements is not None:
+            self._editor.numbers[key] = raw
         self.draft.added_bytes += size if size > _FREE_BYTES and not walks.uses(raw) else 0
         if raw not in self._scope.analysis.constants:
             plain = facts.tensor(
@@ -156,22 +160,19 @@ class Builder:
         if "::" in op_type:
             domain, _, name = op_type.rpartition("::")
             settings = ir.convenience.convert_attributes(named)
-            return self.verbatim(ir.Node(domain, name, [], settings, num_outputs=outputs), inputs, 1)
+            return self.verbatim(_node(domain, name, [], settings, outputs), inputs, 1)
         signature = known(find_signature("", op_type, self.opset))
         require(not signature.schema.deprecated)
         operands, attributes = sorted_operands(signature, list(inputs), named)
         values = self._as_values(signature, operands)
         require(signature.allows(None if value is None else value.fact.dtype for value in values))
-        return self._add(ir.Node("", op_type, _raws(values), attributes, num_outputs=outputs))
+        return self._add(_node("", op_type, values, attributes, outputs))
 
     def verbatim(self, model: ir.Node, inputs: Sequence[Value | None], version: int) -> list[Value]:
         """A node with the op and attributes of `model`, whose domain is imported at `version` if need be."""
         require(model.domain or find_signature("", model.op_type, self.opset))
         self.draft.imports[model.domain] = version
-        attributes, count = model.attributes.values(), len(model.outputs)
-        return self._add(
-            ir.Node(model.domain, model.op_type, _raws(list(inputs)), attributes, num_outputs=count)
-        )
+        return self._add(_node(model.domain, model.op_type, inputs, model.attributes.values(), len(model.outputs)))
 
     def copy(self, node: Node, *inputs: Any, outputs: int | None = None, **changes: Any) -> list[Value]:
         """A node like `node`, with other leading inputs and other named operands."""
@@ -202,11 +203,9 @@ class Builder:
         attributes: list[ir.Attr],
         outputs: int | None,
     ) -> list[Value]:
-        raws = _raws(self._as_values(signature, operands))
-        count = len(node.raw.outputs) if outputs is None else outputs
-        raw = ir.Node(
-            node.raw.domain, node.raw.op_type, raws, attributes, num_outputs=count, name=node.raw.name
-        )
+        count = len(node.outs) if outputs is None else outputs
+        raw = _node(node.raw.domain, node.raw.op_type, self._as_values(signature, operands), attributes, count)
+        raw.name = node.raw.name
         raw.metadata_props.update(node.raw.metadata_props)
         for old, new in zip(node.raw.outputs if outputs is None else (), raw.outputs, strict=False):
             new.name = None if old.name else ""
@@ -329,9 +328,8 @@ class Builder:
                 return self.constant(operand, known(types[formal.type_str]))
             if isinstance(operand, np.ndarray | np.generic | bool):
                 return self.constant(operand)
-            return self.constant(
-                operand, FLOAT if np.size(operand) and np.asarray(operand).dtype.kind == "f" else INT64
-            )
+            array = np.asarray(operand)
+            return self.constant(operand, FLOAT if array.size and array.dtype.kind == "f" else INT64)
 
         return list(map(as_value, formals, operands))
 
@@ -349,5 +347,6 @@ def _new_input(like: Value | Fact) -> ir.Value:
     return raw
 
 
-def _raws(values: list[Value | None]) -> list[ir.Value | None]:
-    return [None if value is None else value.raw for value in values]
+def _node(domain: str, op: str, inputs: Iterable[Value | None], settings: Iterable[ir.Attr], outputs: int) -> ir.Node:
+    raws = [value and value.raw for value in inputs]
+    return links.new_node(domain, op, raws, settings, [ir.Value() for _ in range(outputs)])

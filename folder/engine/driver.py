@@ -23,7 +23,7 @@ from folder.engine.rule import Rule
 from folder.engine.seen import Seen
 from folder.errors import FolderError
 from folder.facts.analysis import Analysis
-from folder.facts.outcomes import HeldBack, Undecided
+from folder.facts.outcomes import HeldBack, Undecided, known
 from folder.facts.views import Node, Region, Scope
 from folder.graph import walks
 from folder.targets import Target
@@ -139,10 +139,22 @@ class Driver:
         if self._journal.is_full:
             return False
         matched = (node, *match.inner) if node else ()
-        build = self._builder(rule, scope, matched) if "build" in rule.parameters else None
-        proposal = None
+        bindings, build, proposal = match.bindings, None, None
         try:
-            if (answer := rule.function(*self._arguments(rule, build, node, match))) is not None:
+            arguments: list[Any] = []
+            for name, convert in rule.parameters.items():
+                if name in bindings:
+                    bound = bindings[name]
+                    arguments.append(bound if convert is known and bound is not None else convert(bound))
+                elif name == "node":
+                    arguments.append(node)
+                elif name == "build":
+                    arguments.append(build := self._builder(rule, scope, matched))
+                elif name == "result" and node is not None:
+                    arguments.append(node.outs[0])
+                else:  # a name that only another of the rule's patterns binds is absent
+                    arguments.append(self._seen if name == "seen" else convert(None))
+            if (answer := rule.function(*arguments)) is not None:
                 build = build or self._builder(rule, scope, matched)
                 proposal = Proposal(build, scope, matched, answer)
         except HeldBack as verdict:
@@ -170,22 +182,6 @@ class Driver:
         return Builder(
             self._editor, self._target if rule.is_built_in else self._users_target, rule, scope, matched
         )
-
-    def _arguments(self, rule: Rule, build: Builder | None, node: Node | None, match: Match) -> list[Any]:
-        arguments: list[Any] = []
-        bindings = match.bindings
-        for name, convert in rule.parameters.items():
-            if name in bindings:
-                arguments.append(convert(bindings[name]))
-            elif name == "build":
-                arguments.append(build)
-            elif name == "node":
-                arguments.append(node)
-            elif name == "result" and node is not None:
-                arguments.append(node.result)
-            else:  # a name that only another of the rule's patterns binds is absent
-                arguments.append(self._seen if name == "seen" else convert(None))
-        return arguments
 
     def _runaway(self) -> FolderError:
         recent = Counter(rewrite.rule for rewrite in self._journal.rewrites[-_MOST_ROUNDS // 2 :])

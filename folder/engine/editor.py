@@ -32,6 +32,7 @@ class Editor:
         self.dropped_unknown: list[str] = []
         self.names: set[str | None] = set()  # of the original's values, which no other value may take
         self.on_feed: Callable[[ir.Node, int, ir.Value], None] = lambda *_: None
+        self.numbers: dict[Hashable, ir.Value] = {}  # the short constants of integers, which rules ask for again and again
         self._constants: dict[Hashable, list[ir.Value]] = {}
         self._serials = itertools.count(step=2)  # gaps leave room to insert before any node
 

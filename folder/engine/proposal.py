@@ -26,14 +26,20 @@ class Proposal:
         self._editor, self.feeds = self._draft.editor, self._draft.feeds
         editor, draft, root = self._editor, self._draft, matched[0] if matched else None
         pairs = build.vetted(_pairs(root, answer))
-        require(all(new is not None or not old.read_count for old, new in pairs.items()))
-        self.values = {old: new for old, new in pairs.items() if new is not None and new.raw is not old.raw}
-        replaced = {old.raw for old, new in pairs.items() if new is None or old in self.values}
-        producers = [root.raw] if root else []
-        producers += [node for old in pairs if (node := old.raw.producer()) is not None]
+        self.values: dict[Value, Value] = {}
+        producers, replaced = {root.raw: None} if root else {}, set[ir.Value]()
+        for old, new in pairs.items():
+            if new is None:
+                require(not old.read_count)
+            elif new.raw is not old.raw:
+                self.values[old] = new
+            if new is None or new.raw is not old.raw:
+                replaced.add(old.raw)
+            if (node := old.raw.producer()) is not None:
+                producers[node] = None
         self.removed = [
             node
-            for node in dict.fromkeys(producers)
+            for node in producers
             if replaced.issuperset(node.outputs)
             and (node in draft.superseded or not editor.operators.has_effects(node))
         ]
@@ -87,6 +93,8 @@ class Proposal:
         for old, new in self.values.items():
             if new.raw.name is None or new.raw.producer() in made:
                 self._succeed(old, new)
+            else:
+                new.identify_with(old)
             editor.redirect(old.raw, new.raw)
         for raw, twin in twins.items():
             editor.redirect(raw, twin)
@@ -108,12 +116,9 @@ class Proposal:
 
 
 def _pairs(root: Node | None, answer: Replacement) -> Mapping[Value, Value | None]:
-    if isinstance(answer, Mapping):
-        return answer
-    outputs = known(root).outputs
     if isinstance(answer, Value):
-        return dict(itertools.zip_longest(outputs, [answer]))
-    return dict(zip(outputs, known(answer), strict=True))
+        return dict(itertools.zip_longest(known(root).outs, [answer]))
+    return answer if isinstance(answer, dict | Mapping) else dict(zip(known(root).outs, known(answer), strict=True))
 
 
 def _is_remade(old: Node, new: Value | None) -> bool:

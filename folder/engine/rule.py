@@ -46,7 +46,7 @@ class Rule:
         code = self.function.__code__
         return {name: _converter(hints.get(name)) for name in code.co_varnames[: code.co_argcount]}
 
-    @property
+    @functools.cached_property
     def is_built_in(self) -> bool:
         return self.function.__module__.startswith("folder.rules.")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 
 import onnx_ir as ir
@@ -13,10 +14,17 @@ from folder.facts.fact import UNKNOWN, Fact
 from folder.facts.findings import Findings
 from folder.facts.inference import infer
 from folder.facts.outcomes import Fault
-from folder.facts.views import Node, Scope
+from folder.facts.views import Node, Scope, Value
 from folder.graph import walks
-from folder.ops.traits import CONTROL_FLOW_OPS
+from folder.ops.traits import BROADCASTING_OPS, CONTROL_FLOW_OPS, UNARY_OPS
 from folder.symbolic.knowledge import Knowledge
+
+_ELEMENTWISE_OPS = UNARY_OPS | BROADCASTING_OPS
+_is_constant = operator.attrgetter("is_constant")
+
+
+def _is_uniform(value: Value) -> bool:
+    return (fact := value.fact).constant is not None or fact.filler is not None
 
 
 class Analysis(Findings[Scope]):
@@ -64,11 +72,12 @@ class Analysis(Findings[Scope]):
             output.learn(self.named(fact.like() if raw in self.pinned and fact.dtype else fact))
 
     def refresh(self, node: Node) -> None:
-        """Infers the node again if rewrites have made constants of all its inputs."""
-        first = node.ins[0] if node.ins else None
-        if not (first and first.is_constant and node.op not in CONTROL_FLOW_OPS and node.is_pure):
-            return
-        if all(value.is_constant for value in node.operands) and not any(v.is_constant for v in node.outs):
+        """Infers the node again if rewrites have made constants of all its inputs, or uniform tensors."""
+        is_known = _is_uniform if node.op in _ELEMENTWISE_OPS else _is_constant
+        for value in node.ins:
+            if value is not None and not is_known(value):
+                return
+        if node.ins and node.op not in CONTROL_FLOW_OPS and not any(map(is_known, node.outs)) and node.is_pure:
             self.infer(node.scope, node.raw)
 
     def _declared(self, raw: ir.Value, inferred: Fact) -> Fact:

@@ -6,15 +6,17 @@ ops that IEEE 754 fixes and at most one that it does not. A steady operand of a 
 all that feeds it.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
-from folder.graph import walks
+from folder.graph import links, walks
 from folder.ops.traits import MEASURING_OPS, Trait, ops_with
 
 _STEPS = ops_with(Trait.STEP)
 _RESIZES = ("Resize", "Upsample")
+_MAY_STEP = _STEPS | {"Cast", *_RESIZES}
 # Sums are exact in any order on whole numbers, such as a mask.
 _FIXED = ops_with(Trait.EXACT | Trait.IEEE | Trait.SUMS | Trait.SCATTERS) | {"Cast", walks.PORT}
 _REAL_CODES = {dtype.value for dtype in ir.DataType if dtype.is_floating_point()}
@@ -34,9 +36,9 @@ class Brittleness:
     ) -> None:
         self._functions = functions
         self._values: set[ir.Value] = set()
-        self._distances: dict[ir.Value | None, int] = dict.fromkeys(
-            () if is_function else graph.inputs, _INPUT
-        )
+        self._distances: dict[ir.Value | None, int] = defaultdict(int)  # of which the first is `_KNOWN`
+        self._distances.update(dict.fromkeys(() if is_function else graph.inputs, _INPUT))
+        self._distance = self._distances.__getitem__
         self._crossings: dict[ir.Value, list[ir.Value]] = {}  # into and out of subgraphs, with their sources
         stepped: list[ir.Value] = []
         self._measure(graph, stepped)
@@ -62,9 +64,6 @@ class Brittleness:
                 is_step = node.op_type not in _RESIZES and self._stepped(node)
                 pending += () if is_step else walks.operands(node)
 
-    def _distance(self, value: ir.Value | None) -> int:
-        return self._distances.get(value, _KNOWN)
-
     def _stepped(self, node: ir.Node) -> Sequence[ir.Value]:
         """The operands that the node makes jumps of."""
         op = node.op_type
@@ -78,17 +77,18 @@ class Brittleness:
         return ()
 
     def _measure(self, graph: ir.Graph, stepped: list[ir.Value]) -> None:
-        for node in graph:
-            if bodies := walks.subgraphs(node):
+        for node in links.nodes(graph):
+            if links.attributes(node) and (bodies := walks.subgraphs(node)):
                 self._cross(node, bodies, stepped)
-            elif node.op_type not in MEASURING_OPS:
-                distance = max(map(self._distance, node.inputs), default=_KNOWN)
-                if operands := self._stepped(node):
+            elif (op := node.op_type) not in MEASURING_OPS:
+                inputs, outputs = links.ends(node)
+                distance = max(map(self._distance, inputs), default=_KNOWN)
+                if (op in _MAY_STEP or self._functions) and (operands := self._stepped(node)):
                     stepped += operands
-                    distance = distance if node.op_type in _RESIZES else min(distance, _INPUT)
+                    distance = distance if op in _RESIZES else min(distance, _INPUT)
                 elif distance:
-                    distance += node.op_type not in _FIXED
-                for value in node.outputs if distance else ():
+                    distance += op not in _FIXED
+                for value in outputs:
                     self._distances[value] = distance
 
     def _cross(self, node: ir.Node, bodies: list[ir.Graph], stepped: list[ir.Value]) -> None:

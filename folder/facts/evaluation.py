@@ -55,7 +55,7 @@ def stored_size(fact: Fact) -> int | None:
 def with_constants(node: Node, found: list[Fact]) -> list[Fact]:
     """Small results are computed at once, large ones when a rule first asks for them."""
     inputs = []
-    for value in node.operands:
+    for value in filter(None, node.ins):
         inputs.append(fact := value.fact)
         if not (fact.constant or fact.enclosure):
             return found

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import math
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -78,24 +77,25 @@ class Fact:
             found += inner.dims()
         return found
 
-    def map_dims(self, image: Callable[[Dim], Dim]) -> Fact:
+    def map_dims(self, image: Callable[[Dims], Dims]) -> Fact:
+        """`image` maps several dims at once, and gives the very same tuple back if none changes."""
         if not self.is_symbolic:
             return self
         if self.item is not None:
             items = self.items and tuple(item.map_dims(image) for item in self.items)
-            return _container(self.kind, image(self.count), self.item.map_dims(image), items)
-        shape = self.shape and tuple(map(image, self.shape))
-        is_bare = self.elements is None and self.bounds is None and self.ramp is None
-        if is_bare and all(map(operator.is_, shape or (), self.shape or ())):
+            return _container(self.kind, image((self.count,))[0], self.item.map_dims(image), items)
+        shape, elements = self.shape and image(self.shape), self.elements and image(self.elements)
+        bounds, ramp = self.bounds and image(self.bounds), self.ramp
+        if shape is self.shape and elements is self.elements and bounds is self.bounds and ramp is None:
             return self
         return tensor(
             self.dtype,
             shape,
             constant=self.constant,
             fill=self.filler,
-            elements=self.elements and map(image, self.elements),
-            bounds=self.bounds and (image(self.bounds[0]), image(self.bounds[1])),
-            ramp=self.ramp and Ramp(image(self.ramp.start), tuple(map(image, self.ramp.steps))),
+            elements=elements,
+            bounds=(bounds[0], bounds[1]) if bounds else None,
+            ramp=ramp and Ramp(image((ramp.start,))[0], image(ramp.steps)),
         )
 
 

@@ -58,8 +58,10 @@ class Findings(abc.ABC, Generic[ScopeT]):
 
     def named(self, fact: Fact) -> Fact:
         """The fact, with symbols for its long formulas and for a few unknown integers."""
-        if fact.is_symbolic and [d for d in fact.dims() if type(d) is Poly and len(d.key) > _LONGEST_FORMULA]:
-            fact = fact.map_dims(self._abbreviate)
+        for dim in fact.dims() if fact.is_symbolic else ():
+            if type(dim) is Poly and len(dim.key) > _LONGEST_FORMULA:
+                fact = fact.map_dims(lambda dims: tuple(map(self._abbreviate, dims)))
+                break
         if fact.elements is None and fact.constant is None and fact.dtype in RANGES:
             fact = self._with_fresh_elements(fact)
         return fact

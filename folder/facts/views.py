@@ -22,12 +22,13 @@ from folder.graph import links, walks
 from folder.ops.traits import CONTROL_FLOW_OPS, RANDOM_OPS
 from folder.ops.types import byte_size
 from folder.options import Options
-from folder.symbolic.dims import INF, Bound, Dim, Dims, product
+from folder.symbolic.dims import INF, Bound, Dim, Dims, Symbol, as_atom, product
 from folder.symbolic.knowledge import Knowledge
 
 Ints: TypeAlias = tuple[int, ...]
 
 _PORT = f"{walks.PORT_DOMAIN}::{walks.PORT}"
+_PLAIN_TYPES = (int, float, str, bytes, tuple)
 _LARGEST_COMPARED = 1024  # bytes of a tensor attribute; up to here its fingerprint is its contents
 _LARGEST_UNSTORED = 16_000_000  # bytes of a constant that is computed only for a rule to look at
 
@@ -119,12 +120,20 @@ class Value:
 
     @property
     def fact(self) -> Fact:
-        if self._fact.is_symbolic and self._version != (version := self.scope.knowledge.version):
-            self._fact, self._version = self._fact.map_dims(self.scope.knowledge.refine), version
+        if self._fact.is_symbolic and self._version != (version := self.scope.knowledge.source.lessons):
+            self._fact, self._version = self._fact.map_dims(self.scope.knowledge.refine_all), version
         return self._fact
 
     def learn(self, fact: Fact) -> None:
         self._fact, self._version = fact, 0
+
+    def identify_with(self, old: Value) -> None:
+        """This value equals `old`, so a size that only a run decides is the same in both."""
+        mine, theirs = self._fact.shape or (), old._fact.shape or ()
+        if mine != theirs and len(mine) == len(theirs) and not self.scope.analysis.may_assert:
+            for pair in zip(mine, theirs, strict=True):
+                if all((symbol := as_atom(size, Symbol)) and symbol.name is None for size in pair):
+                    old.scope.knowledge.equate(*pair)
 
     def inherit(self, old: Value) -> None:
         """This new value equals `old`, so it takes over the symbols that later facts already use."""
@@ -150,7 +159,8 @@ class Value:
 
     @property
     def is_constant(self) -> bool:
-        return self._fact.constant is not None or (self._fact.is_symbolic and self.fact.constant is not None)
+        is_stale = self._fact.is_symbolic and self._version != self.scope.knowledge.source.lessons
+        return (self.fact if is_stale else self._fact).constant is not None
 
     @property
     def array(self) -> Array:
@@ -392,7 +402,7 @@ class Node:
     @property
     def reads(self) -> list[Value]:
         """The operands, and the outer values that its subgraphs read."""
-        return list(map(self.scope.value, walks.reads(self.raw)))
+        return list(map(self.scope.value, walks.reads(self.raw))) if walks.subgraphs(self.raw) else self.operands
 
     @property
     def regions(self) -> list[Region | None]:
@@ -436,12 +446,12 @@ class Node:
     def settings(self) -> Hashable:
         """What nodes of one op share if they do the same to the same inputs. `repr` keeps 0.0 from -0.0."""
         defaults = self.signature.defaults if self.signature else {}
-        found: list[Hashable] = [tuple([bool(value.name) for value in self.raw.outputs])]
+        found: list[Hashable] = [tuple([value.is_given for value in self.outs])]
         for name, attribute in links.attributes(self.raw).items():
             value = attribute.value
             if attribute.type is ir.AttributeType.TENSOR and files.stored_bytes(value) <= _LARGEST_COMPARED:
                 found.append((name, files.fingerprint(value)))
-            elif not isinstance(value, builtins.int | float | str | bytes | tuple):
+            elif not isinstance(value, _PLAIN_TYPES):
                 raise Undecided
             elif repr(value) != repr(defaults.get(name)):
                 found.append((name, repr(value)))

@@ -100,7 +100,10 @@ def same_contents(a: ir.TensorProtocol, b: ir.TensorProtocol) -> bool:
         return False
     if a.dtype is _STRING:
         return strings_of(a) == strings_of(b)
-    pairs = zip(chunks(raw_data(a)), chunks(raw_data(b)), strict=True)
+    mine, theirs = raw_data(a), raw_data(b)
+    if type(mine) is bytes and type(theirs) is bytes:
+        return mine == theirs
+    pairs = zip(chunks(mine), chunks(theirs), strict=True)
     return all(bytes(left) == bytes(right) for left, right in pairs)
 
 

@@ -1,5 +1,6 @@
 """The types of values, from and to TypeProto."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,24 +72,23 @@ def _dim(proto: onnx.TensorShapeProto.Dimension) -> int | str | None:
 
 
 class TypeEncoder:
-    """Encodes each distinct tensor type once."""
+    """Most values share their shape with others, which is encoded once."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[object, ...], bytes] = {}
+        self._known: dict[tuple[ir.DataType, int], tuple[bytes, ir.Shape]] = {}
 
     def encode(self, value_type: ir.TypeProtocol | None, shape: ir.Shape | None) -> bytes:
         if type(value_type) is not ir.TensorType or value_type.denotation or shape is None:
             return _encode_any(value_type, shape)
-        dims = [dim if isinstance(dim, int) else dim.value for dim in shape]
-        denotations = list(map(shape.get_denotation, range(len(dims))))
-        key = (value_type.dtype, *dims, *denotations)
-        if key not in self._known:
-            body = b"".join(map(_encode_dim, dims, denotations))
+        if (found := self._known.get(key := (value_type.dtype, id(shape)))) is None:
+            dims = [dim if isinstance(dim, int) else dim.value for dim in shape]
+            body = b"".join(map(_encode_dim, dims, map(shape.get_denotation, range(len(dims)))))
             tensor = int_field(TENSOR_TYPE.elem_type, value_type.dtype) + bytes_field(TENSOR_TYPE.shape, body)
-            self._known[key] = bytes_field(TYPE.tensor_type, tensor)
-        return self._known[key]
+            found = self._known[key] = bytes_field(TYPE.tensor_type, tensor), shape  # which keeps its id taken
+        return found[0]
 
 
+@functools.lru_cache(maxsize=4096)
 def _encode_dim(dim: int | str | None, denotation: str | None) -> bytes:
     if isinstance(dim, int):
         size = int_field(DIM.dim_value, dim)

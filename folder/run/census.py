@@ -5,12 +5,11 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from folder.graph import walks
+from folder.graph import links, walks
 
 
-def _all_nodes(model: ir.Model) -> Iterator[ir.Node]:
-    for body in (model.graph, *model.functions.values()):
-        yield from walks.walk(body)
+def _all_nodes(model: ir.Model) -> list[ir.Node]:
+    return [node for body in (model.graph, *model.functions.values()) for node in walks.walk(body)]
 
 
 def count_ops(model: ir.Model) -> dict[str, int]:
@@ -22,9 +21,9 @@ def count_ops(model: ir.Model) -> dict[str, int]:
 def weights(model: ir.Model) -> Iterator[tuple[ir.Value, ir.TensorProtocol]]:
     """Initializers, and the tensors of Constant nodes."""
     graphs = [model.graph]
-    for node in _all_nodes(model):
+    for node in filter(links.attributes, _all_nodes(model)):
         graphs += walks.subgraphs(node)
-        for attribute in node.attributes.values() if node.op_type == "Constant" and node.outputs else ():
+        for attribute in links.attributes(node).values() if node.op_type == "Constant" and node.outputs else ():
             if attribute.type is ir.AttributeType.TENSOR and attribute.value is not None:
                 yield node.outputs[0], attribute.value
     for graph in graphs:

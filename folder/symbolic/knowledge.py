@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator
 
 from folder.symbolic import algebra
@@ -13,6 +14,7 @@ from folder.symbolic.dims import (
     Atom,
     Bound,
     Dim,
+    Dims,
     Poly,
     Symbol,
     as_atom,
@@ -23,6 +25,7 @@ from folder.symbolic.dims import (
     key_of,
     low,
     map_atoms,
+    span,
     symbols,
     within,
 )
@@ -35,6 +38,7 @@ class Symbols:
 
     def __init__(self) -> None:
         self._serials = itertools.count()
+        self.lessons = 0  # that any scope has learnt. Until it rises, `refine` gives the same answers
 
     def fresh(self, least: Bound = 0, most: Bound = INF, name: str | None = None) -> Dim:
         return from_atom(Symbol(next(self._serials), name, least, most))
@@ -54,35 +58,41 @@ class Knowledge:
         self._values: dict[Atom, Dim] = {}
         self._ranges: dict[str, tuple[Bound, Bound]] = {}  # by the body of a polynomial
         self._memo: dict[str, Dim] = {}
+        self._refined: dict[int, tuple[Dims, Dims]] = {}  # by id, as many values share one shape
         self._resolving: set[Atom] = set()
         self._memo_version = 0
-        self._lessons = 0
 
     def child(self) -> Knowledge:
         return Knowledge(self.source, self)
 
-    @property
-    def version(self) -> int:
-        """Rises whenever `refine` may answer differently. 0 while nothing is known."""
-        chain = self._chain
-        return self._lessons if len(chain) == 1 else sum([scope._lessons for scope in chain])
-
     def refine(self, dim: Dim) -> Dim:
         return dim if isinstance(dim, int) else within(self.restate(dim), dim.low, dim.high)
+
+    def refine_all(self, dims: Dims) -> Dims:
+        """The very same tuple where nothing changes."""
+        if self._memo_version != self.source.lessons:
+            self._forget()
+        if (found := self._refined.get(id(dims))) is None:
+            refined = tuple(map(self.refine, dims))
+            found = self._refined[id(dims)] = dims, dims if all(map(operator.is_, refined, dims)) else refined
+        return found[1]
 
     def restate(self, dim: Dim) -> Dim:
         """Like `refine`, but forgets the bounds that `dim` came with: they may be a branch's."""
         if isinstance(dim, int):
             return dim
-        if self._memo_version != (version := self.version):
-            self._memo_version, self._memo = version, {}
+        if self._memo_version != self.source.lessons:
+            self._forget()
         found = self._memo.get(dim.key)
         if found is None:
             found = self._bounded(map_atoms(dim, self._image))
             if isinstance(found, Poly) and len(found.key) > LONGEST_KEY:  # each equality may double it
                 found = self.source.fresh(found.low, found.high)
-            self._memo[dim.key] = found
+            found = self._memo[dim.key] = dim if found == dim and _spans(found) == _spans(dim) else found
         return found
+
+    def _forget(self) -> None:
+        self._memo_version, self._memo, self._refined = self.source.lessons, {}, {}
 
     def _range(self, key: str) -> tuple[Bound, Bound]:
         for scope in self._chain:
@@ -166,7 +176,7 @@ class Knowledge:
             if isinstance(signed, Poly) and not self.contradictory:
                 known = self._range(signed.body)
                 self._ranges[signed.body] = max(bounds[0], known[0]), min(bounds[1], known[1])
-                self._lessons += 1
+                self.source.lessons += 1
                 for part in _implied_bounds(signed, *bounds):
                     self.bound(*part)
 
@@ -195,7 +205,13 @@ class Knowledge:
 
     def _learn(self, atom: Atom, value: Dim) -> None:
         self._values[atom] = value
-        self._lessons += 1
+        self.source.lessons += 1
+
+
+def _spans(dim: Dim) -> list[tuple[Bound, Bound]]:
+    """The bounds of the dim and of all its parts."""
+    parts = [dim, *(arg for atom in atoms(dim) for arg in atom.args)]
+    return [*map(span, parts), *((atom.low, atom.high) for atom in atoms(dim))]
 
 
 def _implied_bounds(dim: Poly, least: Bound, most: Bound) -> Iterator[tuple[Dim, Bound, Bound]]:

@@ -104,4 +104,7 @@ def _data_type(node: Node) -> DataType | None:
 
 
 def _first(forms: Iterable[Form], node: Node) -> Form | None:
-    return next((form for form in forms if form.op == node.op and form.covers(node)), None)
+    for form in forms:
+        if form.op == node.op and form.covers(node):
+            return form
+    return None

@@ -55,10 +55,9 @@ _ROOM = 2**32  # left for the sizes in a term, so that a large factor, as in a h
 
 def broadcast_shapes(shapes: Sequence[Dims], teacher: Node | None = None) -> Dims:
     """The shape that `shapes` broadcast to. Sizes that cannot be stretched must be equal."""
-    rank = max(map(len, shapes))
-    if all(shape == shapes[0] or not shape for shape in shapes):
+    if shapes.count(shapes[0]) + (shapes.count(()) if shapes[0] else 0) == len(shapes):
         return shapes[0]
-    result = []
+    rank, result = max(map(len, shapes)), []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
         result.append(size := algebra.broadcast(*sizes))
         for other in sizes:

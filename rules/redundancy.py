@@ -5,7 +5,18 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Hashable
 
-from folder.rewriting import COMMUTATIVE_OPS, FLOATS, Node, Replacement, Seen, Undecided, Value, op, ramp_of, rule
+from folder.rewriting import (
+    COMMUTATIVE_OPS,
+    FLOATS,
+    Node,
+    Replacement,
+    Seen,
+    Undecided,
+    Value,
+    op,
+    ramp_of,
+    rule,
+)
 
 
 @rule(op.Identity("x"))

@@ -10,7 +10,7 @@ from folder.facts.analysis import Analysis
 from folder.facts.declared import dim_name
 from folder.facts.fact import Fact, Kind
 from folder.facts.views import Region, Scope
-from folder.graph import walks
+from folder.graph import links, walks
 from folder.symbolic.dims import Dim, Dims, low, symbols
 from folder.targets import Target
 
@@ -27,7 +27,7 @@ def redeclare(value: ir.Value, shape: ir.Shape | None, dtype: ir.DataType | None
     if dtype is not None:
         value.type = ir.TensorType(dtype, denotation=value.type.denotation if value.type else None)
     if shape is not None and (old := value.shape) is not None and len(old) == len(shape):
-        denotations = [old.get_denotation(axis) for axis in range(len(old))]
+        denotations = links.denotations(old)
         shape = ir.Shape(shape.dims, denotations=denotations) if any(denotations) else shape
     value.shape = shape
 
@@ -105,9 +105,11 @@ class _DimNames:
         return dim if isinstance(dim, int) else self._names.get(dim)
 
     def shape(self, dims: Dims | None) -> ir.Shape | None:
-        if dims is not None and dims not in self._shapes:
-            self._shapes[dims] = ir.Shape(map(self.name, dims), frozen=True)
-        return None if dims is None else self._shapes[dims]
+        if dims is None:
+            return None
+        if (shape := self._shapes.get(dims)) is None:
+            shape = self._shapes[dims] = ir.Shape(map(self.name, dims), frozen=True)
+        return shape
 
     def shape_of(self, value: ir.Value, dims: Dims | None) -> ir.Shape | None:
         """Where facts say nothing, a declaration that cannot be replaced has the word."""
@@ -138,23 +140,23 @@ def undeclare(model: ir.Model) -> None:
 
 
 def _annotate_scope(scope: Scope, names: _DimNames, owner: ir.Node | None) -> None:
-    analysis, graph = scope.analysis, scope.graph
+    analysis, graph, nodes = scope.analysis, scope.graph, links.nodes(scope.graph)
     # Shapes in code that cannot succeed may contradict each other, and a runtime would refuse the model.
-    is_sound = not scope.knowledge.contradictory and not any(node in analysis.faults for node in graph)
+    is_sound = not scope.knowledge.contradictory and analysis.faults.keys().isdisjoint(nodes)
 
     def write(value: ir.Value) -> None:
         fact = scope.value(value).fact
         if (
             fact.kind is Kind.TENSOR
-            and isinstance(value.type, ir.TensorType | None)
+            and (value.type is None or type(value.type) is ir.TensorType)
             and fact.dtype is not None
         ):
             redeclare(value, names.shape_of(value, fact.shape) if is_sound else None, fact.dtype)
         elif fact.item is not None:
             value.shape = None
 
-    for node in graph:
-        if analysis.operators.signature(node) is not None:
+    for node in nodes:
+        if scope.node(node).signature is not None:
             for value in node.outputs:
                 write(value)
         for body in walks.subgraphs(node):

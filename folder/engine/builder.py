@@ -172,7 +172,9 @@ class Builder:
         """A node with the op and attributes of `model`, whose domain is imported at `version` if need be."""
         require(model.domain or find_signature("", model.op_type, self.opset))
         self.draft.imports[model.domain] = version
-        return self._add(_node(model.domain, model.op_type, inputs, model.attributes.values(), len(model.outputs)))
+        return self._add(
+            _node(model.domain, model.op_type, inputs, model.attributes.values(), len(model.outputs))
+        )
 
     def copy(self, node: Node, *inputs: Any, outputs: int | None = None, **changes: Any) -> list[Value]:
         """A node like `node`, with other leading inputs and other named operands."""
@@ -204,7 +206,9 @@ class Builder:
         outputs: int | None,
     ) -> list[Value]:
         count = len(node.outs) if outputs is None else outputs
-        raw = _node(node.raw.domain, node.raw.op_type, self._as_values(signature, operands), attributes, count)
+        raw = _node(
+            node.raw.domain, node.raw.op_type, self._as_values(signature, operands), attributes, count
+        )
         raw.name = node.raw.name
         raw.metadata_props.update(node.raw.metadata_props)
         for old, new in zip(node.raw.outputs if outputs is None else (), raw.outputs, strict=False):
@@ -347,6 +351,8 @@ def _new_input(like: Value | Fact) -> ir.Value:
     return raw
 
 
-def _node(domain: str, op: str, inputs: Iterable[Value | None], settings: Iterable[ir.Attr], outputs: int) -> ir.Node:
-    raws = [value and value.raw for value in inputs]
+def _node(
+    domain: str, op: str, inputs: Iterable[Value | None], settings: Iterable[ir.Attr], outputs: int
+) -> ir.Node:
+    raws = [None if value is None else value.raw for value in inputs]
     return links.new_node(domain, op, raws, settings, [ir.Value() for _ in range(outputs)])

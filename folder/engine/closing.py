@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -27,13 +28,14 @@ def close_graph(editor: Editor, *, is_function: bool = False) -> None:
     bodies = list(editable_graphs(graph, editor.operators))
     for body in bodies:
         _dissolve_ports(body, editor, takes_initializers=body is graph and not is_function)
-    nodes = list(walks.walk(graph))
-    read = (value for node in nodes for value in node.inputs if value is not None)
+    nodes = walks.walk(graph)
+    graphs = [graph, *(body for node in filter(links.attributes, nodes) for body in walks.subgraphs(node))]
+    read = itertools.chain.from_iterable(map(walks.operands, nodes))
     constants = list(filter(_is_pooled, dict.fromkeys([*read, *graph.outputs, *editor.kept])))
     for node in nodes:
         links.seal(node)
-    _make_names_unique(editor, constants)
-    paths = _paths(graph, set(bodies), ())
+    _make_names_unique(editor, graphs, constants)
+    paths = _paths(graph, set(bodies), ()) if len(graphs) > 1 else None
     for value in constants:
         assert value.const_value is not None
         value.const_value.name = value.name
@@ -41,7 +43,7 @@ def close_graph(editor: Editor, *, is_function: bool = False) -> None:
             redeclare(value, ir.Shape(value.const_value.shape.numpy()), value.const_value.dtype)
         if not is_function:
             is_interface = value.is_graph_output() or value in editor.kept
-            (graph if is_interface else _innermost_home(value, paths)).initializers.add(value)
+            (graph if is_interface or not paths else _innermost_home(value, paths)).initializers.add(value)
     if is_function and constants:  # a function has no initializers
         graph.insert_before(graph[0], [_constant_node(value.const_value, value) for value in constants])
 
@@ -122,34 +124,28 @@ def _copying_nodes(source: ir.Value, output: ir.Value, editor: Editor) -> list[i
     return [ir.Node("", "Identity", [source], outputs=[output], name="")]
 
 
-class _Names:
-    """Hands out each name once. A latecomer gets a suffix that no value or node has."""
-
-    def __init__(self, wanted: Iterable[str | None]) -> None:
-        self._wanted, self._taken = set(wanted), set[str]()
-        self._suffixes: Counter[str] = Counter()
-
-    def claim(self, name: str) -> str:
+def _rename(
+    owners: Sequence[ir.Node | ir.Value], names: list[str], shunned: Iterable[str | None] = ()
+) -> None:
+    """Hands out each name once, but for the empty one. A latecomer gets a suffix that nothing else wants."""
+    wanted, taken, suffixes = {*names, *shunned}, set[str](), Counter[str]()
+    for owner, name in zip(owners, names, strict=True):
         unique = name
-        while unique in self._taken or (unique != name and unique in self._wanted):
-            self._suffixes[name] += 1
-            unique = f"{name}_{self._suffixes[name]}"
-        self._taken.add(unique)
-        return unique
+        while name and (unique in taken or (unique != name and unique in wanted)):
+            suffixes[name] += 1
+            unique = f"{name}_{suffixes[name]}"
+        taken.add(unique)
+        owner.name = unique
 
 
-def _make_names_unique(editor: Editor, constants: list[ir.Value]) -> None:
+def _make_names_unique(editor: Editor, bodies: list[ir.Graph], constants: list[ir.Value]) -> None:
     """The interface chooses first. Value names are unique across subgraphs, node names in each graph."""
-    graph = editor.graph
-    bodies = [graph, *(body for node in walks.walk(graph) for body in walks.subgraphs(node))]
-    pinned = [value for body in bodies for node in body if node in editor.pinned for value in node.outputs]
-    values = [*graph.inputs, *graph.outputs, *editor.kept, *pinned]
+    pinned, values = list[ir.Value](), list[ir.Value]()
     for body in bodies:
-        values += [*body.inputs, *body.initializers.values(), *(v for node in body for v in node.outputs)]
-        node_names = _Names(node.name for node in body)
-        for node in body:
-            node.name = node.name and node_names.claim(node.name)
-    names = _Names([*editor.names, *(value.name for value in (*values, *constants))])
-    for value in dict.fromkeys([*values, *constants]):
-        if value.name != "":  # an output that is left out
-            value.name = names.claim(value.name or "const")
+        values += [*body.inputs, *body.initializers.values()]
+        for node in (nodes := links.nodes(body)):
+            (pinned if node in editor.pinned else values).extend(node.outputs)
+        _rename(nodes, [node.name or "" for node in nodes])
+    first = [*editor.graph.inputs, *editor.graph.outputs, *editor.kept, *pinned]
+    values = list(dict.fromkeys([*first, *values, *constants]))
+    _rename(values, ["const" if value.name is None else value.name for value in values], editor.names)

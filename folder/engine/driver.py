@@ -50,8 +50,7 @@ class Driver:
         """Returns the analysis of the final graph."""
         for number in range(_MOST_ROUNDS):
             analysis, done = analyse(), len(self._journal.rewrites)
-            self._editor.renumber()
-            self._editor.on_feed = analysis.fed
+            self._editor.begin(analysis)
             self._budget += 0 if number else _REWRITES_PER_NODE * len(self._editor.positions)
             self._round(analysis)
             if len(self._journal.rewrites) == done:
@@ -114,7 +113,7 @@ class Driver:
             if raw in analysis.faults:
                 return
             if self._postponed is not None and node.is_shape_code:
-                # Most of it dies once its readers are rewritten, so at first only rules for any op look at it.
+                # Most of it dies once its readers are rewritten, so at first only rules for any op see it.
                 self._postponed.append(raw)
                 op = ""
         for rule, pattern in self._candidates(op, tuple(map(source_of, node.ins))):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Hashable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import onnx_ir as ir
 
 from folder import files
+from folder.facts.analysis import Analysis
 from folder.graph import links, walks
 from folder.ops.schemas import Operators
 
@@ -31,12 +32,16 @@ class Editor:
         self.touched: list[ir.Node] = []
         self.dropped_unknown: list[str] = []
         self.names: set[str | None] = set()  # of the original's values, which no other value may take
-        self.on_feed: Callable[[ir.Node, int, ir.Value], None] = lambda *_: None
-        self.numbers: dict[Hashable, ir.Value] = {}  # the short constants of integers, which rules ask for again and again
+        self._analysis: Analysis | None = None
+        self.numbers: dict[
+            Hashable, ir.Value
+        ] = {}  # the short constants of integers, which rules ask for again and again
         self._constants: dict[Hashable, list[ir.Value]] = {}
         self._serials = itertools.count(step=2)  # gaps leave room to insert before any node
 
-    def renumber(self) -> None:
+    def begin(self, analysis: Analysis) -> None:
+        """Numbers the nodes afresh, and from now on keeps the views of this analysis true."""
+        self._analysis = analysis
         self.positions = dict(zip(walks.walk(self.graph), zip(self._serials), strict=False))
 
     def intern(self, value: ir.Value) -> ir.Value:
@@ -53,6 +58,7 @@ class Editor:
     def insert(self, anchor: ir.Node, nodes: Sequence[ir.Node]) -> None:
         assert anchor.graph is not None
         anchor.graph.insert_before(anchor, nodes)
+        self._forget_listings()
         *stem, last = self.positions[anchor]
         for node in walks.walk(nodes):
             self.positions[node] = (*stem, last - 1, next(self._serials))
@@ -63,7 +69,8 @@ class Editor:
         old = reader.inputs[index]
         assert old is not None
         links.set_input(reader, index, new)
-        self.on_feed(reader, index, new)
+        if self._analysis:
+            self._analysis.fed(reader, index, new)
         self.touched.append(reader)
         return old
 
@@ -98,6 +105,7 @@ class Editor:
     def remove(self, nodes: Iterable[ir.Node], understood: Container[ir.Node] = ()) -> None:
         """Removes nodes that nothing reads, and then all that only they read."""
         pending = list(nodes)
+        self._forget_listings()
         while pending:
             node = pending.pop()
             if node.graph is None:
@@ -113,6 +121,10 @@ class Editor:
                     self.touched.append(next(iter(remaining))[0])
                 elif self.is_dead(producer):
                     pending.append(producer)
+
+    def _forget_listings(self) -> None:
+        if self._analysis:
+            self._analysis.listings.clear()
 
     def discard(self, node: ir.Node) -> None:
         """The node, with its subgraphs, stops reading anything."""

@@ -12,6 +12,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -38,7 +39,9 @@ class Sight:
     constant: ir.TensorProtocol | None = None
 
     def __post_init__(self) -> None:
-        contents = None if self.constant is None or not _is_readable(self.constant) else self.constant.tobytes()
+        contents = (
+            None if self.constant is None or not _is_readable(self.constant) else self.constant.tobytes()
+        )
         self.is_read = contents is not None
         self.key = self.type.dtype if type(self.type) is ir.TensorType else self.type, self.sizes, contents
 
@@ -59,12 +62,12 @@ def clash(a: Sizes | None, b: Sizes | None) -> bool:
 class Loader:
     """Goes through plain ONNX in program order. Subclasses act where a runtime would object."""
 
-    def __init__(self, operators: Operators) -> None:
+    def __init__(self, operators: Operators, answers: dict[object, list[Sight] | None] | None = None) -> None:
         self.operators = operators
         self.sights: dict[ir.Value | None, Sight] = defaultdict(lambda: UNSEEN)
         self._imports = [onnx.helper.make_opsetid(*entry) for entry in operators.opsets.items()]
         # Most nodes are like an earlier one, and so are most values.
-        self._answers: dict[object, list[Sight] | None] = {}
+        self.answers = {} if answers is None else answers
         self._declared: dict[tuple[Sight, int], tuple[Sight, ir.Shape | None]] = {}
 
     def refused(self, node: ir.Node) -> list[Sight]:
@@ -124,7 +127,7 @@ class Loader:
         if op == "Constant" and (tensor := files.literal(node)) is not None:
             return [_of_constant(tensor)]
         inputs, outputs = links.ends(node)
-        key: list[object] = [op, *map(_identity, links.attributes(node).values())]
+        key: list[object] = [id(signature), *map(_identity, links.attributes(node).values())]
         for raw, each in zip(inputs, operands, strict=True):
             if each.type is None and raw:
                 return []
@@ -132,13 +135,19 @@ class Loader:
         key += map(bool, map(_NAME, outputs))
         if op in _PICKY_OPS and _kernel_refuses(node, operands):
             return None
-        if (question := tuple(key)) not in self._answers:
+        if (question := tuple(key)) not in self.answers:
             proto, types = self._spell(node, operands)
             read = zip(proto.input, operands, strict=True)
-            data = {name: files.read_array(each.constant) for name, each in read if each.constant is not None and each.is_read}
+            data = {
+                name: files.read_array(each.constant)
+                for name, each in read
+                if each.constant is not None and each.is_read
+            }
             found = signature.infer(proto, types, data, self.operators.opsets)
-            self._answers[question] = found and [_of_type(each.SerializeToString()) for each in found]
-        return self._answers[question]
+            self.answers[question] = (
+                None if found is None else [_of_type(x.SerializeToString()) for x in found]
+            )
+        return self.answers[question]
 
     def _given(self, node: ir.Node, body: ir.Graph, operands: Sequence[Sight]) -> list[Sight]:
         """What inference hands to a subgraph's inputs."""
@@ -167,7 +176,9 @@ class Loader:
             for index, value in enumerate(attribute.value.inputs):
                 stub.input.add(name=f"in{index}", type=_type_proto(_declared_type(value), None))
             for index, value in enumerate(attribute.value.outputs):
-                stub.output.add(name=f"out{index}", type=_type_proto(self.sights[value].type, self.sights[value].sizes))
+                stub.output.add(
+                    name=f"out{index}", type=_type_proto(self.sights[value].type, self.sights[value].sizes)
+                )
         named = zip(names, operands, strict=True)
         return proto, {name: _type_proto(each.type, each.sizes) for name, each in named if name}
 
@@ -196,7 +207,9 @@ def _identity(attribute: ir.Attr) -> object:
 def _is_readable(tensor: ir.TensorProtocol) -> bool:
     if len(files.dims_of(tensor)) > 1 or tensor.dtype is ir.DataType.STRING:
         return False
-    return tensor.size <= (_MOST_READ_ELEMENTS if tensor.dtype.is_integer() else math.isqrt(_MOST_READ_ELEMENTS))
+    return tensor.size <= (
+        _MOST_READ_ELEMENTS if tensor.dtype.is_integer() else math.isqrt(_MOST_READ_ELEMENTS)
+    )
 
 
 def _declared_type(value: ir.Value) -> ir.TypeProtocol | None:
@@ -222,7 +235,7 @@ def _of_type(serialized: bytes) -> Sight:
 
 
 @functools.lru_cache(maxsize=_MOST_REMEMBERED)
-def _type_proto(declared: ir.TypeProtocol | None, sizes: Sizes | None) -> onnx.TypeProto:
+def _type_proto(declared: Any, sizes: Sizes | None) -> onnx.TypeProto:
     proto = onnx.TypeProto()
     if declared is not None:
         ir.serde.serialize_type_into(proto, declared)

@@ -18,7 +18,7 @@ IDENTITY_TAKES_SEQUENCES = 14  # from this opset on
 def editable_graphs(graph: ir.Graph, operators: Operators) -> Iterator[ir.Graph]:
     """The graph and its subgraphs, but for those of unknown ops, which may mean anything."""
     yield graph
-    for node in graph:
+    for node in filter(links.attributes, links.nodes(graph)):
         if operators.is_control_flow(node):
             for body in walks.subgraphs(node):
                 yield from editable_graphs(body, operators)
@@ -28,16 +28,15 @@ def open_graph(graph: ir.Graph, operators: Operators, keep: Collection[str] = ()
     editor = Editor(graph, operators)
     bodies = list(editable_graphs(graph, operators))
     editor.pin(keep)
-    editor.names = {
-        value.name for node in walks.walk(graph) for value in (*walks.operands(node), *node.outputs)
-    }
+    values = {value for node in walks.walk(graph) for side in links.ends(node) for value in side}
+    editor.names = {value.name for value in values if value is not None}
     for body in bodies:
         add_ports(body, list(body.outputs), declared=True)
         if operators.opset < IDENTITY_TAKES_SEQUENCES:
             _skip_sequence_copies(body)
     _pool_constants(bodies, editor, keep)
     for body in reversed(bodies):
-        editor.remove([node for node in body if editor.is_dead(node)])
+        editor.remove(filter(editor.is_dead, links.nodes(body)))
     return editor
 
 
@@ -58,7 +57,7 @@ def add_ports(graph: ir.Graph, results: list[ir.Value], *, declared: bool) -> No
 
 def _skip_sequence_copies(graph: ir.Graph) -> None:
     """Where Identity takes no sequence, an output passes one on by appending a tensor and erasing it."""
-    for port in filter(walks.is_port, graph):
+    for port in filter(None, (output.producer() for output in dict.fromkeys(graph.outputs))):
         (value,) = walks.operands(port)
         for op_type, arity in (("SequenceErase", 1), ("SequenceInsert", 2)):
             node = value.producer()
@@ -77,7 +76,7 @@ def _take_initializers(graph: ir.Graph) -> list[ir.Value]:
 
 
 def _take_literals(graph: ir.Graph, editor: Editor) -> Iterator[ir.Value]:
-    for node in graph:
+    for node in filter(links.attributes, links.nodes(graph)):
         is_literal = node.op_type == "Constant" and editor.operators.signature(node) is not None
         if is_literal and node not in editor.pinned and (tensor := files.literal(node)) is not None:
             links.unlink(node)

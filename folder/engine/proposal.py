@@ -118,7 +118,11 @@ class Proposal:
 def _pairs(root: Node | None, answer: Replacement) -> Mapping[Value, Value | None]:
     if isinstance(answer, Value):
         return dict(itertools.zip_longest(known(root).outs, [answer]))
-    return answer if isinstance(answer, dict | Mapping) else dict(zip(known(root).outs, known(answer), strict=True))
+    return (
+        answer
+        if isinstance(answer, dict | Mapping)
+        else dict(zip(known(root).outs, known(answer), strict=True))
+    )
 
 
 def _is_remade(old: Node, new: Value | None) -> bool:

@@ -29,12 +29,12 @@ _FOLLOWED_OPS = ("Gather", "Cast", "Squeeze", "Unsqueeze", "Add", "Sub", "Mul", 
 _BRANCHES_MAY_DIFFER = 11  # in shape, from this opset on
 
 
-class Original(Loader):
+class _Original(Loader):
     """How the original loads."""
 
-    def __init__(self, operators: Operators) -> None:
-        super().__init__(operators)
-        self.refused_ops: set[str] = set()
+    @functools.cached_property
+    def refused_ops(self) -> set[str]:
+        return set()
 
     def refused(self, node: ir.Node) -> list[Sight]:
         self.refused_ops.add(node.op_type)
@@ -45,16 +45,14 @@ class Original(Loader):
         super().see(value, Sight(inferred.type) if holds_sequence(inferred.type) else inferred)
 
 
-class Survey(Original):
+class Survey(_Original):
     """Declares each scan output as it is seen, and rules hand that on."""
 
-    def __init__(self, graph: ir.Graph, operators: Operators) -> None:
+    def __init__(self, operators: Operators) -> None:
         super().__init__(operators)
         self.doubtful: set[ir.Value] = set()  # a runtime may see more of these than ONNX does
         self._scanned: list[tuple[ir.Node, int, ir.Value]] = []
         self._numbers: set[ir.Value] = set()  # and it may know the contents of these
-        if any(scan_outputs(node) for node in walks.walk(graph) if node.op_type == "Loop"):
-            self.load(graph)
 
     def visit(self, node: ir.Node) -> None:
         """ONNX Runtime infers its own ops, and follows the numbers of a static shape through arithmetic."""
@@ -105,7 +103,7 @@ def _dtype(sight: Sight) -> ir.DataType:
 class Veiler(Loader):
     """Mends the closed graph. The scan outputs of loops that may be `idle` must look as they are declared.
 
-    `refused_before` gives the ops that did not load in the original. Few models make it worth asking.
+    `original` loads the original again. Few models make that worth asking for.
     """
 
     def __init__(
@@ -113,10 +111,17 @@ class Veiler(Loader):
         graph: ir.Graph,
         operators: Operators,
         idle: Mapping[ir.Node, list[Fact]],
-        refused_before: Callable[[], set[str]],
+        original: Callable[[], ir.Model],
     ) -> None:
         super().__init__(operators)
-        self._graph, self._idle, self._refused_before = graph, idle, functools.cache(refused_before)
+        self._graph, self._idle, self._original = graph, idle, original
+
+    @functools.cached_property
+    def _refused_before(self) -> set[str]:
+        model = self._original()
+        loader = _Original(Operators(model, model.graph, ()), self.answers)
+        loader.load(model.graph)
+        return loader.refused_ops
 
     def contradicted(self, value: ir.Value, inferred: Sizes) -> None:
         """The declaration gives way, even where it is ONNX that errs."""
@@ -129,7 +134,7 @@ class Veiler(Loader):
 
     def refused(self, node: ir.Node) -> list[Sight]:
         """Hides one operand if that is enough, or else all. A malformed node stays as it is."""
-        if node.op_type in self._refused_before() - {"If"} or node.graph is None:
+        if node.op_type in self._refused_before - {"If"} or node.graph is None:
             self._hoist_constants(node)
             return []
         seen = self.operands(node)
@@ -145,9 +150,7 @@ class Veiler(Loader):
         if node.op_type == "If" and self.operators.opset < _BRANCHES_MAY_DIFFER:
             for body in walks.subgraphs(node):
                 for index, value in enumerate(body.outputs):
-                    if (sizes := self.sights[value].sizes) and isinstance(
-                        value.type, ir.TensorType
-                    ):
+                    if (sizes := self.sights[value].sizes) and isinstance(value.type, ir.TensorType):
                         self._veil_output(body, index, ir.Shape([None] * len(sizes)), hides_rank=False)
         return self.infer(node, seen) or []
 

@@ -42,6 +42,7 @@ class Analysis(Findings[Scope]):
 
     def forget(self) -> None:
         """Frees the facts at once. They refer to each other, and the collector may be paused."""
+        self.listings.clear()
         for scope in self.scopes.values():
             scope.views.clear()
             scope.nodes.clear()
@@ -77,7 +78,12 @@ class Analysis(Findings[Scope]):
         for value in node.ins:
             if value is not None and not is_known(value):
                 return
-        if node.ins and node.op not in CONTROL_FLOW_OPS and not any(map(is_known, node.outs)) and node.is_pure:
+        if (
+            node.ins
+            and node.op not in CONTROL_FLOW_OPS
+            and not any(map(is_known, node.outs))
+            and node.is_pure
+        ):
             self.infer(node.scope, node.raw)
 
     def _declared(self, raw: ir.Value, inferred: Fact) -> Fact:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import onnx_ir as ir
 
@@ -42,7 +42,10 @@ class Findings(abc.ABC, Generic[ScopeT]):
         self.symbols = Symbols()
         self.declarations = Declarations(self.symbols)
         self.scopes: dict[ir.Graph | None, ScopeT] = {}
-        self.other_viewers: dict[ir.Node, list[ScopeT]] = {}  # the scopes that view a node without having inferred it
+        self.other_viewers: dict[
+            ir.Node, list[ScopeT]
+        ] = {}  # the scopes that view a node without having inferred it
+        self.listings: dict[ScopeT, list[Any]] = {}  # the views of each graph's nodes, until the next rewrite
         self.faults: dict[ir.Node, str] = {}
         self.obstacles: dict[ir.Node, Obstacle] = {}
         self.op_types: set[str] = set()  # of every node that has been inferred

@@ -132,7 +132,7 @@ class Value:
         mine, theirs = self._fact.shape or (), old._fact.shape or ()
         if mine != theirs and len(mine) == len(theirs) and not self.scope.analysis.may_assert:
             for pair in zip(mine, theirs, strict=True):
-                if all((symbol := as_atom(size, Symbol)) and symbol.name is None for size in pair):
+                if all(isinstance(atom := as_atom(size), Symbol) and atom.name is None for size in pair):
                     old.scope.knowledge.equate(*pair)
 
     def inherit(self, old: Value) -> None:
@@ -205,7 +205,11 @@ class Value:
         if (raw := self.raw.producer()) is None:
             return None
         analysis, node = self.scope.analysis, self.scope.node(raw)
-        return None if raw in analysis.pinned or (analysis.operators.has_quantized and node.is_quantized) else node
+        return (
+            None
+            if raw in analysis.pinned or (analysis.operators.has_quantized and node.is_quantized)
+            else node
+        )
 
     @property
     def index(self) -> int | None:
@@ -402,7 +406,9 @@ class Node:
     @property
     def reads(self) -> list[Value]:
         """The operands, and the outer values that its subgraphs read."""
-        return list(map(self.scope.value, walks.reads(self.raw))) if walks.subgraphs(self.raw) else self.operands
+        return (
+            list(map(self.scope.value, walks.reads(self.raw))) if walks.subgraphs(self.raw) else self.operands
+        )
 
     @property
     def regions(self) -> list[Region | None]:
@@ -522,8 +528,11 @@ class Region:
         """Those of these standard ops, or all."""
         if ops and self.scope.analysis.op_types.isdisjoint(ops):
             return []
-        nodes = map(self.scope.node, links.nodes(self.raw))
-        return [node for node in nodes if (node.op in ops if ops else node.op != _PORT)]
+        if (nodes := self.scope.analysis.listings.get(self.scope)) is None:
+            nodes = self.scope.analysis.listings[self.scope] = list(
+                map(self.scope.node, links.nodes(self.raw))
+            )
+        return [n for n in nodes if n.op in ops] if ops else [n for n in nodes if n.op != _PORT]
 
     @property
     def size(self) -> int:
@@ -552,7 +561,9 @@ class Region:
         nodes = self.nodes if self.scope.analysis.may_assert or self.scope.analysis.pinned else []
         staying = (value for node in nodes if node.must_stay for value in node.reads)
         carried_raws = {before.raw: after.raw for before, after in (carried or {}).items()}
-        found = walks.ancestry(self.raw, (v.raw for v in (*values, *staying)), {v.raw for v in leaves}, carried_raws)
+        found = walks.ancestry(
+            self.raw, (v.raw for v in (*values, *staying)), {v.raw for v in leaves}, carried_raws
+        )
         return set(map(self.scope.value, found))
 
     def is_like(self, other: Region) -> bool:

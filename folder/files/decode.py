@@ -187,9 +187,19 @@ class _Decoder:
         inputs = [scope[read] if read else None for read in proto.input[:]]
         if not self._unproduced.isdisjoint(inputs):
             self._early_reads += 1
-        attributes = [self._attribute(each, scope, owner) for each in proto.attribute[:]] if proto.attribute else ()
+        attributes = (
+            [self._attribute(each, scope, owner) for each in proto.attribute[:]] if proto.attribute else ()
+        )
         domain, overload = proto.domain, proto.overload
-        node = new_node(domain and decoded(domain), op_type, inputs, attributes, outputs, name, overload and decoded(overload))
+        node = new_node(
+            domain and decoded(domain),
+            op_type,
+            inputs,
+            attributes,
+            outputs,
+            name,
+            overload and decoded(overload),
+        )
         if proto.doc_string:
             node.doc_string = decoded(proto.doc_string)
         if proto.metadata_props:

@@ -45,7 +45,7 @@ from folder.files.wire import (
     optional_text,
     text_field,
 )
-from folder.graph.links import has_meta
+from folder.graph import links
 
 Kind = ir.AttributeType
 
@@ -114,13 +114,13 @@ class _Encoder:
         return message_field(number, parts)
 
     def _graph(self, number: int, graph: ir.Graph) -> Piece:
-        initializers = list(graph.initializers.values())
-        produced = [value for node in graph for value in node.outputs]
+        initializers, nodes = list(graph.initializers.values()), links.nodes(graph)
+        produced = [value for node in nodes for value in node.outputs]
         interface = {*graph.inputs, *graph.outputs}
-        annotated = [v for v in initializers if v.doc_string or v.metadata_props]
+        annotated = list(filter(links.has_notes, initializers))
         dense, sparse = _dense_and_sparse(initializers)
         parts = [
-            joined([self._node(GRAPH.node, node) for node in graph]),
+            joined([self._node(GRAPH.node, node) for node in nodes]),
             text_field(GRAPH.name, graph.name or "graph"),  # ONNX requires a name.
             *(self._tensor(GRAPH.initializer, tensor, name, self._place) for name, tensor in dense),
             optional_text(GRAPH.doc_string, graph.doc_string),
@@ -138,14 +138,14 @@ class _Encoder:
         return message_field(number, parts)
 
     def _value_infos(self, number: int, values: Iterable[ir.Value]) -> bytes:
-        described = (v for v in values if v.name and (v.type is not None or v.doc_string or v.metadata_props))
+        described = (v for v in values if v.name and (v.type is not None or links.has_notes(v)))
         return b"".join([self._value_info(number, value) for value in described])
 
     def _value_info(self, number: int, value: ir.Value) -> bytes:
         body = text_field(VALUE_INFO.name, value.name or "")
         if value.type is not None:
             body += bytes_field(VALUE_INFO.type, self._types.encode(value.type, value.shape))
-        return bytes_field(number, body + self._notes(VALUE_INFO, value))
+        return bytes_field(number, body + self._notes(VALUE_INFO, value) if links.has_notes(value) else body)
 
     def _notes(self, fields: Any, owner: ir.Value | ir.TensorProtocol) -> bytes:
         if not (owner.doc_string or owner.metadata_props):
@@ -154,7 +154,7 @@ class _Encoder:
         return notes + self._metadata(fields.metadata_props, owner.metadata_props)
 
     def _quantization(self, number: int, values: Iterable[ir.Value]) -> bytes:
-        annotated = (value for value in values if has_meta(value, QUANTIZATION))
+        annotated = (value for value in values if links.has_meta(value, QUANTIZATION))
         return b"".join(
             bytes_field(
                 number,
@@ -165,15 +165,19 @@ class _Encoder:
         )
 
     def _node(self, number: int, node: ir.Node) -> Piece:
-        parts: list[Piece] = [text_field(NODE.input, "" if v is None else v.name or "") for v in node.inputs]
-        parts += [text_field(NODE.output, value.name or "") for value in node.outputs]
-        parts += optional_text(NODE.name, node.name), text_field(NODE.op_type, node.op_type)
-        parts += map(self._node_attribute, node.attributes.data.values())
-        if node.doc_string or node.domain or node.overload:
-            parts += optional_text(NODE.doc_string, node.doc_string), optional_text(NODE.domain, node.domain)
-            parts.append(optional_text(NODE.overload, node.overload))
-        if node.metadata_props:
-            parts.append(self._metadata(NODE.metadata_props, node.metadata_props))
+        domain, op_type, overload, _ = links.op_key(node)
+        parts: list[Piece] = []
+        for field, values in zip((NODE.input, NODE.output), links.ends(node), strict=True):
+            for value in values:
+                parts.append(text_field(field, (value and value.name) or ""))
+        parts += optional_text(NODE.name, node.name), text_field(NODE.op_type, op_type)
+        parts += map(self._node_attribute, links.attributes(node).values())
+        if domain or overload or links.has_notes(node):
+            parts += optional_text(NODE.doc_string, node.doc_string), optional_text(NODE.domain, domain)
+            parts += (
+                optional_text(NODE.overload, overload),
+                self._metadata(NODE.metadata_props, node.metadata_props),
+            )
         for device in map(ir.serde.serialize_node_device_configuration, node.device_configurations):
             parts.append(bytes_field(NODE.device_configurations, device.SerializeToString()))
         return message_field(number, parts)

@@ -1,6 +1,7 @@
 """Bytes that stay on disk: ranges of the model's files, and of temporary files for computed weights."""
 
 import os
+import sys
 import tempfile
 import threading
 import weakref
@@ -94,15 +95,24 @@ def chunks(data: Data, start: int = 0) -> Iterator[bytes | memoryview]:
 
 
 def append_to(file: IO[bytes], data: Data) -> None:
-    """Room that is set aside, and filled in whole blocks, takes half the time of `cp`'s way of copying."""
-    if len(data) < _CHUNK:
-        file.write(data[:])
-        return
-    position = file.tell()
-    with suppress(OSError, AttributeError):  # not every system and disk can
-        os.posix_fallocate(file.fileno(), position, len(data))
-    file.write(data[: -position % _CHUNK])
-    file.writelines(chunks(data, -position % _CHUNK))
+    copied = _copy_in_kernel(data, file) if isinstance(data, Extent) and len(data) >= _CHUNK else 0
+    file.writelines(chunks(data, copied))
+
+
+def _copy_in_kernel(extent: Extent, file: IO[bytes]) -> int:
+    """Copy as `cp` does, in half the time. Returns how far that got: not every pair of disks allows it."""
+    copied = 0
+    if sys.platform == "linux":
+        file.flush()
+        start = file.tell()
+        with extent.file.opened() as source, suppress(OSError, AttributeError):
+            ends = source.fileno(), file.fileno()
+            with suppress(OSError):  # the copy is quicker where its room is set aside
+                os.posix_fallocate(file.fileno(), start, extent.length)
+            while count := os.copy_file_range(*ends, extent.length - copied, extent.offset + copied):
+                copied += count
+        file.seek(start + copied)
+    return copied
 
 
 _open_spill_files: weakref.WeakValueDictionary[int, SpillFile] = weakref.WeakValueDictionary()

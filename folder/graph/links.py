@@ -20,6 +20,7 @@ _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
 op_key: Callable[[ir.Node], OpKey] = operator.attrgetter("_domain", "_op_type", "_overload", "_version")
 attributes: Callable[[ir.Node], dict[str, ir.Attr]] = operator.attrgetter("_attributes.data")
+denotations: Callable[[ir.Shape], list[str | None]] = operator.attrgetter("_denotations")
 uses: Callable[[ir.Value], Collection[tuple[ir.Node, int]]] = operator.attrgetter("_uses")  # a live view
 ends: Callable[[ir.Node], tuple[Sequence[ir.Value | None], Sequence[ir.Value]]] = operator.attrgetter(
     "_inputs", "_outputs"
@@ -79,6 +80,11 @@ def new_node(
     for index, value in enumerate(node._outputs):
         value._producer, value._index = node, index
     return node
+
+
+def has_notes(owner: ir.Node | ir.Value) -> bool:
+    """Asking for `metadata_props` would build an empty dict on each."""
+    return bool(owner._metadata_props or owner.doc_string)
 
 
 def has_meta(value: ir.Value, key: str) -> bool:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from folder import files
 from folder.facts.declared import dim_name
 from folder.reports.arithmetic import multiply_adds
-from folder.run.census import count_ops, weights
+from folder.run.census import Census
 from folder.run.sources import Source, working_model
 
 _LARGEST = 5
@@ -18,7 +18,8 @@ _LARGEST = 5
 def info(model: Source) -> dict[str, Any]:
     """Describes a path, a ModelProto or an onnx_ir model, without reading its large weights."""
     loaded = working_model(model)
-    ops, stored = count_ops(loaded), [_weight(*pair) for pair in weights(loaded)]
+    census = Census(loaded)
+    ops, stored = census.ops, [_weight(*pair) for pair in census.weights]
     by_type: Counter[str] = Counter()
     for each in stored:
         by_type[each["type"]] += each["bytes"]
@@ -29,7 +30,7 @@ def info(model: Source) -> dict[str, Any]:
         "outputs": list(map(_port, loaded.graph.outputs)),
         "nodes": sum(ops.values()),
         "ops": ops,
-        "parameters": sum(tensor.size for _, tensor in weights(loaded)),
+        "parameters": sum(tensor.size for _, tensor in census.weights),
         "weight_bytes": by_type.total(),
         "bytes_by_type": dict(by_type.most_common()),
         "largest_weights": heapq.nlargest(_LARGEST, stored, key=lambda each: each["bytes"]),

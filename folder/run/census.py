@@ -1,30 +1,32 @@
 """What a model holds, with its subgraphs and functions."""
 
 from collections import Counter
-from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from folder import files
 from folder.graph import links, walks
 
 
-def _all_nodes(model: ir.Model) -> list[ir.Node]:
-    return [node for body in (model.graph, *model.functions.values()) for node in walks.walk(body)]
+class Census:
+    """`ops` counts all nodes but Constant. `weights` are the initializers and what Constant nodes hold."""
 
-
-def count_ops(model: ir.Model) -> dict[str, int]:
-    counts = Counter(map(walks.op_name, _all_nodes(model)))
-    del counts["Constant"]
-    return dict(counts.most_common())
-
-
-def weights(model: ir.Model) -> Iterator[tuple[ir.Value, ir.TensorProtocol]]:
-    """Initializers, and the tensors of Constant nodes."""
-    graphs = [model.graph]
-    for node in filter(links.attributes, _all_nodes(model)):
-        graphs += walks.subgraphs(node)
-        for attribute in links.attributes(node).values() if node.op_type == "Constant" and node.outputs else ():
-            if attribute.type is ir.AttributeType.TENSOR and attribute.value is not None:
-                yield node.outputs[0], attribute.value
-    for graph in graphs:
-        yield from ((x, x.const_value) for x in graph.initializers.values() if x.const_value is not None)
+    def __init__(self, model: ir.Model) -> None:
+        nodes = [node for body in (model.graph, *model.functions.values()) for node in walks.walk(body)]
+        counts = Counter(map(walks.op_name, nodes))
+        del counts["Constant"]
+        self.ops = dict(counts.most_common())
+        self.weights: list[tuple[ir.Value, ir.TensorProtocol]] = []
+        graphs = [model.graph]
+        for node in filter(links.attributes, nodes):
+            graphs += walks.subgraphs(node)
+            for each in (
+                links.attributes(node).values() if node.op_type == "Constant" and node.outputs else ()
+            ):
+                if each.type is ir.AttributeType.TENSOR and each.value is not None:
+                    self.weights.append((node.outputs[0], each.value))
+        for graph in graphs:
+            self.weights += (
+                (x, x.const_value) for x in graph.initializers.values() if x.const_value is not None
+            )
+        self.weight_bytes = sum(files.stored_bytes(tensor) for _, tensor in self.weights)

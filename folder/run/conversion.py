@@ -15,7 +15,6 @@ from folder.engine.journal import Journal
 from folder.engine.rule import Rule
 from folder.errors import ModelError
 from folder.facts.analysis import Analysis
-from folder.facts.views import Node
 from folder.graph import walks
 from folder.ops.schemas import OLDEST_OPSET, find_signature, standard_ops
 from folder.rules.constants import fold_constant

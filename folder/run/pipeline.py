@@ -19,7 +19,7 @@ from folder.engine.journal import Journal
 from folder.engine.loader import sizes_of
 from folder.engine.opening import open_graph
 from folder.engine.rule import Rule
-from folder.engine.veils import Original, Survey, Veiler
+from folder.engine.veils import Survey, Veiler
 from folder.errors import ModelError, UsageError
 from folder.facts.analysis import Analysis
 from folder.facts.brittleness import brittle_functions
@@ -36,7 +36,7 @@ from folder.results import Held, Report
 from folder.rules import RULES
 from folder.rules.asserts import strip_assert
 from folder.run import cutting, functions, pins
-from folder.run.census import count_ops, weights
+from folder.run.census import Census
 from folder.run.conversion import Rewriter, settle_ir_version
 from folder.run.optional_inputs import specialise_optionals
 
@@ -68,7 +68,9 @@ def selected_rules(rules: Sequence[Rule], options: Options) -> list[Rule]:
 class Pipeline:
     """`load` gives a model of its own each time. The first is optimized."""
 
-    def __init__(self, load: Callable[[], ir.Model], options: Options, journal: Journal | None = None) -> None:
+    def __init__(
+        self, load: Callable[[], ir.Model], options: Options, journal: Journal | None = None
+    ) -> None:
         self._load, self.model, self.journal = load, load(), journal or Journal()
         self.options, rules = with_extensions(options)
         self.rules = selected_rules(rules, options)
@@ -78,7 +80,7 @@ class Pipeline:
 
     def run(self) -> Report:
         started, model = time.perf_counter(), self.model
-        before, stored = count_ops(model), _weight_bytes(model)
+        before = Census(model)
         if reason := self._reason_to_leave_alone():
             if self.options.outputs or self.options.input_shapes or self.options.dims or self.options.values:
                 raise ModelError(f"the model's inputs and outputs cannot be changed: {reason}")
@@ -86,13 +88,14 @@ class Pipeline:
                 raise ModelError(f"the model's ops cannot be changed: {reason}")
             self.journal.warn(f"the model is left as it is: {reason}")
         else:
-            self._optimize()
-        growth = 0 if self.options.dtype == "float32" else _weight_bytes(model) - stored
-        if growth > max(_NOTABLE_GROWTH, stored / 10):
+            self._optimize(has_loops="Loop" in before.ops)
+        after = Census(model)
+        growth = 0 if self.options.dtype == "float32" else after.weight_bytes - before.weight_bytes
+        if growth > max(_NOTABLE_GROWTH, before.weight_bytes / 10):
             self.journal.warn(f"folding adds {format_size(growth)} in all; a lower --max-growth adds less")
         return Report(
-            ops_before=before,
-            ops_after=count_ops(model),
+            ops_before=before.ops,
+            ops_after=after.ops,
             bytes_before=files.source_size(model),
             bytes_after=None,
             rules_fired=dict(Counter(rewrite.rule for rewrite in self.journal.rewrites).most_common()),
@@ -109,7 +112,7 @@ class Pipeline:
             return f"its opset, {opset}, is older than {OLDEST_OPSET}; --opset raises it"
         return None
 
-    def _optimize(self) -> None:
+    def _optimize(self, has_loops: bool) -> None:
         model, graph, options = self.model, self.model.graph, self.options
         values = self._input_values()
         if options.freeze_inputs or model.ir_version < _FIRST_IR_WITH_CONSTANT_INITIALIZERS:
@@ -119,7 +122,9 @@ class Pipeline:
         # In the graph's own opset a function can be inlined.
         self._optimize_functions(options.opset if options.keep_functions else opset)
         operators = Operators(model, graph, options.assert_domains)
-        survey = Survey(graph, operators)
+        survey = Survey(operators)
+        if has_loops:
+            survey.load(graph)
         specialise_optionals(graph, options.present, options.absent)
         pinned = self._pin_shapes(survey)
         if values:
@@ -172,7 +177,7 @@ class Pipeline:
             undeclare(model)
         if analysis.root.knowledge.contradictory:
             self.journal.warn("the model's sizes contradict each other, so it fails on every input")
-        Veiler(graph, operators, idle, self._refused_before).load(graph)
+        Veiler(graph, operators, idle, self._original).load(graph)
         functions.remove_unused_functions(model)
         if opset != options.opset:
             self._optimize_functions(options.opset)  # those that could not be inlined
@@ -180,14 +185,13 @@ class Pipeline:
             self.notes.append(f"converted from opset {opset} to {options.opset}")
         self._list_stripped()
 
-    def _refused_before(self) -> set[str]:
+    def _original(self) -> ir.Model:
+        """As a runtime reads it."""
         model = self._load()
         if model.ir_version < _FIRST_IR_WITH_CONSTANT_INITIALIZERS:
             pins.freeze_inputs(model.graph)
         functions.inline_functions(model)
-        original = Original(Operators(model, model.graph, self.options.assert_domains))
-        original.load(model.graph)
-        return original.refused_ops
+        return model
 
     def _input_values(self) -> InputValues | None:
         if not self.options.values:
@@ -280,7 +284,3 @@ def _record_with_sizes(model: ir.Model, assumptions: Sequence[Assumption], pinne
             )
     if any(old != new for old, new in texts.items()):
         model.metadata_props[METADATA_KEY] = SEPARATOR.join(dict.fromkeys(texts.values()))
-
-
-def _weight_bytes(model: ir.Model) -> int:
-    return sum(files.stored_bytes(tensor) for _, tensor in weights(model))

@@ -48,9 +48,7 @@ def attention_fault(seed, fired):
     """The same for a generated attention block. Its error is that of the original, or else one rounding."""
     (model, feeds), (wide, wide_feeds) = attention.program(seed), attention.program(seed, is_wide=True)
     optimized = _optimized(model, fired, **options_of(model))
-    results = [
-        outcomes(*pair)[:4] for pair in ((model, feeds), (optimized, feeds), (wide, wide_feeds))
-    ]
+    results = [outcomes(*pair)[:4] for pair in ((model, feeds), (optimized, feeds), (wide, wide_feeds))]
     for before, after, exact in zip(*results, strict=True):
         for name, old in before.items() if runs(before) else ():
             new, true = after[name].astype(float), exact[name]

@@ -86,18 +86,21 @@ def test_weights_are_streamed(external_data, tmp_path):
     assert peak < 2**22
 
 
-def test_a_disk_that_cannot_set_room_aside_is_written_all_the_same(tmp_path, monkeypatch):
-    calls = []
+@pytest.mark.skipif(not hasattr(os, "copy_file_range"), reason="this Python cannot copy in the kernel")
+@pytest.mark.parametrize("allowed_calls", [0, 2, 1000])
+def test_a_copy_that_the_kernel_gives_up_is_finished(allowed_calls, tmp_path, monkeypatch):
+    calls, copy = itertools.count(), os.copy_file_range
 
-    def refuse(*arguments):
-        calls.append(arguments)
-        raise OSError(errno.EOPNOTSUPP, "not on this disk")
+    def copy_a_little(source, target, count, offset):
+        if next(calls) >= allowed_calls:
+            raise OSError(errno.EXDEV, "another disk")
+        return copy(source, target, min(count, 100_001), offset)
 
-    monkeypatch.setattr(os, "posix_fallocate", refuse, raising=False)
+    monkeypatch.setattr(os, "copy_file_range", copy_a_little)
     model = weighted(size=2**19)
     files.save(files.load(write(tmp_path / "in.onnx", model)), tmp_path / "out.onnx")
     assert onnx.load(tmp_path / "out.onnx") == model
-    assert calls
+    assert next(calls) > 0
 
 
 def test_many_data_files_need_few_descriptors(tmp_path):

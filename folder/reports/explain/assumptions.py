@@ -14,7 +14,7 @@ from folder.errors import FolderError
 from folder.facts.analysis import Analysis
 from folder.options import Options
 from folder.options.assumptions import formula_size
-from folder.run.census import count_ops
+from folder.run.census import Census
 from folder.run.pipeline import Pipeline
 from folder.symbolic.algebra import FLOAT32_EXACT, Broadcast, Float32, FloorDiv, Min, Mod, Wrap
 from folder.symbolic.dims import Atom, Dim, Symbol, all_terms, as_atom, atoms, low, spell, symbols
@@ -86,12 +86,14 @@ def weakest(model: ir.Model, options: Options, found: Candidates) -> tuple[int, 
     settled = dataclasses.replace(
         options, input_shapes={}, dims={}, values={}, present=(), absent=(), outputs=()
     )
-    nodes = sum(count_ops(model).values())
+    nodes = sum(Census(model).ops.values())
 
     @functools.cache
     def measured(texts: tuple[str, ...]) -> int:
         trial = Pipeline(
-            lambda: files.working_copy(model), dataclasses.replace(settled, assume=texts), Journal(silent=True)
+            lambda: files.working_copy(model),
+            dataclasses.replace(settled, assume=texts),
+            Journal(silent=True),
         )
         try:
             return nodes - trial.run().nodes_after

@@ -12,7 +12,6 @@ import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -44,6 +43,15 @@ class Sight:
         )
         self.is_read = contents is not None
         self.key = self.type.dtype if type(self.type) is ir.TensorType else self.type, self.sizes, contents
+
+    @functools.cached_property
+    def proto(self) -> onnx.TypeProto:
+        proto = onnx.TypeProto()
+        if self.type is not None:
+            ir.serde.serialize_type_into(proto, self.type)
+            if self.sizes is not None:
+                ir.serde.serialize_shape_into(proto, ir.Shape(self.sizes))
+        return proto
 
 
 UNSEEN = Sight()
@@ -174,13 +182,10 @@ class Loader:
                 continue
             stub = proto.attribute.add(name=attribute.name, type=onnx.AttributeProto.GRAPH).g
             for index, value in enumerate(attribute.value.inputs):
-                stub.input.add(name=f"in{index}", type=_type_proto(_declared_type(value), None))
+                stub.input.add(name=f"in{index}", type=Sight(_declared_type(value)).proto)
             for index, value in enumerate(attribute.value.outputs):
-                stub.output.add(
-                    name=f"out{index}", type=_type_proto(self.sights[value].type, self.sights[value].sizes)
-                )
-        named = zip(names, operands, strict=True)
-        return proto, {name: _type_proto(each.type, each.sizes) for name, each in named if name}
+                stub.output.add(name=f"out{index}", type=self.sights[value].proto)
+        return proto, {name: each.proto for name, each in zip(names, operands, strict=True) if name}
 
 
 def _kernel_refuses(node: ir.Node, operands: Sequence[Sight]) -> bool:
@@ -232,13 +237,3 @@ def _of_type(serialized: bytes) -> Sight:
         return Sight(ir.serde.deserialize_type_proto_for_type(proto), sizes_of(shape))
     except ir.serde.SerdeError:  # a map, for which onnx_ir has no type
         return UNSEEN
-
-
-@functools.lru_cache(maxsize=_MOST_REMEMBERED)
-def _type_proto(declared: Any, sizes: Sizes | None) -> onnx.TypeProto:
-    proto = onnx.TypeProto()
-    if declared is not None:
-        ir.serde.serialize_type_into(proto, declared)
-        if sizes is not None:
-            ir.serde.serialize_shape_into(proto, ir.Shape(sizes))
-    return proto

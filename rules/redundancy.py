@@ -47,9 +47,9 @@ def merge_common_nodes(node: Node, seen: Seen) -> Replacement:
     """The same op on the same inputs gives the same outputs, in either order if the op commutes."""
     if node.op == "DequantizeLinear" or not node.is_pure:  # each quantized op keeps its own
         return None
-    operands = [value and value.identity for value in node.ins]
+    operands = node.identities
     commutes = node.op in COMMUTATIVE_OPS and len(operands) == 2 and not _order_shows(node)
-    key = node.op, frozenset(operands) if commutes else tuple(operands)
+    key = node.op, frozenset(operands) if commutes else operands
     if (first := seen.earlier(node, key)) is None:  # as for most, whose settings then do not matter
         return None
     with contextlib.suppress(Undecided):

@@ -24,7 +24,9 @@ def share_tied_weight(build: Builder, region: Region) -> Replacement:
 
     The MatMul keeps its own, since runtimes and quantizers want it a constant.
     """
-    weights = [node[1] for node in region.nodes_of("MatMul") if node[1].is_stored and node[1].is_constant]
+    lookups = region.nodes_of("Gather")
+    products = region.nodes_of("MatMul") if lookups else []
+    weights = [node[1] for node in products if node[1].is_stored and node[1].is_constant]
 
     def share(lookup: Node) -> dict[Value, Value]:
         table, indices = lookup.operands
@@ -37,4 +39,4 @@ def share_tied_weight(build: Builder, region: Region) -> Replacement:
         columns = build.copy(lookup, weight, outputs=1, axis=1)[0]
         return {lookup.result: transposed(build, columns, [*range(1, indices.rank + 1), 0])}
 
-    return each_rewritten(build, region.nodes_of("Gather") if weights else [], share)
+    return each_rewritten(build, lookups if weights else [], share)

@@ -116,6 +116,9 @@ class Driver:
                 # Most of it dies once its readers are rewritten, so at first only rules for any op see it.
                 self._postponed.append(raw)
                 op = ""
+            elif self._postponed is not None and node.only_feeds_constants:  # and so dies as they are folded
+                self._postponed.append(raw)
+                return
         for rule, pattern in self._candidates(op, tuple(map(source_of, node.ins))):
             if rule.lowers and not (self._target.rejection(node) or self._target.kernel_lost(node)):
                 continue

@@ -136,14 +136,15 @@ class Pattern(_Choice):
                 return []
         if not self.inputs:
             return [match]
-        found, missing = [], [None] * (len(self.inputs) - len(node.ins))
-        for values in self._orders(node.op, len(node.ins), node.ins + missing if missing else node.ins):
+        found, operands = [], node.ins
+        if len(operands) < len(self.inputs):
+            operands = operands + [None] * len(self.inputs)
+        for values in self._orders(node.op, len(node.ins), operands):
             bindings = dict(match.bindings)
             for index, name, must_be_constant in self._names:
                 given = values[index]
-                if (must_be_constant and not (given and given.is_constant)) or bindings.setdefault(
-                    name, given
-                ) is not given:
+                is_fit = not must_be_constant or (given and given.is_constant)
+                if not is_fit or bindings.setdefault(name, given) is not given:
                     break
             else:
                 ways = [Match(bindings, match.inner)]

@@ -29,10 +29,15 @@ class Brittleness:
     """Reads only the structure of a graph, so it is known before any fact.
 
     A call counts as a step. In the body of a function the inputs may be anything that is steady.
+    `samples` holds a node of each op of the graph.
     """
 
     def __init__(
-        self, graph: ir.Graph, functions: Collection[ir.OperatorIdentifier], is_function: bool
+        self,
+        graph: ir.Graph,
+        functions: Collection[ir.OperatorIdentifier],
+        is_function: bool,
+        samples: Iterable[ir.Node],
     ) -> None:
         self._functions = functions
         self._values: set[ir.Value] = set()
@@ -41,7 +46,8 @@ class Brittleness:
         self._distance = self._distances.__getitem__
         self._crossings: dict[ir.Value, list[ir.Value]] = {}  # into and out of subgraphs, with their sources
         stepped: list[ir.Value] = []
-        self._measure(graph, stepped)
+        if is_function or functions or any(node.op_type in _MAY_STEP for node in samples):
+            self._measure(graph, stepped)
         self.mark(stepped)
 
     def __contains__(self, value: ir.Value | None) -> bool:
@@ -115,7 +121,7 @@ def brittle_functions(
     found: set[ir.OperatorIdentifier] = set()
     callers = [(None, graph), *((key, each.graph) for key, each in reversed(list(functions.items())))]
     for key, body in callers if functions else ():
-        brittle = Brittleness(body, functions, is_function=key is not None)
+        brittle = Brittleness(body, functions, key is not None, samples=())
         brittle.mark(body.outputs if key in found else ())
         found.update(node.op_identifier() for node in walks.walk(body) if brittle.touches(node.outputs))
     return found

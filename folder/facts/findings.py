@@ -13,6 +13,7 @@ from folder.facts.brittleness import Brittleness
 from folder.facts.declared import Declarations
 from folder.facts.fact import Fact, Kind
 from folder.facts.outcomes import Obstacle
+from folder.graph import links, walks
 from folder.ops.schemas import Operators
 from folder.ops.types import RANGES
 from folder.options import Options
@@ -38,7 +39,9 @@ class Findings(abc.ABC, Generic[ScopeT]):
     ) -> None:
         self.graph, self.operators, self.options, self.pinned = graph, operators, options, pinned
         self.constants = {} if constants is None else constants  # may outlive this analysis
-        self.brittle = Brittleness(graph, operators.functions, is_function=graph is not operators.main_graph)
+        nodes = walks.walk(graph)
+        samples = dict(zip(map(links.op_key, nodes), nodes, strict=True)).values()  # one node of each op
+        self.brittle = Brittleness(graph, operators.functions, graph is not operators.main_graph, samples)
         self.symbols = Symbols()
         self.declarations = Declarations(self.symbols)
         self.scopes: dict[ir.Graph | None, ScopeT] = {}
@@ -51,7 +54,12 @@ class Findings(abc.ABC, Generic[ScopeT]):
         self.op_types: set[str] = set()  # of every node that has been inferred
         self.proved: set[ir.Node] = set()  # assertions
         self.steps = self.steps_in_loops = 0  # nodes inferred: in all, and in running loops over constants
-        self.may_assert = operators.may_assert(graph)  # or has had a node built that may
+        is_standard = not operators.functions and all(
+            walks.is_port(n) or operators.signature(n) for n in samples
+        )
+        self.may_assert = not is_standard and any(
+            map(operators.has_effects, graph)
+        )  # or a node was built that may
         self.is_teaching = False
         self.has_run = False
 

@@ -297,6 +297,11 @@ class Node:
         return list(filter(None, self.ins))
 
     @property
+    def identities(self) -> tuple[Hashable, ...]:
+        """The `identity` of each input."""
+        return tuple(self.raw.inputs)
+
+    @property
     def outputs(self) -> list[Value]:
         return self.outs.copy()
 
@@ -438,6 +443,13 @@ class Node:
             return False
         reads_numbers = (value.fact.elements is not None or value.is_constant for value in self.operands)
         return self.op in ("Shape", "Size") or all(reads_numbers)
+
+    @property
+    def only_feeds_constants(self) -> bool:
+        """Whether the node makes a few integers, from which only constants are computed."""
+        if len(self.outs) != 1 or self.outs[0].fact.elements is None:
+            return False
+        return all(value.is_constant for reader in self.outs[0].readers() for value in reader.outs)
 
     @property
     def has_effects(self) -> bool:

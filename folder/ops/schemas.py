@@ -175,6 +175,3 @@ class Operators:
         elif node.op_type == "Assert" or not (any(v.name for v in node.outputs) or self.signature(node)):
             return True
         return any(self.has_effects(inner) for body in subgraphs(node) for inner in body)
-
-    def may_assert(self, graph: ir.Graph) -> bool:
-        return any(self.has_effects(node) for node in walk(graph) if self.identify(node)[1] is None)

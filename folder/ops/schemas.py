@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from onnx.defs import OpSchema
 
 from folder.graph import links
-from folder.graph.walks import op_name, subgraphs, walk
+from folder.graph.walks import op_name, subgraphs
 from folder.ops.assertions import is_assertion
 from folder.ops.traits import CONTROL_FLOW_OPS
 

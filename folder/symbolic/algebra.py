@@ -28,7 +28,7 @@ from folder.symbolic.dims import (
     key_of,
     low,
     map_atoms,
-    operands,
+    members,
     within,
 )
 from folder.symbolic.proofs import is_nonnegative
@@ -179,7 +179,7 @@ class _Choice(Atom):
     @classmethod
     def _survivors(cls, dims: Dims, absorbs: Callable[[Dim, Dim], bool]) -> Dims:
         """The operands that no other operand makes idle."""
-        flat = dict.fromkeys(operand for dim in dims for operand in operands(dim, cls))
+        flat = dict.fromkeys(operand for dim in dims for operand in members(dim, cls))
         kept: list[Dim] = []
         for dim in sorted(flat, key=lambda dim: (len(key_of(dim)), key_of(dim))):
             if len(kept) > _MOST_COMPARED:

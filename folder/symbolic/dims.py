@@ -125,7 +125,7 @@ class Poly:
             return Poly(scaled, _body(scaled), self.offset * other, *span_product(span(self), (other, other)))
         bounds = span_product(span(self), span(other))
         if len(self.key) * (len(other.terms) + 1) + len(other.key) * (len(self.terms) + 1) > LONGEST_KEY:
-            return Product.as_dim((*operands(self, Product), *operands(other, Product)), *bounds)
+            return Product.as_dim((*members(self, Product), *members(other, Product)), *bounds)
         terms: dict[Monomial, int] = {}
         for left, a in all_terms(self):
             for right, b in all_terms(other):
@@ -271,7 +271,7 @@ def as_atom(dim: Dim, kind: type[Atom] = Atom) -> Atom | None:
     return monomial[0] if is_bare and isinstance(monomial[0], kind) else None
 
 
-def operands(dim: Dim, kind: type[Atom]) -> Dims:
+def members(dim: Dim, kind: type[Atom]) -> Dims:
     """What `dim` adds to the operands of an associative kind."""
     return nested.args if (nested := as_atom(dim, kind)) else (dim,)
 

@@ -4,7 +4,11 @@ import onnx
 import pytest
 
 import folder
-from folder.rewriting import Builder, Ints, Value, const, op, require, rule
+from folder import files
+from folder.engine.journal import Journal, Watcher
+from folder.options import Options
+from folder.rewriting import Builder, Ints, Node, Value, const, op, require, rule
+from folder.run.pipeline import Pipeline
 from tests.harness import optimized, parse
 
 SIN = "g (float[n] x) => (float[n] y) { t = Sin(x) y = Cos(t) }"
@@ -39,6 +43,41 @@ def build_then_crash(build: Builder, x: Value) -> None:
 
 def test_a_rule_that_declines_leaves_no_trace():
     assert folder.optimize(parse(SIN), extra_rules=[build_then_decline]) == folder.optimize(parse(SIN))
+
+
+@rule(op.Sub("a", "b"))
+def scramble_then_decline(node: Node) -> None:
+    for values in (node.inputs, node.operands, node.outputs):
+        values.reverse()
+
+
+def test_a_rule_may_change_the_lists_that_it_is_given():
+    text = "g (float[n] a, float[n] b) => (float[n] y) { c = Neg(b) y = Sub(a, c) }"
+    assert optimized(text, extra_rules=[scramble_then_decline]).ops == ["Add"]
+
+
+class Rounds(Watcher):
+    count = 0
+
+    def analysed(self, analysis):
+        self.count += 1
+
+
+def settled(text):
+    """The ops that are left, and the number of rounds."""
+    journal = Journal(watchers=[rounds := Rounds()])
+    Pipeline(lambda: files.from_proto(parse(text)), Options(strict=True), journal).run()
+    return optimized(text).ops, rounds.count
+
+
+SEARCHES = """g (float[n] x, float[n] z) => (int64[2] y) {
+    a = NonZero(x) b = NonZero(%s) c = Shape(a) d = Shape(b) y = Sub(c, d)
+}"""
+
+
+def test_merged_nodes_share_their_unknown_sizes_in_the_same_round():
+    assert settled(SEARCHES % "x") == ([], 2)
+    assert settled(SEARCHES % "z")[0].count("NonZero") == 2
 
 
 def test_a_rule_that_raises_is_skipped_with_a_warning_unless_strict(tmp_path):

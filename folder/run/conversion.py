@@ -21,7 +21,7 @@ from folder.rules.constants import fold_constant
 from folder.rules.redundancy import drop_identity
 from folder.targets import Form, Target
 
-_FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
+FIRST_IR_WITH_CONSTANTS = 4  # before it, every initializer is an input too
 
 
 @dataclass
@@ -86,6 +86,4 @@ def settle_ir_version(model: ir.Model) -> None:
     """The version that came with the opset: a tool that needs an old opset reads no later one."""
     imports = [onnx.helper.make_opsetid(*entry) for entry in model.opset_imports.items()]
     least = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
-    model.ir_version = max(
-        least, model.ir_version if model.functions else _FIRST_IR_WITH_CONSTANT_INITIALIZERS
-    )
+    model.ir_version = max(least, model.ir_version if model.functions else FIRST_IR_WITH_CONSTANTS)

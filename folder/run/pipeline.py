@@ -37,13 +37,12 @@ from folder.rules import RULES
 from folder.rules.asserts import strip_assert
 from folder.run import cutting, functions, pins
 from folder.run.census import Census
-from folder.run.conversion import Rewriter, settle_ir_version
+from folder.run.conversion import FIRST_IR_WITH_CONSTANTS, Rewriter, settle_ir_version
 from folder.run.optional_inputs import specialise_optionals
 
 if TYPE_CHECKING:
     from folder.run.input_values import InputValues
 
-_FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
 _NOTABLE_GROWTH = 1_000_000  # bytes, and a tenth of the weights
 
 
@@ -115,9 +114,9 @@ class Pipeline:
     def _optimize(self, has_loops: bool) -> None:
         model, graph, options = self.model, self.model.graph, self.options
         values = self._input_values()
-        if options.freeze_inputs or model.ir_version < _FIRST_IR_WITH_CONSTANT_INITIALIZERS:
+        if options.freeze_inputs or model.ir_version < FIRST_IR_WITH_CONSTANTS:
             pins.freeze_inputs(graph)
-            model.ir_version = max(model.ir_version, _FIRST_IR_WITH_CONSTANT_INITIALIZERS)
+            model.ir_version = max(model.ir_version, FIRST_IR_WITH_CONSTANTS)
         opset = graph.opset_imports.setdefault("", options.opset) if options.opset else None
         # In the graph's own opset a function can be inlined.
         self._optimize_functions(options.opset if options.keep_functions else opset)
@@ -134,14 +133,7 @@ class Pipeline:
             self._cut(operators, keep)
         assumptions = pins.read_assumptions(model, options.assume, pinned)
         _record_with_sizes(model, assumptions, pinned)
-        if operators.is_newer_than_onnx:
-            if options.opset:
-                raise ModelError(
-                    f"opset {operators.opset} is newer than the installed onnx, so it cannot be converted"
-                )
-            self.journal.warn(
-                f"opset {operators.opset} is newer than the installed onnx, so its ops pass through"
-            )
+        self._vet_opset(operators)
         editor = open_graph(graph, operators, keep)
         # Of a kept constant only the type and shape are known, so nothing folds through it.
         constants: dict[ir.Value, Fact] = {
@@ -168,16 +160,7 @@ class Pipeline:
         while options.dtype and not self.journal.is_full and retype(editor, analysis, self._rewriter.target):
             model.metadata_props[DTYPE_KEY] = options.dtype
             analysis = self._rewriter.run(editor, analyse, None)
-        self._account(analysis, editor)
-        self.journal.finished(analysis)
-        annotate(analysis, self._rewriter.target)
-        idle = idle_loops(analysis)
-        close_graph(editor)
-        if not (options.value_info and self._rewriter.target.takes_value_info):
-            undeclare(model)
-        if analysis.root.knowledge.contradictory:
-            self.journal.warn("the model's sizes contradict each other, so it fails on every input")
-        Veiler(graph, operators, idle, self._original).load(graph)
+        self._close(editor, analysis)
         functions.remove_unused_functions(model)
         if opset != options.opset:
             self._optimize_functions(options.opset)  # those that could not be inlined
@@ -185,12 +168,34 @@ class Pipeline:
             self.notes.append(f"converted from opset {opset} to {options.opset}")
         self._list_stripped()
 
+    def _vet_opset(self, operators: Operators) -> None:
+        if operators.is_newer_than_onnx:
+            problem = f"opset {operators.opset} is newer than the installed onnx"
+            if self.options.opset:
+                raise ModelError(f"{problem}, so it cannot be converted")
+            self.journal.warn(f"{problem}, so its ops pass through")
+
+    def _close(self, editor: Editor, analysis: Analysis) -> None:
+        """Makes plain ONNX of the graph again, which loads wherever the original did."""
+        target, graph = self._rewriter.target, editor.graph
+        self._account(analysis, editor)
+        self.journal.finished(analysis)
+        annotate(analysis, target)
+        idle = idle_loops(analysis)
+        close_graph(editor)
+        if not (self.options.value_info and target.takes_value_info):
+            undeclare(self.model)
+        if analysis.root.knowledge.contradictory:
+            self.journal.warn("the model's sizes contradict each other, so it fails on every input")
+        Veiler(graph, editor.operators, idle, self._original).load(graph)
+
     def _original(self) -> ir.Model:
         """As a runtime reads it."""
         model = self._load()
-        if model.ir_version < _FIRST_IR_WITH_CONSTANT_INITIALIZERS:
+        if model.ir_version < FIRST_IR_WITH_CONSTANTS:
             pins.freeze_inputs(model.graph)
-        functions.inline_functions(model)
+        if not self.options.keep_functions:
+            functions.inline_functions(model)
         return model
 
     def _input_values(self) -> InputValues | None:

@@ -250,6 +250,7 @@ class Builder:
             self._add(each, is_verbatim=True)
             require(carries_over(self._scope.node(each), node.opset))
             each.version = None
+            del self._scope.nodes[each]  # that view is of the function's opset
         self.draft.inlined += len(nodes)
         found = [self._scope.value(images.get(raw, raw)) for raw in results]
         return [

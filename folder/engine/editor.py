@@ -33,9 +33,7 @@ class Editor:
         self.dropped_unknown: list[str] = []
         self.names: set[str | None] = set()  # of the original's values, which no other value may take
         self._analysis: Analysis | None = None
-        self.numbers: dict[
-            Hashable, ir.Value
-        ] = {}  # the short constants of integers, which rules ask for again and again
+        self.numbers: dict[Hashable, ir.Value] = {}  # the short integer constants that rules have asked for
         self._constants: dict[Hashable, list[ir.Value]] = {}
         self._serials = itertools.count(step=2)  # gaps leave room to insert before any node
 
@@ -110,8 +108,8 @@ class Editor:
             node = pending.pop()
             if node.graph is None:
                 continue
-            if self.operators.identify(node)[1] is None and node not in understood:
-                self.dropped_unknown += [walks.describe(node)] * self.operators.is_unknown(node)
+            if self.operators.is_unknown(node) and node not in understood:
+                self.dropped_unknown.append(walks.describe(node))
             read = walks.reads(node)
             self.discard(node)
             for value in read:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,13 +18,11 @@ import onnx_ir as ir
 from folder import files
 from folder.graph import links, walks
 from folder.ops.schemas import Operators
+from folder.targets.onnxruntime import PICKY_OPS, kernel_refuses
 
 Sizes = tuple[int | None, ...]
 
 _MOST_READ_ELEMENTS = 1024  # inference reads sizes, axes and scales, which are vectors or scalars
-_MOST_REMEMBERED = 4096
-_PICKY_OPS = ("Div", "Mod", "Resize", "Upsample")
-_NAME = operator.attrgetter("name")
 _PLAIN_ATTRIBUTES = {kind for kind in ir.AttributeType if kind.name.startswith(("INT", "FLOAT", "STRING"))}
 
 
@@ -38,10 +35,9 @@ class Sight:
     constant: ir.TensorProtocol | None = None
 
     def __post_init__(self) -> None:
-        contents = (
-            None if self.constant is None or not _is_readable(self.constant) else self.constant.tobytes()
-        )
-        self.is_read = contents is not None
+        self.readable = self.constant if self.constant is not None and _is_readable(self.constant) else None
+        contents = None if self.readable is None else self.readable.tobytes()
+        # All that inference reads of it.
         self.key = self.type.dtype if type(self.type) is ir.TensorType else self.type, self.sizes, contents
 
     @functools.cached_property
@@ -140,21 +136,15 @@ class Loader:
             if each.type is None and raw:
                 return []
             key.append(each.key)
-        key += map(bool, map(_NAME, outputs))
-        if op in _PICKY_OPS and _kernel_refuses(node, operands):
+        key += [bool(value.name) for value in outputs]
+        if op in PICKY_OPS and kernel_refuses(node, [each.constant for each in operands]):
             return None
         if (question := tuple(key)) not in self.answers:
             proto, types = self._spell(node, operands)
             read = zip(proto.input, operands, strict=True)
-            data = {
-                name: files.read_array(each.constant)
-                for name, each in read
-                if each.constant is not None and each.is_read
-            }
+            data = {name: files.read_array(each.readable) for name, each in read if each.readable is not None}
             found = signature.infer(proto, types, data, self.operators.opsets)
-            self.answers[question] = (
-                None if found is None else [_of_type(x.SerializeToString()) for x in found]
-            )
+            self.answers[question] = None if found is None else list(map(_of_type, found))
         return self.answers[question]
 
     def _given(self, node: ir.Node, body: ir.Graph, operands: Sequence[Sight]) -> list[Sight]:
@@ -167,7 +157,7 @@ class Loader:
             onnx.GraphProto(node=[proto], input=inputs), opset_imports=self._imports
         )
         attributes = onnx.shape_inference.infer_shapes(alone).graph.node[0].attribute
-        return [_of_type(value.type.SerializeToString()) for each in attributes for value in each.g.input]
+        return [_of_type(value.type) for each in attributes for value in each.g.input]
 
     def _spell(
         self, node: ir.Node, operands: Sequence[Sight]
@@ -188,20 +178,6 @@ class Loader:
         return proto, {name: each.proto for name, each in zip(names, operands, strict=True) if name}
 
 
-def _kernel_refuses(node: ir.Node, operands: Sequence[Sight]) -> bool:
-    """ONNX Runtime's kernels check two kinds of constant as they are made: divisors and scales."""
-    constants = [each.constant for each in operands]
-    if node.op_type in ("Div", "Mod") and (divisor := constants[-1] if constants else None) is not None:
-        return divisor.dtype.is_integer() and not files.read_array(divisor).all()
-    if node.op_type in ("Resize", "Upsample") and len(constants) > 1:
-        scales = [] if (given := constants[:3][-1]) is None else files.read_array(given).ravel().tolist()
-        ranks = {"linear": (2, 3, 4, 5), "cubic": (2, 4)}.get(node.attributes.get_string("mode") or "")
-        is_spatial = len(scales) < 4 or (scales[0] == 1 and 1 in (scales[1], len(scales) == 4 and scales[3]))
-        is_in_range = all(scale >= 1 if node.op_type == "Upsample" else scale > 0 for scale in scales)
-        return bool(scales) and not (is_in_range and (not ranks or (len(scales) in ranks and is_spatial)))
-    return False
-
-
 def _identity(attribute: ir.Attr) -> object:
     """Plain values are compared. A tensor, a type or a graph is like no other."""
     is_plain = attribute.type in _PLAIN_ATTRIBUTES
@@ -212,9 +188,8 @@ def _identity(attribute: ir.Attr) -> object:
 def _is_readable(tensor: ir.TensorProtocol) -> bool:
     if len(files.dims_of(tensor)) > 1 or tensor.dtype is ir.DataType.STRING:
         return False
-    return tensor.size <= (
-        _MOST_READ_ELEMENTS if tensor.dtype.is_integer() else math.isqrt(_MOST_READ_ELEMENTS)
-    )
+    most = _MOST_READ_ELEMENTS if tensor.dtype.is_integer() else math.isqrt(_MOST_READ_ELEMENTS)
+    return tensor.size <= most
 
 
 def _declared_type(value: ir.Value) -> ir.TypeProtocol | None:
@@ -229,8 +204,12 @@ def _of_constant(tensor: ir.TensorProtocol) -> Sight:
     return Sight(ir.TensorType(tensor.dtype), files.dims_of(tensor), tensor)
 
 
-@functools.lru_cache(maxsize=_MOST_REMEMBERED)
-def _of_type(serialized: bytes) -> Sight:
+def _of_type(proto: onnx.TypeProto) -> Sight:
+    return _of_serialized_type(proto.SerializeToString())
+
+
+@functools.lru_cache(maxsize=4096)
+def _of_serialized_type(serialized: bytes) -> Sight:
     proto = onnx.TypeProto.FromString(serialized)
     try:
         shape = ir.serde.deserialize_type_proto_for_shape(proto)

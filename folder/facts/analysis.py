@@ -78,12 +78,8 @@ class Analysis(Findings[Scope]):
         for value in node.ins:
             if value is not None and not is_known(value):
                 return
-        if (
-            node.ins
-            and node.op not in CONTROL_FLOW_OPS
-            and not any(map(is_known, node.outs))
-            and node.is_pure
-        ):
+        is_news = node.ins and not any(map(is_known, node.outs))
+        if is_news and node.op not in CONTROL_FLOW_OPS and node.is_pure:
             self.infer(node.scope, node.raw)
 
     def _declared(self, raw: ir.Value, inferred: Fact) -> Fact:

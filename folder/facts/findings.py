@@ -45,21 +45,16 @@ class Findings(abc.ABC, Generic[ScopeT]):
         self.symbols = Symbols()
         self.declarations = Declarations(self.symbols)
         self.scopes: dict[ir.Graph | None, ScopeT] = {}
-        self.other_viewers: dict[
-            ir.Node, list[ScopeT]
-        ] = {}  # the scopes that view a node without having inferred it
+        self.other_viewers: dict[ir.Node, list[ScopeT]] = {}  # those that view a node of another scope
         self.listings: dict[ScopeT, list[Any]] = {}  # the views of each graph's nodes, until the next rewrite
         self.faults: dict[ir.Node, str] = {}
         self.obstacles: dict[ir.Node, Obstacle] = {}
         self.op_types: set[str] = set()  # of every node that has been inferred
         self.proved: set[ir.Node] = set()  # assertions
         self.steps = self.steps_in_loops = 0  # nodes inferred: in all, and in running loops over constants
-        is_standard = not operators.functions and all(
-            walks.is_port(n) or operators.signature(n) for n in samples
-        )
-        self.may_assert = not is_standard and any(
-            map(operators.has_effects, graph)
-        )  # or a node was built that may
+        is_standard = all(walks.is_port(node) or operators.signature(node) for node in samples)
+        suspects = () if is_standard and not operators.functions else graph
+        self.may_assert = any(map(operators.has_effects, suspects))  # or has had a node built that may
         self.is_teaching = False
         self.has_run = False
 

@@ -102,7 +102,7 @@ class Scope:
         """The view of one of this graph's own nodes, whose outputs are unknown until they `learn`."""
         if (node := self.nodes.get(raw)) is None:
             for value in raw.outputs:
-                self.views[value] = Value(value, self, UNKNOWN)
+                self.views.setdefault(value, Value(value, self, UNKNOWN))
             node = self.nodes[raw] = Node(raw, self)
         return node
 

@@ -158,7 +158,7 @@ class Operators:
         return is_named_so and node.op_identifier() not in self.functions
 
     def is_unknown(self, node: ir.Node) -> bool:
-        if self.signature(node) is not None:
+        if self.identify(node)[1] is not None:
             return False
         return not self.is_assertion(node) and node.op_identifier() not in self.functions
 

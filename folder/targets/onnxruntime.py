@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from folder import files
 from folder.facts.views import Node, Region
 from folder.ops.traits import RANDOM_OPS
 from folder.ops.types import BOOL, DOUBLE, FLOAT, FLOAT16, FLOATS, INT32, INT64, STRING
@@ -36,6 +38,7 @@ _TYPES = {op: frozenset(types) for ops, types in _KERNELS.items() for op in ops.
 _TYPE_AGNOSTIC = ("If", "Loop", "Scan", "Optional", "Sequence", "SplitToSequence", "ConcatFromSequence")
 _WITHOUT_KERNEL, _WITHOUT_KERNEL_FROM = {*RANDOM_OPS, "GlobalLpPool", "MaxRoiPool", "RoiAlign"}, 22
 _NORMALIZING_OPS = ("LayerNormalization", "ReduceMean")
+PICKY_OPS = ("Div", "Mod", "Resize", "Upsample")
 _FIRST_OPSETS = {("Clip", DOUBLE): 12, ("Max", DOUBLE): 8, ("Min", DOUBLE): 8}
 
 
@@ -46,6 +49,19 @@ def has_kernel(op_type: str, dtype: DataType | None, opset: int) -> bool:
     if op_type.startswith(_TYPE_AGNOSTIC) or (dtype is None and _TYPES.get(op_type, frozenset()) >= _PLAIN):
         return True
     return dtype in _TYPES.get(op_type, _HALF_OR_SINGLE) and opset >= _FIRST_OPSETS.get((op_type, dtype), 0)
+
+
+def kernel_refuses(node: ir.Node, constants: Sequence[ir.TensorProtocol | None]) -> bool:
+    """The kernels of `PICKY_OPS` check two kinds of constant as they are made: divisors and scales."""
+    if node.op_type in ("Div", "Mod") and (divisor := constants[-1] if constants else None) is not None:
+        return divisor.dtype.is_integer() and not files.read_array(divisor).all()
+    if node.op_type in ("Resize", "Upsample") and len(constants) > 1:
+        scales = [] if (given := constants[:3][-1]) is None else files.read_array(given).ravel().tolist()
+        ranks = {"linear": (2, 3, 4, 5), "cubic": (2, 4)}.get(node.attributes.get_string("mode") or "")
+        is_spatial = len(scales) < 4 or (scales[0] == 1 and 1 in (scales[1], len(scales) == 4 and scales[3]))
+        is_in_range = all(scale >= 1 if node.op_type == "Upsample" else scale > 0 for scale in scales)
+        return bool(scales) and not (is_in_range and (not ranks or (len(scales) in ranks and is_spatial)))
+    return False
 
 
 def _may_split_nothing(split: Node) -> bool:

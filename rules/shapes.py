@@ -87,7 +87,8 @@ class _Survey:
             self.events.append(_Offer(value, want, is_input, is_needed))
         elif (shape := value.fact.shape) and (key := (id(shape), is_needed)) not in self._offered:
             self._offered.add(key)  # most tensors share their shape with an earlier one
-            self.events += [_Offer(value, None, is_input, is_needed)] * (as_ints(shape) is None)
+            if as_ints(shape) is None:
+                self.events.append(_Offer(value, None, is_input, is_needed))
 
     def plan(self, opset: int, inner_surcharge: float) -> tuple[list[_Edit], Planner]:
         """The edits, and the planner that holds the steps that they take."""

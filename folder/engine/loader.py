@@ -51,6 +51,7 @@ class Sight:
 
 
 UNSEEN = Sight()
+Answers = dict[object, list[Sight] | None]  # of inference, by all that it reads of a node
 
 
 def sizes_of(shape: ir.Shape | None) -> Sizes | None:
@@ -66,7 +67,7 @@ def clash(a: Sizes | None, b: Sizes | None) -> bool:
 class Loader:
     """Goes through plain ONNX in program order. Subclasses act where a runtime would object."""
 
-    def __init__(self, operators: Operators, answers: dict[object, list[Sight] | None] | None = None) -> None:
+    def __init__(self, operators: Operators, answers: Answers | None = None) -> None:
         self.operators = operators
         self.sights: dict[ir.Value | None, Sight] = defaultdict(lambda: UNSEEN)
         self._imports = [onnx.helper.make_opsetid(*entry) for entry in operators.opsets.items()]

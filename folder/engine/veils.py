@@ -18,7 +18,7 @@ import onnx_ir as ir
 from folder import files
 from folder.engine.annotation import redeclare, scan_outputs, type_of
 from folder.engine.closing import holds_sequence
-from folder.engine.loader import Loader, Sight, Sizes, sizes_of
+from folder.engine.loader import Answers, Loader, Sight, Sizes, sizes_of
 from folder.facts.analysis import Analysis
 from folder.facts.fact import Fact
 from folder.facts.outcomes import known
@@ -32,9 +32,9 @@ _BRANCHES_MAY_DIFFER = 11  # in shape, from this opset on
 class _Original(Loader):
     """How the original loads."""
 
-    @functools.cached_property
-    def refused_ops(self) -> set[str]:
-        return set()
+    def __init__(self, operators: Operators, answers: Answers | None = None) -> None:
+        super().__init__(operators, answers)
+        self.refused_ops: set[str] = set()
 
     def refused(self, node: ir.Node) -> list[Sight]:
         self.refused_ops.add(node.op_type)

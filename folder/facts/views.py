@@ -205,11 +205,8 @@ class Value:
         if (raw := self.raw.producer()) is None:
             return None
         analysis, node = self.scope.analysis, self.scope.node(raw)
-        return (
-            None
-            if raw in analysis.pinned or (analysis.operators.has_quantized and node.is_quantized)
-            else node
-        )
+        is_fixed = raw in analysis.pinned or (analysis.operators.has_quantized and node.is_quantized)
+        return None if is_fixed else node
 
     @property
     def index(self) -> int | None:
@@ -411,9 +408,9 @@ class Node:
     @property
     def reads(self) -> list[Value]:
         """The operands, and the outer values that its subgraphs read."""
-        return (
-            list(map(self.scope.value, walks.reads(self.raw))) if walks.subgraphs(self.raw) else self.operands
-        )
+        if not walks.subgraphs(self.raw):
+            return self.operands
+        return list(map(self.scope.value, walks.reads(self.raw)))
 
     @property
     def regions(self) -> list[Region | None]:
@@ -540,10 +537,9 @@ class Region:
         """Those of these standard ops, or all."""
         if ops and self.scope.analysis.op_types.isdisjoint(ops):
             return []
-        if (nodes := self.scope.analysis.listings.get(self.scope)) is None:
-            nodes = self.scope.analysis.listings[self.scope] = list(
-                map(self.scope.node, links.nodes(self.raw))
-            )
+        listings = self.scope.analysis.listings
+        if (nodes := listings.get(self.scope)) is None:
+            nodes = listings[self.scope] = list(map(self.scope.node, links.nodes(self.raw)))
         return [n for n in nodes if n.op in ops] if ops else [n for n in nodes if n.op != _PORT]
 
     @property
@@ -572,10 +568,8 @@ class Region:
         """What these values need, and the nodes that must stay. See `walks.ancestry`."""
         nodes = self.nodes if self.scope.analysis.may_assert or self.scope.analysis.pinned else []
         staying = (value for node in nodes if node.must_stay for value in node.reads)
-        carried_raws = {before.raw: after.raw for before, after in (carried or {}).items()}
-        found = walks.ancestry(
-            self.raw, (v.raw for v in (*values, *staying)), {v.raw for v in leaves}, carried_raws
-        )
+        loops = {before.raw: after.raw for before, after in (carried or {}).items()}
+        found = walks.ancestry(self.raw, (v.raw for v in (*values, *staying)), {v.raw for v in leaves}, loops)
         return set(map(self.scope.value, found))
 
     def is_like(self, other: Region) -> bool:

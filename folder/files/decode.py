@@ -180,26 +180,15 @@ class _Decoder:
         return nodes if self._early_reads == early_reads else in_order(nodes)
 
     def _node(self, proto: onnx.NodeProto, outputs: list[ir.Value], scope: Namespace) -> ir.Node:
-        name, op_type = decoded(proto.name), decoded(proto.op_type)
+        name, domain, op_type = decoded(proto.name), decoded(proto.domain), decoded(proto.op_type)
         owner = (outputs[0].name if outputs else name) or op_type
         if not op_type:
             raise ModelError(f"the node {name or owner!r} has no op type")
         inputs = [scope[read] if read else None for read in proto.input[:]]
         if not self._unproduced.isdisjoint(inputs):
             self._early_reads += 1
-        attributes = (
-            [self._attribute(each, scope, owner) for each in proto.attribute[:]] if proto.attribute else ()
-        )
-        domain, overload = proto.domain, proto.overload
-        node = new_node(
-            domain and decoded(domain),
-            op_type,
-            inputs,
-            attributes,
-            outputs,
-            name,
-            overload and decoded(overload),
-        )
+        attributes = [self._attribute(each, scope, owner) for each in proto.attribute[:]]
+        node = new_node(domain, op_type, inputs, attributes, outputs, name, decoded(proto.overload))
         if proto.doc_string:
             node.doc_string = decoded(proto.doc_string)
         if proto.metadata_props:

@@ -174,3 +174,16 @@ def test_an_assumption_outlasts_the_pinning_of_one_of_its_dims():
     result = folder.optimize(model, dims={"a": 2}, assume=["a + b == 5"])
     assert folder.optimize(result) == result
     assert onnx.helper.printable_type(result.graph.output[0].type) == "FLOAT, 3"
+
+
+EINSUM = """g (float[1,4,4] x, float[n,4,4] z) => (float[n,4,4] y) {
+    s = Shape(x) real = Cast<to = 11>(s) whole = Floor(real) sizes = Cast<to = 7>(whole)
+    hidden = Reshape(x, sizes) a = Sin(hidden) b = Cos(a) single = Tanh(b)
+    t = Einsum<equation = "bij,bjk->bik">(%s) c = Tanh(t) d = Sin(c) y = Exp(d)
+}"""
+
+
+@pytest.mark.parametrize(("operands", "is_veiled"), [("single, z", True), ("z, single", False)])
+def test_an_einsum_that_stretches_its_first_operand_still_runs(operands, is_veiled):
+    feed = {"x": np.ones((1, 4, 4), np.float32), "z": np.ones((3, 4, 4), np.float32)}
+    assert ("SequenceAt" in optimized(EINSUM % operands, feeds=[feed]).ops) == is_veiled

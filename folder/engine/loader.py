@@ -76,7 +76,7 @@ class Loader:
         self._declared: dict[tuple[Sight, int], tuple[Sight, ir.Shape | None]] = {}
 
     def refused(self, node: ir.Node) -> list[Sight]:
-        """Called for a node that does not load. Returns what is seen of its outputs."""
+        """Called for a node that does not load, or is misjudged. Returns what is seen of its outputs."""
         return []
 
     def contradicted(self, value: ir.Value, inferred: Sizes) -> None:
@@ -101,7 +101,8 @@ class Loader:
             self.load(body, self._given(node, body, operands))
             self.left(node, body)
         found = self.infer(node, operands)
-        found = self.refused(node) if found is None else found
+        if found is None or (node.op_type == "Einsum" and _is_misjudged(node, operands)):
+            found = self.refused(node) or found or []
         for index, value in enumerate(node.outputs):
             self.see(value, found[index] if index < len(found) else UNSEEN)
 
@@ -177,6 +178,20 @@ class Loader:
             for index, value in enumerate(attribute.value.outputs):
                 stub.output.add(name=f"out{index}", type=self.sights[value].proto)
         return proto, {name: each.proto for name, each in zip(names, operands, strict=True) if name}
+
+
+def _is_misjudged(einsum: ir.Node, operands: Sequence[Sight]) -> bool:
+    """Inference takes a letter's size from the first operand that has it, even a 1 that broadcasts."""
+    terms, _, result = (einsum.attributes.get_string("equation") or "").replace(" ", "").partition("->")
+    firsts: dict[str, int | None] = {}
+    is_stretched = False
+    for term, sizes in zip(terms.split(","), (each.sizes for each in operands), strict=False):
+        if sizes is None:
+            return False
+        before, _, after = term.partition("...")
+        for letter, size in (*zip(before, sizes, strict=False), *zip(after[::-1], sizes[::-1], strict=False)):
+            is_stretched |= letter in result and firsts.setdefault(letter, size) == 1 != size
+    return is_stretched
 
 
 def _identity(attribute: ir.Attr) -> object:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -71,7 +72,8 @@ class Signature:
 def _fits_equation(einsum: onnx.NodeProto, types: Mapping[str, onnx.TypeProto]) -> bool:
     """An old onnx crashes on an operand with fewer axes than its term has letters."""
     terms = b"".join(each.s for each in einsum.attribute).partition(b"->")[0].split(b",")
-    ranks = [len(types[name].tensor_type.shape.dim) for name in einsum.input if name in types]
+    tensors = [types[name].tensor_type for name in einsum.input if name in types]
+    ranks = [len(each.shape.dim) if each.HasField("shape") else math.inf for each in tensors]
     letters = [len(term.translate(None, b". ")) for term in terms]
     return len(letters) == len(ranks) and all(map(operator.le, letters, ranks))
 

@@ -161,7 +161,8 @@ def narrowed(build: Builder, mask: Value) -> Value:
     found = levels(mask)
     if found is None or any(span != MINUS_INFINITY and max(map(abs, span)) > 1 for span in found):
         require(mask.rank)
-        mask = build.Sub(mask, build.ReduceMax(mask, axes=[mask.rank - 1]))
+        peak = build.ReduceMax(mask, axes=[mask.rank - 1])
+        mask = build.Sub(mask, build.Max(peak, lowest(mask)))  # a row of minus infinity stays so
     return build.Cast(mask, to=FLOAT16.value)
 
 

@@ -67,6 +67,8 @@ def _rotated(build: Builder, rotation: Rotation, is_standard: bool) -> Value:
     is_common = not is_standard and leads == [(1, tokens)] * 2
     stack = (1 if is_common else batch, tokens)
     cos, sin = (_angles(build, table, lead, stack, x) for table, lead in zip(tables, leads, strict=True))
+    if is_flat and not (is_standard or is_common) and low(batch) < 1:  # that op refuses an empty batch
+        flat, is_common = flat.viewed((1, batch * tokens, heads * width)), True
     operand = flat.built(build, [x]) if is_flat else x
     if is_standard:
         y = build.RotaryEmbedding(operand, cos, sin, **settings)

@@ -33,6 +33,13 @@ def test_any_spelling_of_a_rotation_is_one_op(inputs, body, options):
     assert result.ops[-1] == "RotaryEmbedding"
 
 
+def test_sequences_with_angles_of_their_own_turn_as_one_in_onnxruntime():
+    made = model("float[b,s,2,8] x, float[b,s,1,4] f", HALVES + DOUBLED)
+    fires("compose_rotary_embedding", made, target="onnxruntime")
+    by_heads = model("float[b,2,s,8] x, float[b,1,s,4] f", HALVES + DOUBLED)
+    declines("compose_rotary_embedding", by_heads, target="onnxruntime")
+
+
 @pytest.mark.parametrize(
     "body",
     [

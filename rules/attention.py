@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable, Sequence
 
 from folder.rewriting import (
     VIEW_OPS,
     Builder,
+    Dims,
     Node,
     Region,
     Replacement,
@@ -20,10 +22,10 @@ from folder.rewriting import (
 )
 from folder.rules.support import masks
 from folder.rules.support.attention_ops import MULTI_HEAD, Heads, as_attention, as_multi_head
-from folder.rules.support.blocks import block_around, shared_heads
+from folder.rules.support.blocks import block_around, shared_heads, sizing
 from folder.rules.support.operands import FIRST_WITH_ATTENTION, MOVE_OPS, each_rewritten
-from folder.rules.support.shuffles import Way, scaling, way_of
-from folder.rules.support.spellings import viewed
+from folder.rules.support.shuffles import Way, private_way, scaling, way_of
+from folder.rules.support.spellings import sizes_of, viewed
 
 _MOST_STACKED = 3  # axes before the matrices; not every runtime multiplies tensors of a higher rank
 
@@ -78,11 +80,15 @@ def _copies_would_go(way: Way) -> bool:
     return way.has_copies and all(r in way.steps or r.op in ("MatMul", "Attention", "Shape") for r in readers)
 
 
-def _scaled(build: Builder, x: Value, way: Way) -> Value:
+def _operand(build: Builder, way: Way, shape: Dims, models: Sequence[Value]) -> Value:
+    """With its factors. A MatMul takes in those, and a Transpose of the matrices, if they stand last."""
+    way, swap = way.viewed(shape), [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
+    is_turned = not way.shuffle.is_view and way.turned(swap).shuffle.is_view
+    x = (way.turned(swap) if is_turned else way).built(build, models)
     for step in way.steps:
         if scaled := scaling(step):
             x = build.make(step.op, x, step[int(step[0] is scaled.x)].scalar)[0]
-    return x
+    return build.Transpose(x, perm=swap) if is_turned else x
 
 
 @sweep(inexact=True, saves=None)
@@ -97,20 +103,23 @@ def regroup_product(build: Builder, region: Region) -> Replacement:
         runs = [run for axis in axes for run in axis]
         require(len(runs) <= _MOST_STACKED and not any(run.is_copy for run in (*rows, *columns)))
         build.move_to(node)
-        way = way.without_copies().viewed((*(1 if r.is_copy else r.size for r in runs), *b.shape[-2:]))
-        swap = [*range(len(runs)), len(runs) + 1, len(runs)]
-        if way.turned(swap).shuffle.is_view:  # runtimes fuse a Transpose that stands last
-            single = build.Transpose(_scaled(build, way.turned(swap).built(build, [a]), way), perm=swap)
-        else:
-            single = _scaled(build, way.built(build, [a]), way)
-        own = way_of(a).after_copies()
-        if any(step.result.read_count > 1 for step in own.steps):
-            own = Way.at(a)
-        own = own.viewed((*(run.size for run in runs), *a.shape[-2:]))
-        grouped = _scaled(build, own.built(build, [a, way.source]), own)
-        return {node.result: viewed(build, build.MatMul(grouped, single), node.result.shape, [a, way.source])}
+        models, stack = [a, way.source], [1 if run.is_copy else run.size for run in runs]
+        single = _operand(build, way.without_copies(), (*stack, *b.shape[-2:]), models)
+        grouped = _operand(build, private_way(a), (*(run.size for run in runs), *a.shape[-2:]), models)
+        return {node.result: viewed(build, build.MatMul(grouped, single), node.result.shape, models)}
 
     return each_rewritten(build, region.nodes_of("MatMul"), regroup)
+
+
+def _replayed(
+    build: Builder, steps: Sequence[Node], old: Value, new: Value, fitted: Callable[[Value], Value]
+) -> Value:
+    """The steps from the scores `old` to their weights, on the same scores under another shape."""
+    for step in steps:
+        operands = (new if each is old else fitted(each) for each in step.operands)
+        settings = {"axis": new.rank - 1} if step.op == "Softmax" else step.attributes
+        old, new = step.result, build.make(step.op, *operands, **settings)[0]
+    return new
 
 
 @sweep()
@@ -122,13 +131,10 @@ def drop_reshapes_around_softmax(build: Builder, region: Region) -> Replacement:
         x, opening, steps, closing = block.steps[0].result, block.steps[1], block.steps[2:-2], block.steps[-2]
         require([step for step in block.steps if step.op in VIEW_OPS] == [opening, closing])
         require(closing.result.shape == x.shape and not block.guard)
-        sizes, scores = block.detached(build), opening.result
+        sizes, old = block.detached(build), opening.result
         build.move_to(closing)
-        for step in steps:
-            operands = (x if each is scores else _restacked(build, each, scores, x) for each in step.operands)
-            settings = {"axis": x.rank - 1} if step == softmax else step.attributes
-            x, scores = build.make(step.op, *operands, **settings)[0], step.result
-        return sizes | {closing.result: x}
+        weights = _replayed(build, steps, old, x, lambda mask: _restacked(build, mask, old, x))
+        return sizes | {closing.result: weights}
 
     return each_rewritten(build, region.nodes_of("Softmax"), restack)
 
@@ -140,6 +146,41 @@ def _restacked(build: Builder, mask: Value, old: Value, new: Value) -> Value:
     batch, *heads = (1,) * (old.rank - mask.rank) + mask.shape[:-2]
     require(product(heads) == 1 and new.rank > 2 and (batch == 1 or old.shape[0] == new.shape[0]))
     return viewed(build, mask, (batch, *(1,) * (new.rank - 3), *mask.shape[-2:]), [mask])
+
+
+@sweep(inexact=True, saves=None)
+def stack_grouped_queries(build: Builder, region: Region) -> Replacement:
+    """The queries of heads that share keys and values are rows of one matrix, so those are read once."""
+
+    def stack(softmax: Node) -> dict[Value, Value]:
+        block = block_around(softmax)
+        first, *steps, last = block.steps
+        require(first.op == last.op == "MatMul" and not block.guard)
+        require(all(step.op not in VIEW_OPS for step in steps) and first[0].rank > 2)
+        (queries, keys), values = first.operands, last[1]
+        group, rows = queries.shape[-3:-1]
+        require(isinstance(group, int) and group > 1)
+        require(all(x.rank == queries.rank and x.shape[-3] == 1 for x in (keys, values)))
+        sizes, models = block.detached(build), sizing(block.queries, block.keys)
+
+        def stacked(x: Value) -> Value:
+            return _operand(build, private_way(x), _as_rows(x.shape), models)
+
+        def fitted(mask: Value) -> Value:
+            own = (1, 1, 1, *mask.shape)[-3:-1]
+            if own not in ((1, 1), (group, rows)):
+                mask = build.Expand(mask, sizes_of(build, (group, 1 if own[1] == rows else rows, 1), models))
+            return viewed(build, mask, _as_rows(mask.shape), [mask, *models]) if mask.rank > 2 else mask
+
+        scores = build.copy(first, stacked(queries), stacked(keys))[0]
+        y = build.copy(last, _replayed(build, steps, first.result, scores, fitted), stacked(values))[0]
+        return sizes | {block.result: viewed(build, y, block.result.shape, models)}
+
+    return each_rewritten(build, region.nodes_of("Softmax"), stack)
+
+
+def _as_rows(shape: Dims) -> Dims:
+    return (*shape[:-3], product(shape[-3:-1]), shape[-1])
 
 
 @rule(op.Attention("queries", "keys", "values"))

@@ -25,6 +25,7 @@ from folder.rewriting import (
     sweep,
     total,
 )
+from folder.rules.support.attention_ops import MULTI_HEAD
 from folder.rules.support.operands import REALS, private_producer, sole_reader
 from folder.rules.support.pieces import split
 from folder.rules.support.spellings import view
@@ -41,6 +42,13 @@ def _columns(layer: Node) -> int:
     shape = known(as_ints(weight.shape))
     require(0 < byte_size(weight.dtype, shape) <= _LARGEST_WEIGHT and layer.result.producer)
     return shape[1]
+
+
+def _is_attended(x: Value) -> bool:
+    """Whether an attention op without a cache reads it, with a bias or not. It then has many rows."""
+    values = (x, *(each.result for each in x.readers() if each.op == "Add"))
+    readers = (reader for value in values for reader in value.readers())
+    return any(each.op in ("Attention", MULTI_HEAD) and len(each.outputs) == 1 for each in readers)
 
 
 def _side_by_side(build: Builder, constants: Sequence[Value], widths: Sequence[int]) -> Value:
@@ -85,6 +93,7 @@ def merge_sibling_products(build: Builder, region: Region) -> Replacement:
     """Three or four MatMuls of one input by constant matrices are one MatMul and a Split."""
 
     def merge(products: list[Node]) -> tuple[Value, list[Value]]:
+        require(not any(_is_attended(p.result) for p in products))  # the Split would cost more than is saved
         return build.MatMul(products[0][0], _joined_weights(build, products)), [p.result for p in products]
 
     return _merge_groups(build, region, "MatMul", merge)

@@ -12,6 +12,7 @@ from folder import files
 from folder.facts.views import Node, Region
 from folder.ops.traits import RANDOM_OPS
 from folder.ops.types import BOOL, DOUBLE, FLOAT, FLOAT16, FLOATS, INT32, INT64, STRING
+from folder.symbolic.algebra import differ
 from folder.symbolic.dims import low
 from folder.targets.target import Form, Target
 
@@ -74,28 +75,36 @@ def _ends_gelu(node: Node) -> bool:
     return any(x.producer and x.producer.op in ("Erf", "Tanh") for each in sums for x in each.operands)
 
 
+def _is_skip(add: Node) -> bool:
+    """Whether it may go into a SkipLayerNormalization, which takes four times as long as its parts."""
+    shape, *others = {value.fact.shape for value in add.operands}
+    readers = {each.op for each in add.result.readers()} - {"Sub"}
+    return not others and len(shape or ()) == 3 and bool(readers) and readers.issubset(_NORMALIZING_OPS)
+
+
 def _unnamed(region: Region) -> set[ir.Value]:
     """Keeps the dim names that folder adds from making a transformer slower.
 
-    Where both operands of a residual Add show equal names, the runtime makes a SkipLayerNormalization, which
-    takes three times as long as its parts. Behind a Shape it loses track of names, and is then told none.
+    The runtime fuses a skip where both operands show equal names. Behind a Shape it loses track of names, and
+    is then told none.
     """
     obscure: set[ir.Value] = set()
     is_at_stake = False
     for raw in region.raw if region.nodes_of(*_NORMALIZING_OPS) else ():
         if raw.op_type == "Shape" or not obscure.isdisjoint(raw.inputs):
             obscure.update(raw.outputs)
-            is_at_stake |= raw.op_type == "Add" and _is_unnamed_residual(region.scope.node(raw))
+            is_at_stake |= raw.op_type == "Add" and _is_unnamed_skip(region.scope.node(raw))
     return obscure if is_at_stake else set()
 
 
-def _is_unnamed_residual(add: Node) -> bool:
-    shape, *others = {value.fact.shape for value in add.operands}
-    readers = {each.op for each in add.result.readers()}
-    if others or len(shape or ()) != 3 or readers.isdisjoint(_NORMALIZING_OPS):
-        return False
+def _is_unnamed_skip(add: Node) -> bool:
     declared = (size for value in add.operands for size in value.declared_shape or [ir.SymbolicDim(None)])
-    return any(isinstance(size, ir.SymbolicDim) and size.value is None for size in declared)
+    return _is_skip(add) and any(isinstance(n, ir.SymbolicDim) and n.value is None for n in declared)
+
+
+def _may_have_one_row(product: Node) -> bool:
+    """The kernel for a single row packs no operand, and so is twice as fast, but takes no factor."""
+    return not differ(product[0].shape[-2], 1)
 
 
 def _is_real(node: Node) -> bool:
@@ -128,6 +137,12 @@ TARGET = replace(
     PLAIN,
     # On a long cache that stands by heads already, its Attention takes longer than plain ops.
     avoids=(*PLAIN.avoids, Form("Attention", "of four axes", lambda node: node[0].rank == 4)),
+    misfuses=(
+        Form("Add", "that only a layer normalization reads", _is_skip),
+        Form("MatMul", "of one row, with the factors around it", _may_have_one_row),
+    ),
     joins_weights=True,
-    extras=frozenset({"com.microsoft::MultiHeadAttention", "com.microsoft::RotaryEmbedding"}),
+    extras=frozenset(
+        f"com.microsoft::{op}" for op in ("FusedMatMul", "MultiHeadAttention", "RotaryEmbedding")
+    ),
 )

@@ -52,6 +52,7 @@ class Target:
     joins_weights: bool = False
     takes_value_info: bool = True
     recognizes: tuple[Form, ...] = ()  # parts of what the runtime fuses by itself, which stay as they are
+    misfuses: tuple[Form, ...] = ()  # parts of what it fuses into a kernel that is slower than they are
     erratic: tuple[Form, ...] = ()  # their bits change with what should not matter, which `--exact` heeds
     unnamed: Callable[[Region], Collection[ir.Value]]  # the values whose dims are better left without names
     highest_transposed_rank: int
@@ -93,6 +94,9 @@ class Target:
 
     def is_recognized(self, node: Node) -> bool:
         return _first(self.recognizes, node) is not None
+
+    def is_misfused(self, node: Node) -> bool:
+        return _first(self.misfuses, node) is not None
 
     def is_erratic(self, node: Node) -> bool:
         return node.options.exact and _first(self.erratic, node) is not None

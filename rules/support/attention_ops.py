@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from folder.rewriting import (
     FLOAT,
     FLOAT16,
-    Array,
     Builder,
     Dim,
     Dims,
     Node,
+    Undecided,
     Value,
-    as_ints,
     exact_quotient,
     high,
     is_nonnegative,
@@ -28,6 +26,7 @@ from folder.rewriting import (
 )
 from folder.rules.support import masks
 from folder.rules.support.blocks import Block, sizing
+from folder.rules.support.coefficients import require_modest
 from folder.rules.support.operands import private_producer
 from folder.rules.support.shuffles import HEADS_AND_TOKENS, Way, way_of
 from folder.rules.support.spellings import sizes_of, transposed, viewed
@@ -205,17 +204,36 @@ def as_multi_head(heads: Heads) -> dict[Value, Value]:
     if mask and block.guard and masks.may_shut_a_row(mask, block.sizes):
         is_open = masks.open_rows(build, mask)
         mask, factor = build.Where(is_open, mask, 0.0), build.Cast(is_open, to=FLOAT.value)
-    operands, biases = zip(*(_without_bias(heads.operand(way, is_flat=True)) for way in ways), strict=True)
-    bias = build.constant(joined) if (joined := np.concatenate(biases)).any() else None
-    extras = [bias, None, heads.full(mask, 4)] if mask else [bias] if bias else []
-    (y,) = build.make(MULTI_HEAD, *operands, *extras, num_heads=heads.heads, scale=block.scale)
+    queries, keys, values = (heads.operand(way, is_flat=True) for way in ways)
+    keys, scale = _without_bias(keys), block.scale
+    if mask and rows == columns and product(mask.shape[-2:-1]) == 1:
+        # With a mask as an input, the kernel would store all the scores.
+        queries, keys = _with_mask(heads, build.Mul(queries, scale), keys, mask)
+        mask, scale = None, 1.0
+    extras = [None, None, heads.full(mask, 4)] if mask else []
+    (y,) = build.make(MULTI_HEAD, queries, keys, values, *extras, num_heads=heads.heads, scale=scale)
     return {block.result: heads.restored(y, factor)}
 
 
-def _without_bias(x: Value) -> tuple[Value, Array]:
-    """MultiHeadAttention adds a projection's bias as it cuts the heads, which saves a pass."""
-    if add := private_producer(x, "Add"):
-        for rest, bias in (add.operands, add.operands[::-1]):
-            if bias.is_constant and bias.shape == x.shape[-1:] and rest.shape == x.shape:
-                return rest, bias.array
-    return x, np.zeros(known(as_ints(x.shape[-1:])), np.float32)
+def _without_bias(keys: Value) -> Value:
+    """A bias of the keys adds the same to all the scores of a query, which a Softmax ignores."""
+    with contextlib.suppress(Undecided):
+        rest, bias = sorted(known(private_producer(keys, "Add")).operands, key=lambda x: x.is_constant)
+        require(bias.rank <= 1 and rest.shape == keys.shape)
+        require_modest(bias.array, FLOAT)
+        return rest
+    return keys
+
+
+def _with_mask(heads: Heads, queries: Value, keys: Value, mask: Value) -> tuple[Value, Value]:
+    """With one more channel in each head: 1 for a query and the mask for a key, so their product adds it."""
+    build, models = heads.build, heads.models
+
+    def widened(x: Value, channel: Value) -> Value:
+        lead, width = (*x.shape[:2], heads.heads), heads.keys.shape[-1]
+        channel = build.Expand(channel, sizes_of(build, (*lead, 1), models))
+        joined = build.Concat(viewed(build, x, (*lead, width), models), channel, axis=3)
+        return viewed(build, joined, (*x.shape[:2], heads.heads * (width + 1)), models)
+
+    column = transposed(build, viewed(build, mask, (1,) * (4 - mask.rank) + mask.shape, models), (0, 3, 1, 2))
+    return widened(queries, build.constant(1, FLOAT)), widened(keys, column)

@@ -31,7 +31,7 @@ from folder.rules.support.spellings import transposed, viewed
 HEADS_AND_TOKENS = (0, 2, 1, 3)  # the permutation that swaps them
 _REPEATING_OPS = ("Expand", "Tile", "Concat", "Gather")
 _LONGEST_WAY = 10
-_MODEST = 2.0**12  # a factor within this moves past a product without costing much of the range
+MODEST = 2.0**12  # a factor within this moves past a product without costing much of the range
 
 
 class Shuffle:
@@ -154,7 +154,7 @@ def scaling(node: Node) -> Scaling | None:
     x, number = node.operands[::-1] if node.op == "Mul" and node[0].is_constant else node.operands
     if not number.is_constant or number.size != 1 or number.rank > x.rank or x.dtype not in REALS:
         return None
-    if not 1 / _MODEST <= number.scalar <= _MODEST:
+    if not 1 / MODEST <= number.scalar <= MODEST:
         return None
     return Scaling(x, number.scalar if node.op == "Mul" else 1 / number.scalar)
 
@@ -234,6 +234,12 @@ def way_of(value: Value, *, only_moves: bool = False) -> Way:
         with contextlib.suppress(Undecided):
             return _followed(source, [node for _, node in chain[start:]])
     return Way.at(value)
+
+
+def private_way(value: Value) -> Way:
+    """One without copies whose steps nothing else reads, so that it may be spelled anew."""
+    way = way_of(value).after_copies()
+    return Way.at(value) if any(step.result.read_count > 1 for step in way.steps) else way
 
 
 def _followed(source: Value, steps: Sequence[Node]) -> Way:

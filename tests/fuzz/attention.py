@@ -252,6 +252,8 @@ def _block(w):
         k, v = (w.Concat(w.input("b", shared, "p", n), x, axis=2) for x, n in ((k, width), (v, value_width)))
         key_dim = "t"
         outputs |= dict.fromkeys(w.one_of([k, v], [k, v], [k, v], [k], [], [k, v, w.Neg(k)]), 4)
+    elif w.chance(0.25):  # a first step, which only fills the cache
+        outputs |= {k: 4, v: 4}
     batch, rows, columns = w.size(q, 0), w.size(q, 2), w.size(k, 2)
     styles = "expand", "expand", "tile", "gather", "concat", "broadcast"
     style = w.one_of(*styles)
@@ -298,7 +300,12 @@ def _block(w):
     else:
         y = w.MatMul(weights, v)
         y = w.Transpose(w.reshape(y, batch, heads, rows, value_width) if is_folded else y, perm=SWAP)
-    return outputs | {w.Reshape(y, [0, 0, heads * value_width]): 3}
+    y = w.Reshape(y, [0, 0, heads * value_width])
+    if w.opset >= 17 and w.chance(0.15):
+        y = w.LayerNormalization(
+            w.Add(y, w.input("b", "s", heads * value_width)), np.ones(heads * value_width)
+        )
+    return outputs | {y: 3}
 
 
 def _normalized(w, x):

@@ -37,7 +37,7 @@ def silent_after(generator, names):
 def test_every_rule_fires():
     of_programs = {"asserts", "optionals", "sequences", "control_flow", "joined_ifs", "loops"}
     names = [rule.name for rule in RULES if rule.family not in of_programs and not rule.lowers]
-    of_attention = {rule.name for rule in RULES if rule.family in ("attention", "rotary", "tied")}
+    of_attention = {rule.name for rule in RULES if rule.family in ("attention", "rotary", "tied", "kernels")}
     assert not silent_after(attention, of_attention := of_attention | {"narrow_normalization"})
     assert not silent_after(graphs, set(names) - of_attention)
     # Only `strip_asserts=True` turns this one on, and it changes what a model does.

@@ -135,6 +135,15 @@ def test_the_guard_stays_where_a_float16_mask_may_overflow():
     fires("compose_attention", made, **case, **STANDARD)
 
 
+def test_a_shut_row_of_a_shifted_float16_mask_gives_zeros():
+    body = """m = Where(near, zero, low) b = Add(s, m) a = Where(keep, b, shut) p = Softmax(a)
+        n = IsNaN(p) w = Where(n, zero, p) y = MatMul(w, v)"""
+    numbers = {"zero": np.float16(0), "low": np.float16(-3), "shut": np.float16(-np.inf)}
+    inputs = f"{HEADS.replace('float', 'float16')}, bool[2,1,1,3] keep, bool[3,3] near"
+    made = model(inputs, SCORES + body, **numbers)
+    fires("compose_attention", made, feeds=feeds(made, keep=KEEP), tolerance=1e-2, **STANDARD)
+
+
 @pytest.mark.parametrize(
     ("shift", "fill", "is_causal"), [(0, "-inf", 1), (0, LOWEST, 1), (1, "-inf", None), (0, "-9.0", None)]
 )
@@ -183,8 +192,31 @@ def test_onnxruntime_gets_its_own_op_at_any_opset():
     fires("compose_attention", model(FLAT, projected(), opset=13), "MultiHeadAttention", target="onnxruntime")
 
 
-def test_that_op_takes_the_biases_of_the_projections():
-    made = model(FLAT.replace(" z", " plain"), "z = Add(plain, bias) " + projected(), bias=(8,))
+@pytest.mark.parametrize(
+    ("bias", "leaves"), [((8,), ""), ((3, 8), "Add "), (np.full(8, 2.0**24, np.float32), "Add ")]
+)
+def test_that_op_needs_no_bias_that_all_keys_share(bias, leaves):
+    inputs = "float[2,3,8] x, float[2,3,8] plain, float[2,3,8] u"
+    made = model(inputs, "z = Add(plain, bias) " + projected(), bias=bias)
+    fires("compose_attention", made, leaves + "MultiHeadAttention", target="onnxruntime")
+
+
+@pytest.mark.parametrize("guard", [GUARD, "w = Identity(p) "])
+@pytest.mark.parametrize("length", [3, 2500])  # the kernel takes so many keys in several runs
+def test_a_mask_of_one_row_is_a_channel_of_the_keys(length, guard):
+    inputs = ", ".join(f"float[7,{length},64] {x}" for x in "xzu") + f", float[7,1,1,{length}] m"
+    body = projected(f"c = Mul(s, $0.125) a = Add(c, m) p = Softmax(a) {guard}").replace("(p, v)", "(w, v)")
+    made = model(inputs, body.replace("2, 4]", "1, 64]").replace("0, 8]", "0, 64]"))
+    mask = np.zeros((7, 1, 1, length), np.float32)
+    mask[0, ..., :-1] = mask[1] = -np.inf
+    mask[2, ..., :-1] = mask[3] = float(LOWEST)
+    mask[4:, 0, 0, 1] = np.inf, np.nan, 3
+    result = fires("compose_attention", made, feeds=feeds(made, m=mask), target="onnxruntime")
+    assert [len(node.input) for node in result.model.graph.node if node.domain] == [3]
+
+
+def test_a_mask_of_many_rows_stays_an_input():
+    made = model(FLAT.replace("b,s", "2,3"), projected("a = Add(s, m) p = Softmax(a) "), m=(3, 3))
     fires("compose_attention", made, "MultiHeadAttention", target="onnxruntime")
 
 
@@ -216,8 +248,23 @@ def test_regrouped_scores_stay_so_through_the_softmax():
         body = repeat("x", "k") + repeat("z", "v") + SCORES + "a = Add(s, m) p = Softmax(a) y = MatMul(p, v)"
         return model(f"float[2,4,3,4] q, float[2,2,3,4] x, float[2,2,3,4] z, float{mask} m", body)
 
-    assert fires("drop_reshapes_around_softmax", block([2, 1, 3, 3])).counts["Reshape"] == 2
+    assert fires("drop_reshapes_around_softmax", block([2, 1, 1, 3])).counts["Reshape"] == 2
     declines("drop_reshapes_around_softmax", block([2, 4, 3, 3]))
+
+
+def shared_block(mask, heads=1):
+    inputs = f"float[b,3,s,4] q, float[b,{heads},t,4] k, float[b,1,t,4] v, float[{mask}] m"
+    return model(inputs, SCORES + "a = Add(s, m) p = Softmax(a) y = MatMul(p, v)")
+
+
+@pytest.mark.parametrize("mask", ["t", "s,t", "b,1,1,t", "b,1,s,t", "3,1,t", "b,3,s,t"])
+def test_queries_that_share_keys_and_values_are_rows_of_one_matrix(mask):
+    is_alike = mask in ("t", "b,1,1,t", "b,3,s,t")
+    assert ("Expand" not in fires("stack_grouped_queries", shared_block(mask)).ops) == is_alike
+
+
+def test_queries_with_keys_of_their_own_stay_apart():
+    declines("stack_grouped_queries", shared_block("t", heads=3))
 
 
 def test_an_attention_reads_shared_heads_once():

@@ -81,3 +81,10 @@ def test_transposes():
 
 def test_by_default_no_weights_are_joined():
     harness.declines("merge_sibling_products", model("float[b,s,3] x", HEADS, **WEIGHTS))
+
+
+def test_projections_of_an_attention_op_stay_apart():
+    heads = HEADS.replace("yq", "q").replace("yk", "k").replace("yv", "v")
+    block = " t = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, t) p = Softmax(s) y = MatMul(p, v)"
+    made = model("float[2,5,3] x", heads + block, **WEIGHTS | {"wq": (3, 4), "bq": (4,)})
+    assert "MultiHeadAttention" in declines("merge_sibling_products", made).ops

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from folder import files
 from folder.facts import fact as facts
 from folder.facts.constant import Array
-from folder.facts.fact import UNKNOWN, Fact, Kind, as_ints, whole_elements
+from folder.facts.fact import MAX_ELEMENTS, UNKNOWN, Fact, Kind, as_ints, whole_elements
 from folder.facts.findings import Findings
 from folder.facts.likeness import are_alike
 from folder.facts.outcomes import Undecided, known, require
@@ -22,7 +22,7 @@ from folder.graph import links, walks
 from folder.ops.traits import CONTROL_FLOW_OPS, RANDOM_OPS
 from folder.ops.types import byte_size
 from folder.options import Options
-from folder.symbolic.dims import INF, Bound, Dim, Dims, Symbol, as_atom, product
+from folder.symbolic.dims import INF, Bound, Dim, Dims, Symbol, as_atom, high, product
 from folder.symbolic.knowledge import Knowledge
 
 Ints: TypeAlias = tuple[int, ...]
@@ -443,10 +443,13 @@ class Node:
 
     @property
     def only_feeds_constants(self) -> bool:
-        """Whether the node makes a few integers, from which only constants are computed."""
+        """Whether the node makes a few integers, from which only other short constants are computed."""
         if len(self.outs) != 1 or self.outs[0].fact.elements is None:
             return False
-        return all(value.is_constant for reader in self.outs[0].readers() for value in reader.outs)
+        return all(
+            not reader.is_port and all(x.is_constant and high(x.size) <= MAX_ELEMENTS for x in reader.outs)
+            for reader in self.outs[0].readers()
+        )
 
     @property
     def has_effects(self) -> bool:

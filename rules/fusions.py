@@ -43,6 +43,7 @@ _LAYER_OPS = (
     "RMSNormalization",
 )
 _LONGEST_WAY = 6
+_MOST_UNEVEN = 2  # which costs one bit
 
 
 def _along(numbers: Array, axis: int, rank: int) -> Array:
@@ -94,6 +95,13 @@ def _absorb(build: Builder, layer: Node, scale: Array | None, shift: Array | Non
     return build.copy(layer, *inputs, **({"beta": None} if layer.op == "Gemm" else {}))[0]
 
 
+def _absorb_arithmetic(build: Builder, layer: Node, scale: Array | None, shift: Array | None) -> Value:
+    """Quantizers give a matrix one scale, so uneven factors would cost its small columns their digits."""
+    if layer.op in ("Gemm", "MatMul") and scale is not None and scale.size:
+        require(np.abs(scale).max() <= _MOST_UNEVEN * np.abs(scale).min())
+    return _absorb(build, layer, scale, shift)
+
+
 def _normalization(norm: Node) -> tuple[Array, Array]:
     """The scale and the shift that a BatchNormalization is, shaped to broadcast to its input."""
     require(_is_inference(norm) and all(each.is_constant for each in norm.operands[1:]))
@@ -128,7 +136,7 @@ def _feeds(node: Node, *ops: str) -> Node | None:
 def fuse_scale_and_shift(build: Builder, node: Node) -> Value | None:
     """A constant Mul, Div, Add, Sub or Neg goes into the convolution, product or normalization before it."""
     layer = _feeds(node, *_LAYER_OPS)
-    return None if layer is None else _absorb(build, layer, *affine(build, node)[1:])
+    return None if layer is None else _absorb_arithmetic(build, layer, *affine(build, node)[1:])
 
 
 @rule(op("Mul", "Div").after("Add", *MOVE_OPS), inexact=True)
@@ -146,7 +154,7 @@ def fuse_distant_scale(build: Builder, node: Node) -> Value | None:
     if any(step.op != "Add" for step in way):
         require(factor.size == 1)
         factor = factor.reshape(())
-    x = _absorb(build, layer, factor, None)
+    x = _absorb_arithmetic(build, layer, factor, None)
     for step in reversed(way):
         if step.op == "Add":
             require_modest(shift := known(affine(build, step).shift), x.dtype)

@@ -85,6 +85,23 @@ def test_scale_of_attention_heads():
     declines("fuse_distant_scale", heads((2,)))
 
 
+@pytest.mark.parametrize(
+    ("rule", "layer"),
+    [
+        ("fuse_scale_and_shift", "a = MatMul(x, w)"),
+        ("fuse_scale_and_shift", "a = Gemm(x, w, b)"),
+        ("fuse_distant_scale", "p = MatMul(z, w) a = Add(p, b)"),
+    ],
+)
+def test_uneven_factors_stay_out_of_a_matrix_that_a_quantizer_may_get(rule, layer):
+    def scaled(factors):
+        body = f"{layer} s = Constant<value_floats = {factors}>() y = Mul(a, s)"
+        return model("float[n,4] x, float[n,3,4] z", body, w=(4, 2), b=(2,))
+
+    fires(rule, scaled([0.5, -1.0]))
+    declines(rule, scaled([0.01, 1.0]))
+
+
 def test_scales_on_both_operands():
     body = "a = Mul(x, s) b = Mul(z, s) y = MatMul(a, b)"
     inputs = "float[n,2,2] x, float[n,2,2] z"

@@ -1,7 +1,5 @@
 """The library's entry points."""
 
-from __future__ import annotations
-
 import os
 from typing import Any, TypeVar
 

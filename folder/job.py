@@ -1,7 +1,5 @@
 """One job from end to end: load, optimize, check, save and report."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import time

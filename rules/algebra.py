@@ -1,7 +1,5 @@
 """Arithmetic that does nothing, or that one op can do."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Assertions."""
 
-from __future__ import annotations
-
 from folder.rewriting import TOKEN, Builder, Node, Replacement, op, rule
 
 

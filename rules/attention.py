@@ -1,7 +1,5 @@
 """Attention, known by what it computes. docs/attention.md says what each target makes of it."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,5 @@
 """Expand and uniform tensors: broadcast as late as possible, or leave it to an op that does so anyway."""
 
-from __future__ import annotations
-
 import math
 
 from folder.rewriting import (

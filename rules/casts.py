@@ -1,7 +1,5 @@
 """Casts."""
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from folder.rewriting import (

@@ -3,8 +3,6 @@
 A zone is a connected set of ops that read transposed values and could as well run on the values as they were.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple

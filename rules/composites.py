@@ -1,7 +1,5 @@
 """Spelled-out activations and normalizations become the op that the opset has for them."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

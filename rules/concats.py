@@ -1,7 +1,5 @@
 """Concat, and the ops that take it apart again."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from folder.rewriting import (

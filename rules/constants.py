@@ -1,7 +1,5 @@
 """Values that are known before the model runs become initializers."""
 
-from __future__ import annotations
-
 from folder.rewriting import (
     Builder,
     HeldBack,

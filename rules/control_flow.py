@@ -1,7 +1,5 @@
 """If."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 from folder.rewriting import (

@@ -1,7 +1,5 @@
 """Operands that say only what an op would do without them, and those that it should not have to guess."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from folder.rewriting import (

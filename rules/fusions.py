@@ -1,7 +1,5 @@
 """Constant scales and shifts that go into the weights of a layer."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from folder.rewriting import (

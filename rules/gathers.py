@@ -1,7 +1,5 @@
 """Indexing by ranges, which is how exporters write a view or an assignment to a slice."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Ops that facts show to change nothing."""
 
-from __future__ import annotations
-
 from folder.rewriting import VIEW_OPS, Node, Value, cast_target, cuts, high, op, pad_amounts, rule
 
 

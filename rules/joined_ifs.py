@@ -1,7 +1,5 @@
 """Ifs on one condition become one."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Spellings that lead the target to its faster kernels."""
 
-from __future__ import annotations
-
 import itertools
 import math
 

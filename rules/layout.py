@@ -1,7 +1,5 @@
 """Transposes, and the reshapes between them."""
 
-from __future__ import annotations
-
 from folder.rewriting import (
     Builder,
     Node,

@@ -1,7 +1,5 @@
 """Booleans, comparisons and Where."""
 
-from __future__ import annotations
-
 from folder.rewriting import BOOL, INTEGERS, Builder, Node, Value, const, op, require, rule
 from folder.rules.support.operands import fits_into
 

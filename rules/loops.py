@@ -1,7 +1,5 @@
 """Loop and Scan."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Ops that the target lacks, or the opset, spelled out in others."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """With --opset, the nodes that another opset spells in another way."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any
 

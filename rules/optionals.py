@@ -1,7 +1,5 @@
 """Optionals that are always present, or always absent."""
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from folder.rewriting import (

@@ -1,7 +1,5 @@
 """Pads that a convolution or a pool can do itself."""
 
-from __future__ import annotations
-
 import math
 
 from folder.rewriting import (

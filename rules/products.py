@@ -1,7 +1,5 @@
 """MatMul and Gemm."""
 
-from __future__ import annotations
-
 from folder.rewriting import VIEW_OPS, Builder, Node, Value, const, op, permutation, require, rule
 from folder.rules.support.coefficients import require_modest
 from folder.rules.support.operands import REALS, fits_into

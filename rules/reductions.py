@@ -1,7 +1,5 @@
 """Reductions and pools."""
 
-from __future__ import annotations
-
 from folder.rewriting import (
     FLOATS,
     REDUCE_OPS,

@@ -1,7 +1,5 @@
 """Work that is done twice, or that does nothing."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Hashable
 

@@ -1,7 +1,5 @@
 """Reshape and its kin: constant operands in place of shape code, and one op in place of a chain."""
 
-from __future__ import annotations
-
 from folder.rewriting import (
     COMPARISONS,
     RANGES,

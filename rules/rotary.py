@@ -1,7 +1,5 @@
 """Rotary embeddings of positions."""
 
-from __future__ import annotations
-
 from folder.rewriting import (
     FLOAT,
     FLOAT16,

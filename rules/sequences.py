@@ -3,8 +3,6 @@
 Each becomes one SequenceConstruct, which its readers then look through.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from folder.rewriting import (

@@ -1,7 +1,5 @@
 """Shape code is rebuilt: only what data ops need, each value once, from the earliest tensor that has it."""
 
-from __future__ import annotations
-
 import contextlib
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Like ops side by side, as on the queries, keys and values of an attention layer, run as one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Slice, Split, Gather and Pad."""
 
-from __future__ import annotations
-
 import math
 
 from folder.rewriting import (

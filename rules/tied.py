@@ -1,7 +1,5 @@
 """A weight that serves two layers is stored once."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from folder.rewriting import Builder, Node, Region, Replacement, Value, high, known, require, sweep

@@ -1,7 +1,5 @@
 """The commands' flags. Each lands under the keyword that the library takes for it."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Sequence
 from typing import Any, NoReturn

@@ -1,7 +1,5 @@
 """Writes the inferred types and shapes into the graph. A dim is a number, an input's name, or anonymous."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 
 import onnx_ir as ir

@@ -1,7 +1,5 @@
 """Turns the form that rules work on back into plain ONNX: no ports, real initializers, unique names."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """What a rule has built so far. None of it is in the graph until its proposal is applied."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 

@@ -4,8 +4,6 @@ A round analyses the graph afresh and drains a worklist in program order. The ru
 changes nothing, so optimizing the result again changes nothing either.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import heapq
 from collections import Counter

@@ -1,7 +1,5 @@
 """The one class that changes a graph while rules run."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
 from collections.abc import Collection, Container, Hashable, Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The record of a run: each rewrite and each warning."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -3,8 +3,6 @@
 It looks into every subgraph, whether that will run or not. Only numbers can clash, so dim names are left out.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

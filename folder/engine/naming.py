@@ -4,8 +4,6 @@ A layer keeps its name through every fusion, a changed weight's name starts with
 value takes a name that meant something else.
 """
 
-from __future__ import annotations
-
 from collections.abc import Container, Sequence
 
 import onnx_ir as ir

@@ -1,7 +1,5 @@
 """Brings a graph into the form that rules work on: ports on its outputs, and one pool of constants."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 
 import onnx_ir as ir

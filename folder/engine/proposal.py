@@ -1,7 +1,5 @@
 """A rule's answer, weighed and then applied."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """A rule: patterns, a sentence, and a function from what they bind to a replacement."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import types

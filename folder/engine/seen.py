@@ -1,7 +1,5 @@
 """What the driver has come past, for rules of the form "this equals something earlier"."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 import onnx_ir as ir

@@ -5,8 +5,6 @@ Where it would now see too much, the value passes through a veil: a few nodes th
 inference cannot see through. Rules see through them, so a second run takes them off and puts them back.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The analysis: one pass in program order that gives every value its fact, a scope for each graph."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Sequence

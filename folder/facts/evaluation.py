@@ -1,7 +1,5 @@
 """Which outputs of a node on constants are constants, and when they are computed."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import math

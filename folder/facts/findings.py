@@ -1,7 +1,5 @@
 """What the scopes of one graph share: its setting, its symbols, and what was found of each node."""
 
-from __future__ import annotations
-
 import abc
 import math
 from typing import Any, Generic, TypeVar

@@ -1,7 +1,5 @@
 """The facts of one node's outputs: from hand-written inference or ONNX's own, then from the evaluator."""
 
-from __future__ import annotations
-
 from folder.facts.custom import infer_custom
 from folder.facts.evaluation import with_constants
 from folder.facts.fact import Fact

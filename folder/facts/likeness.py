@@ -1,7 +1,5 @@
 """Whether two subgraphs do the same: the same nodes, in the same order, on the same outer values."""
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from folder import files

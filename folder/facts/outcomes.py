@@ -1,7 +1,5 @@
 """The ways in which inference or a rule stops short."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TypeVar
 

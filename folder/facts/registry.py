@@ -1,7 +1,5 @@
 """The table of hand-written inference, by op."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 

@@ -1,7 +1,5 @@
 """Device configurations, which onnx_ir reads. It checks them only when it writes them, which is too late."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

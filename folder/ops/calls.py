@@ -1,7 +1,5 @@
 """Calls of local functions: where a body means the same as in its own opsets, and a copy of it for a call."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any

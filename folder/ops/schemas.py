@@ -1,7 +1,5 @@
 """What a model's ops are: their signatures at its opsets, and which ones must be left alone."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

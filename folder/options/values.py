@@ -1,7 +1,5 @@
 """The contents of inputs as people type them: `sr=16000`, `cached=true`, `size=[2, 3]`, `voice=alto.npy`."""
 
-from __future__ import annotations
-
 import ast
 import json
 import os

@@ -1,7 +1,5 @@
 """Which values float16 would spoil. A value's risk follows from the ops around it, as no data is at hand."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Gives an open graph another float type, with a Cast wherever the two types meet."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Ties: the operands and results that ONNX demands to be of one type, so that they change together."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

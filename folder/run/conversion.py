@@ -1,7 +1,5 @@
 """Takes a graph to what the target accepts: another opset, and none of the ops that it lacks."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Cuts a graph at the values that the user names, and finds the values that the user keeps."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 
 import onnx_ir as ir

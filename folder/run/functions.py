@@ -1,7 +1,5 @@
 """Inlines local functions, and removes those that nothing calls."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import onnx_ir as ir

@@ -1,7 +1,5 @@
 """Specialises a graph for inputs whose contents the user states."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any

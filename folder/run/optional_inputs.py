@@ -1,7 +1,5 @@
 """Specialises a graph for optional inputs that are always given, or never."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import onnx_ir as ir

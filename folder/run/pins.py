@@ -1,7 +1,5 @@
 """Specialises a model's inputs as the user asks, and states what the user assumes of their dims."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Mapping, Sequence
 

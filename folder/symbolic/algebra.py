@@ -4,8 +4,6 @@ The `of` of each returns the simplest form that it can prove, and an atom with i
 none. A comparison returns a dim too: 1, 0, or a symbolic value that is one of the two.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping

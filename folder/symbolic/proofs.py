@@ -1,7 +1,5 @@
 """Proofs that a dim is at least 0, where its bounds alone do not show it."""
 
-from __future__ import annotations
-
 from folder.symbolic.dims import Dim, Poly, from_atom, from_terms
 
 _EFFORT = 3

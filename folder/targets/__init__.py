@@ -1,7 +1,5 @@
 """What may be written into a model, and a file for each runtime with all that is known of it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import onnx

@@ -1,7 +1,5 @@
 """ONNX Runtime on its CPU provider."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -3,8 +3,6 @@
 Most changes show in the schemas: an op, an operand or a type comes or goes. The others are listed here.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

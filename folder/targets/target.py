@@ -1,7 +1,5 @@
 """A target: the ops, types and forms that a rewrite may bring in, and those that must go."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Writes an attention block as one op. Each op asks other things of its operands than the block does."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Sequence

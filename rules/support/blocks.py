@@ -1,7 +1,5 @@
 """Recognises an attention block by what it computes: a Softmax between two products."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import math

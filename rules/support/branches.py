@@ -1,7 +1,5 @@
 """An If as rules see it, and a way to make it anew."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from folder.rewriting import BRANCHES, Builder, Node, Region, Value

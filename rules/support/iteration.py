@@ -1,7 +1,5 @@
 """A Loop or a Scan as rules see it: its operands lined up with its body's, and a way to make it anew."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """What is known of the terms that are added to attention scores."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import math

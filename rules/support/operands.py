@@ -1,7 +1,5 @@
 """Questions about operands that several families ask."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from typing import cast
 

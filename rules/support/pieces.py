@@ -1,7 +1,5 @@
 """Runs along one axis of a tensor, however they were cut out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Recognises a rotary embedding by following each channel, however the pairs are cut out and put back."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The ways to spell a shape for Reshape and Expand."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

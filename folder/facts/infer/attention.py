@@ -1,7 +1,5 @@
 """The standard ops of a transformer's layer."""
 
-from __future__ import annotations
-
 from folder.facts import fact as facts
 from folder.facts.fact import Fact
 from folder.facts.outcomes import require

@@ -1,5 +1,7 @@
 """Device configurations, which onnx_ir reads. It checks them only when it writes them, which is too late."""
 
+from __future__ import annotations  # onnx 1.17 has none of these messages
+
 import dataclasses
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

@@ -42,6 +42,13 @@ def name_squeezed_axes(build: Builder, node: Node, x: Value, result: Value) -> V
     return build.copy(node, axes=axes)[0] if axes and result.rank == x.rank - len(axes) else None
 
 
+@rule(op("ConstantOfShape"))
+def name_zero_fill(build: Builder, node: Node) -> Value:
+    """A ConstantOfShape names its number, as not every tool takes a float32 0 by default."""
+    require(not node.has("value"))
+    return build.copy(node, value=np.zeros(1, np.float32))[0]
+
+
 @rule(op.Resize("x"))
 def resize_by_scales(build: Builder, node: Node, x: Value, result: Value) -> Value | None:
     """Computed sizes that are whole multiples of the input's become constant scales.

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from folder.facts.views import Node
+from folder.ops.types import FLOAT16
 from folder.targets.onnxruntime import PLAIN
 from folder.targets.target import Form
 
@@ -17,5 +18,8 @@ TARGET = replace(
     name="opencv",
     tried="OpenCV 5.1",
     lacks=(Form("Trilu", "of more than one matrix", lambda node: node[0].rank > 2),),
-    avoids=(Form("MatMul", "by a constant stack of matrices that broadcasts", _broadcasts_a_constant),),
+    avoids=(
+        Form("LayerNormalization", "of float16", lambda node: node[0].dtype is FLOAT16),
+        Form("MatMul", "by a constant stack of matrices that broadcasts", _broadcasts_a_constant),
+    ),
 )

@@ -274,7 +274,7 @@ def _result_type(op, dtype, operands, settings):
     if op == "Cast":
         return helper.tensor_dtype_to_np_dtype(settings["to"]).name
     if op == "ConstantOfShape":
-        return helper.tensor_dtype_to_np_dtype(settings["value"].data_type).name
+        return numpy_helper.to_array(settings["value"]).dtype.name if settings else "float32"
     if op in ("Shape", "Size", "ArgMax", "ArgMin", "NonZero"):
         return "int64"
     return "bool" if op in COMPARISONS else operands[1].dtype if op == "CastLike" else dtype

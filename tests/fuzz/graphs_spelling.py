@@ -145,6 +145,8 @@ def expand(g, x, shape):
 def filled(g, shape, number, dtype):
     if g.chance(0.3):
         return g.Expand(g.constant(number, dtype), vector(g, shape), gives=shape)
+    if dtype == "float32" and str(float(number)) == "0.0" and g.chance(0.5):
+        return g.ConstantOfShape(vector(g, shape), gives=shape)
     value = numpy_helper.from_array(np.array([number]).astype(dtype))
     return g.ConstantOfShape(vector(g, shape), value=value, gives=shape)
 

@@ -108,5 +108,8 @@ def test_a_normalization_of_float16_needs_no_casts():
         body = "w = Cast<to = 1>(x) n = LayerNormalization(w, scale) y = Cast<to = 10>(n)"
         return model("float16[b,4] x", body, scale=np.full(4, scale, np.float32))
 
-    fires("narrow_normalization", between_casts(0.5), "LayerNormalization", tolerance=2e-3)
-    declines("narrow_normalization", between_casts(0.3))
+    fires(
+        "narrow_normalization", between_casts(0.5), "LayerNormalization", tolerance=2e-3, target="onnxruntime"
+    )
+    declines("narrow_normalization", between_casts(0.3), target="onnxruntime")
+    declines("narrow_normalization", between_casts(0.5))  # OpenCV takes it only with the Casts

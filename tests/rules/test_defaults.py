@@ -44,6 +44,13 @@ def test_squeeze(opset):
     declines("name_squeezed_axes", text, feeds=feeds, opset=opset)
 
 
+def test_a_fill_names_its_zero():
+    text = "g (float[n] x) => (float[n] y) {{ s = Shape(x)  y = ConstantOfShape {} (s) }}"
+    result = fires("name_zero_fill", text.format(""), "Shape ConstantOfShape")
+    assert [each.name for each in result.model.graph.node[1].attribute] == ["value"]
+    declines("name_zero_fill", text.format("<value = float[1] {0}>"))
+
+
 def resize(sides, times, settings=""):
     return f"""g (float[n, 2, {sides}] x) => (float[n, 2, ?, ?] y) <int64[4] times = {{1, 1, {times}}}> {{
         old = Shape(x)  new = Mul(old, times)  y = Resize {settings} (x, "", "", new) }}"""

@@ -12,9 +12,9 @@ import onnx
 
 from folder import files
 from folder.checking.graphs import stored_tensors
-from folder.checking.runtime import Feed
-from folder.checking.search import Search, Trial
-from folder.checking.shared_inputs import SharedInputs
+from folder.checking.inputs.search import Search, Trial
+from folder.checking.inputs.shared import SharedInputs
+from folder.checking.running.runtime import Feed
 from tests.facts.audit import FalseFact, audit
 from tests.fuzz.differential import keeps_contract, runner_of, runs
 

@@ -24,10 +24,10 @@ from typing import Any
 import onnx_ir as ir
 import onnxruntime as ort
 
-from folder.checking.given import read_inputs
-from folder.checking.runtime import Feed
-from folder.checking.shared_inputs import SharedInputs
-from folder.checking.values import Recipe, make_feed
+from folder.checking.inputs.given import read_inputs
+from folder.checking.inputs.shared import SharedInputs
+from folder.checking.inputs.values import Recipe, make_feed
+from folder.checking.running.runtime import Feed
 
 LEVELS = {"on": ort.GraphOptimizationLevel.ORT_ENABLE_ALL, "off": ort.GraphOptimizationLevel.ORT_DISABLE_ALL}
 ALLOWED_SLOWDOWN = 0.03

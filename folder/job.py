@@ -41,7 +41,7 @@ class Job:
         self._slack = slack
         self._watchers, self._tested = list(watchers), Options.of({"input_shapes": test_shapes})
         if self._checks:
-            from folder.checking.runtime import require_onnxruntime
+            from folder.checking.running.runtime import require_onnxruntime
 
             require_onnxruntime()
         self._reporter = None

@@ -45,6 +45,14 @@ def test_imports_point_down():
     assert [(a, b) for a in MODULES for b in own_imports(a) if layer(b) > layer(a)] == []
 
 
+def test_the_check_runs_models_below_its_inputs_and_its_verdict():
+    def level(module):
+        return {"graphs": 0, "running": 1, "inputs": 2}.get(module.split(".")[2], 3)
+
+    parts = {module for module in MODULES if module.startswith("folder.checking.")}
+    assert [(a, b) for a in parts for b in own_imports(a) & parts if level(b) > level(a)] == []
+
+
 def test_no_modules_import_each_other():
     """The sort raises an error that names the cycle, if there is one."""
     order = graphlib.TopologicalSorter({module: own_imports(module) for module in MODULES}).static_order()

@@ -6,9 +6,9 @@ from typing import Protocol
 
 import onnx_ir as ir
 
-from folder.checking.bench import NOISE_MARGIN, open_bench
-from folder.checking.given import Inputs
-from folder.checking.staging import ModelSource, Subject
+from folder.checking.comparison import NOISE_MARGIN, open_comparison
+from folder.checking.inputs.given import Inputs
+from folder.checking.running.staging import ModelSource, Subject
 from folder.engine.journal import Rewrite
 from folder.wording import printable
 
@@ -28,29 +28,29 @@ def blame(
     assert_domains: Collection[str] = (),
 ) -> str:
     """One line on why the optimized model fails the check that these options describe."""
-    with open_bench(original, replay(None, exact=exact), inputs, assert_domains) as bench:
+    with open_comparison(original, replay(None, exact=exact), inputs, assert_domains) as comparison:
 
         def first_failing(allowance: Mapping[str, float] | None = None) -> int:
             """The fewest rewrites that fail, given that all of them do."""
 
             def fails(count: int) -> bool:
-                return not bench.compare(
+                return not comparison.compare(
                     Subject(replay(count, exact=exact)), exact=exact, allowance=allowance
                 )
 
             return bisect.bisect_left(range(len(rewrites)), True, key=fails)
 
-        result = bench.compare(bench.optimized, exact=exact)
+        result = comparison.compare(comparison.optimized, exact=exact)
         if result.status != "mismatch":
             return "No rewrite can be blamed: a second run shows no mismatch."
         count = first_failing()
         if exact or count == 0 or not rewrites[count - 1].inexact:
             return _accuse(rewrites, count)
         # Rounding may explain this rewrite, and yet hide a wrong one later on.
-        allowance = {name: NOISE_MARGIN * response for name, response in bench.noise_response.items()}
-        if not bench.compare(bench.optimized, exact=False, allowance=allowance):
+        allowance = {name: NOISE_MARGIN * response for name, response in comparison.noise_response.items()}
+        if not comparison.compare(comparison.optimized, exact=False, allowance=allowance):
             return _accuse(rewrites, first_failing(allowance))
-        if not bench.compare(Subject(replay(None, exact=True)), exact=True):
+        if not comparison.compare(Subject(replay(None, exact=True)), exact=True):
             return "The model amplifies rounding, but differs with --exact too: use it to find the rule."
         return (
             "The model amplifies rounding: the original moves about as much when its weights and inputs "

@@ -2,9 +2,10 @@ import numpy as np
 import onnx
 import pytest
 
-from folder.checking import check, lower_assertions, session
-from folder.checking.guards import ASSERTION
+from folder.checking import check
+from folder.checking.running.guards import ASSERTION
 from tests.checking.models import parse, unary
+from tests.harness import lower_assertions, session
 
 PLACES = {
     "graph": "{ t = Assert(ok, x) y = Abs(x) }",

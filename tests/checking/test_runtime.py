@@ -3,7 +3,7 @@ import contextlib
 import numpy as np
 import onnx
 
-from folder.checking.runtime import Program, Runner
+from folder.checking.running.runtime import Program, Runner
 from tests.checking.models import unary
 
 

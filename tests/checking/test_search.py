@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from folder import files
-from folder.checking import session
-from folder.checking.runtime import Failure
-from folder.checking.search import Search
-from folder.checking.shared_inputs import SharedInputs
+from folder.checking.inputs.search import Search
+from folder.checking.inputs.shared import SharedInputs
+from folder.checking.running.runtime import Failure
 from tests.checking.models import parse, unary
+from tests.harness import session
 
 
 def trials(original, optimized=None):

@@ -10,7 +10,7 @@ import onnx
 
 from folder import files
 from folder.checking import lower_assertions
-from folder.checking.worker import open_session
+from folder.checking.running.worker import open_session
 from folder.engine.opening import open_graph
 from folder.facts.analysis import Analysis
 from folder.facts.fact import Kind

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from folder.checking.shared_inputs import SharedInputs, Sizes
+from folder.checking.inputs.shared import SharedInputs, Sizes
 
 _PRIMES = (2, 3, 5, 7, 11, 13)
 # Multiples of common strides, and the frames of common image and audio models.

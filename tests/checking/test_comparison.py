@@ -5,7 +5,7 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from folder.checking import bench, check
+from folder.checking import check, comparison
 from folder.errors import CheckError
 from tests.checking.models import parse, scaled, unary
 
@@ -81,8 +81,8 @@ ENDLESS = """
 
 
 def test_an_endless_loop_is_stopped(monkeypatch):
-    monkeypatch.setattr(bench, "RUN_SECONDS", 0.3)
-    monkeypatch.setattr(bench, "PATIENCE", 1)
+    monkeypatch.setattr(comparison, "RUN_SECONDS", 0.3)
+    monkeypatch.setattr(comparison, "PATIENCE", 1)
     endless = unary(ENDLESS, "[3]")
     result = check(endless, endless)
     assert result.status == "not checked" and "did not finish" in result.reason

@@ -4,10 +4,8 @@ import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from folder.checking.guards import ASSERTION
-from folder.checking.runtime import Failure, Feed, Outcome
-from folder.checking.shared_inputs import SharedInputs, Sizes
-from folder.checking.sizes import (
+from folder.checking.inputs.shared import SharedInputs, Sizes
+from folder.checking.inputs.sizes import (
     first_guesses,
     full_frames,
     larger_sizes,
@@ -15,14 +13,16 @@ from folder.checking.sizes import (
     obey_assumptions,
     swept_sizes,
 )
-from folder.checking.values import Recipe, Style, choices_for, count_elements, make_feed
+from folder.checking.inputs.values import Recipe, Style, choices_for, count_elements, make_feed
+from folder.checking.running.guards import ASSERTION
+from folder.checking.running.runtime import Failure, Feed, Outcome
 
 MAX_ATTEMPTS = 1500
 MAX_TIMEOUTS = 2
 MAX_ELEMENTS = 2**22  # in one input, unless the first guess needs more
 MAX_VARIED_DIMS = 8
 MAX_SWITCH_SETTINGS = 12
-MAX_TRIPPING = 8
+MAX_FAILED_ASSERTIONS = 8
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Trial:
     outcome: Outcome
 
 
-def is_tripped(outcome: Outcome) -> bool:
+def failed_assertion(outcome: Outcome) -> bool:
     return isinstance(outcome, Failure) and ASSERTION in outcome.message
 
 
@@ -156,6 +156,9 @@ class Search:
             return True
         self.first_failure = self.first_failure or outcome
         self._timeouts += outcome.timed_out
-        if is_tripped(outcome) and sum(is_tripped(trial.outcome) for trial in self.trials) < MAX_TRIPPING:
+        if (
+            failed_assertion(outcome)
+            and sum(failed_assertion(trial.outcome) for trial in self.trials) < MAX_FAILED_ASSERTIONS
+        ):
             self.trials.append(Trial(feed, recipe.sizes, outcome))
         return False

@@ -11,10 +11,9 @@ import onnx_ir as ir
 
 from folder import files
 from folder.checking.graphs import Tape
-from folder.checking.guards import lower
-from folder.checking.runtime import Program, require_onnxruntime
-from folder.checking.seeds import Seeds, apply_seeds
-from folder.checking.worker import open_session
+from folder.checking.running.guards import lower
+from folder.checking.running.runtime import Program
+from folder.checking.running.seeds import Seeds, apply_seeds
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto | ir.Model
 Edit = Callable[[ir.Model], bool]  # says whether it changed the model
@@ -93,11 +92,3 @@ def lower_assertions(proto: onnx.ModelProto, assert_domains: Collection[str] = (
     model = files.from_proto(proto)
     lower(model, assert_domains)
     return files.to_proto(model)
-
-
-def session(proto: onnx.ModelProto, assert_domains: Collection[str] = ()) -> Any:
-    """An ONNX Runtime session in this process, set up as the check sets up its own."""
-    require_onnxruntime()
-    model = files.from_proto(proto)
-    runnable = files.to_proto(model) if lower(model, assert_domains) else proto
-    return open_session(runnable.SerializeToString(), threads=1)

@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from folder.checking.graphs import Array
-from folder.checking.hints import Hints, read_hints
-from folder.checking.staging import fed_type
+from folder.checking.inputs.hints import Hints, read_hints
+from folder.checking.running.staging import fed_type
 from folder.options.assumptions import METADATA_KEY, SEPARATOR, parse_assumption
 from folder.options.values import recorded
 

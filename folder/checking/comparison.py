@@ -11,19 +11,19 @@ from pathlib import Path
 import onnx_ir as ir
 
 from folder.checking.differences import measure, worst
-from folder.checking.given import Inputs, read_inputs
 from folder.checking.graphs import stored_tensors
-from folder.checking.guards import COPIED_DIM, guard_reshapes
+from folder.checking.inputs.given import Inputs, read_inputs
+from folder.checking.inputs.rounded_sizes import cut_to_rounded_sizes, rounded_sizes, suspects
+from folder.checking.inputs.search import Search, Trial, failed_assertion
+from folder.checking.inputs.shared import SharedInputs
+from folder.checking.inputs.values import Recipe, make_feed
 from folder.checking.interface import expose_outputs, interface_fault, is_converted, tolerated_shares
 from folder.checking.noise import nudge, nudge_weights
 from folder.checking.overflow import add_probes, first_overflow
-from folder.checking.runtime import Failure, Feed, Outcome, Program, Runner, require_onnxruntime
-from folder.checking.search import Search, Trial, is_tripped
-from folder.checking.seeds import choose_seeds
-from folder.checking.shared_inputs import SharedInputs
-from folder.checking.staging import Edit, ModelSource, Subject, cast_interface
-from folder.checking.steps import cut_to_steps, steps_of, suspects
-from folder.checking.values import Recipe, make_feed
+from folder.checking.running.guards import COPIED_DIM, guard_reshapes
+from folder.checking.running.runtime import Failure, Feed, Outcome, Program, Runner, require_onnxruntime
+from folder.checking.running.seeds import choose_seeds
+from folder.checking.running.staging import Edit, ModelSource, Subject, cast_interface
 from folder.ops.assertions import STRIPPED_KEY
 from folder.results import CheckResult, Difference
 
@@ -53,22 +53,24 @@ def check(
     relative and an absolute difference that are tolerated, if the check would not tolerate them anyway.
     """
     started = time.perf_counter()
-    with open_bench(a, b, inputs, assert_domains) as bench:
-        bench.loosen(*slack)
-        result = bench.compare(bench.optimized, exact=exact)
+    with open_comparison(a, b, inputs, assert_domains) as comparison:
+        comparison.loosen(*slack)
+        result = comparison.compare(comparison.optimized, exact=exact)
     return replace(result, seconds=time.perf_counter() - started)
 
 
 @contextlib.contextmanager
-def open_bench(
+def open_comparison(
     original: ModelSource, optimized: ModelSource, inputs: Inputs | None, assert_domains: Collection[str]
-) -> Iterator["Bench"]:
+) -> Iterator["Comparison"]:
     require_onnxruntime()
     with tempfile.TemporaryDirectory(prefix="folder-") as directory, contextlib.closing(Runner()) as runner:
-        yield Bench(Subject(original), Subject(optimized), inputs, assert_domains, Path(directory), runner)
+        yield Comparison(
+            Subject(original), Subject(optimized), inputs, assert_domains, Path(directory), runner
+        )
 
 
-class Bench:
+class Comparison:
     def __init__(
         self,
         original: Subject,
@@ -106,7 +108,7 @@ class Bench:
         if failure := self._runner.load(program):
             return CheckResult("mismatch", f"the optimized model does not load: {failure}")
         if STRIPPED_KEY in candidate.model.metadata_props:
-            trials = [trial for trial in trials if not is_tripped(trial.outcome)]
+            trials = [trial for trial in trials if not failed_assertion(trial.outcome)]
         if is_converted(self._original.model, candidate.model) and (fault := self._overflow(candidate)):
             return CheckResult("mismatch", fault)
         outcomes = self._run_until_stuck(program, [trial.feed for trial in trials])
@@ -143,7 +145,7 @@ class Bench:
         if failure := self._runner.load(program):
             raise NotChecked(f"ONNX Runtime cannot load the original: {failure}")
         trials = self._search(program) if self._given is None else self._run_given(program)
-        if all(is_tripped(trial.outcome) for trial in trials):
+        if all(failed_assertion(trial.outcome) for trial in trials):
             raise NotChecked("every input that was tried trips an assertion of the original")
         return trials
 
@@ -165,8 +167,8 @@ class Bench:
 
     def _suspects(self, search: Search) -> list[Recipe]:
         ours, theirs = (
-            self._stage(subject, role, cut_to_steps) if steps_of(subject.model) else None
-            for subject, role in ((self._original, "our_steps"), (self.optimized, "their_steps"))
+            self._stage(subject, role, cut_to_rounded_sizes) if rounded_sizes(subject.model) else None
+            for subject, role in ((self._original, "our_sizes"), (self.optimized, "their_sizes"))
         )
 
         def run(part: Program | None, recipe: Recipe) -> Outcome:
@@ -184,7 +186,7 @@ class Bench:
         trials = []
         for feed, sizes in self._given or ():
             outcome = self._runner.run(program, feed, self._seconds * PATIENCE)
-            if isinstance(outcome, Failure) and not is_tripped(outcome):
+            if isinstance(outcome, Failure) and not failed_assertion(outcome):
                 raise NotChecked(f"the original fails on the given input: {outcome}")
             trials.append(Trial(feed, sizes, outcome))
         return trials

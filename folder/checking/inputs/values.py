@@ -11,9 +11,9 @@ import numpy as np
 import onnx_ir as ir
 
 from folder.checking.graphs import Array
-from folder.checking.runtime import Feed
-from folder.checking.shared_inputs import Input, SharedInputs, Sizes
-from folder.checking.staging import fed_type
+from folder.checking.inputs.shared import Input, SharedInputs, Sizes
+from folder.checking.running.runtime import Feed
+from folder.checking.running.staging import fed_type
 
 _WORDS = ("the", "Quick", "brown fox", "", "7", "-0.5", "naïve")
 
@@ -45,7 +45,9 @@ def choices_for(spec: Input) -> list[float | None]:
         if spec.dtype == ir.DataType.BOOL:
             choices = [1, 0]
         elif spec.dtype != ir.DataType.STRING:
-            choices = list(dict.fromkeys(mark + step for step in (0, 1, -1) for mark in spec.hints.landmarks))
+            choices = list(
+                dict.fromkeys(each + offset for offset in (0, 1, -1) for each in spec.hints.thresholds)
+            )
     return choices
 
 
@@ -103,8 +105,8 @@ def _draw(spec: Input, recipe: Recipe, rng: np.random.Generator) -> Array:
     if hints.is_length and not is_float and len(shape) == 1:
         return _lengths(spec, recipe, rng)
     numbers = rng.standard_normal(shape) if is_float else _integers(spec, shape, rng)
-    if hints.landmarks:
-        numbers = np.where(rng.random(shape) < 0.25, rng.choice(hints.landmarks, shape), numbers)
+    if hints.thresholds:
+        numbers = np.where(rng.random(shape) < 0.25, rng.choice(hints.thresholds, shape), numbers)
     return numbers * (-0.1 if is_float else -1) if recipe.style is Style.MIRRORED else numbers
 
 

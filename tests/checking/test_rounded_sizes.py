@@ -4,7 +4,7 @@ import pytest
 
 from folder import files
 from folder.checking import check
-from folder.checking.steps import cut_to_steps, steps_of
+from folder.checking.inputs.rounded_sizes import cut_to_rounded_sizes, rounded_sizes
 from tests.checking.models import parse
 
 CONSTANTS = """
@@ -65,10 +65,10 @@ def test_only_the_steps_run():
     model = files.from_proto(
         parse(f"g (float[n] x, float[m] w) => (float[?] y, float[m] z) {{ z = Exp(w) {head(DIVIDED)} }}")
     )
-    cut_to_steps(model)
+    cut_to_rounded_sizes(model)
     assert [value.name for value in model.graph.inputs] == ["x"]
     assert {node.op_type for node in model.graph} == {"Constant", "Shape", "Cast", "Mul", "Div", "Ceil"}
-    assert not steps_of(files.from_proto(parse("g (float[n] x) => (float[n] y) { y = Div(x, x) }")))
+    assert not rounded_sizes(files.from_proto(parse("g (float[n] x) => (float[n] y) { y = Div(x, x) }")))
 
 
 @pytest.mark.parametrize("name", ["None", "-1", "?"])

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from folder.checking.graphs import Array
-from folder.checking.runtime import Feed
-from folder.checking.shared_inputs import Input, SharedInputs, Sizes
-from folder.checking.staging import fed_type
+from folder.checking.inputs.shared import Input, SharedInputs, Sizes
+from folder.checking.running.runtime import Feed
+from folder.checking.running.staging import fed_type
 from folder.errors import UsageError
 
 Inputs = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]

@@ -20,7 +20,7 @@ _LEAST_FILL = 1e4
 @dataclass
 class Hints:
     table_size: int | None = None  # it indexes a table of this many rows
-    landmarks: list[float] = field(default_factory=list)  # it is compared with these
+    thresholds: list[float] = field(default_factory=list)  # it is compared with these
     words: list[str] = field(default_factory=list)  # it is looked up among these
     is_mask: bool = False
     is_length: bool = False
@@ -40,9 +40,9 @@ def read_hints(model: ir.Model, value: ir.Value) -> Hints:
             if other is None:
                 hints.is_length |= node.op_type != "Equal"
             else:
-                hints.landmarks += [n for n in other.astype(float).flat if abs(n) < 2**31]
+                hints.thresholds += [n for n in other.astype(float).flat if abs(n) < 2**31]
         elif node.op_type == "Cast" and node.attributes.get_int("to") == ir.DataType.BOOL:
-            hints.landmarks.append(0)
+            hints.thresholds.append(0)
         for name in ("keys_strings", "cats_strings", "pool_strings"):
             hints.words += node.attributes.get_strings(name, ())
     return hints

@@ -1,6 +1,6 @@
 """Finds sizes at which two models may round a size differently, as in `x[:ceil(n * 3 / 5)]`.
 
-Such a fault shows at few sizes. So each model is cut down to its steps, the values in which a size has passed
+Such a fault shows at few sizes. So each model is cut down to its rounded sizes, those that have passed
 through floats or a division, and that part runs at many sizes. That names suspects, which then run in full.
 """
 
@@ -13,35 +13,37 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from folder.checking.graphs import Array, constant_tensor
-from folder.checking.runtime import Failure, Outcome
-from folder.checking.values import Recipe
+from folder.checking.inputs.values import Recipe
+from folder.checking.running.runtime import Failure, Outcome
 from folder.ops.traits import MEASURING_OPS
 
 SWEEP_SECONDS = 3.0  # the part holds the ops whose results it measures, and those may be most of the model
 MAX_SUSPECTS = 16
-_SUSPECTS_PER_STEP = 4
+_SUSPECTS_PER_VALUE = 4
 _FIRST_ELEMENTS = 8
 
 Numbers = dict[tuple[str, str, int], float]  # by value, kind and position
 
 
-def steps_of(model: ir.Model) -> list[ir.Value]:
-    """A node with a step in its body or function counts as one itself."""
+def rounded_sizes(model: ir.Model) -> list[ir.Value]:
+    """A node with a rounded size in its body or function counts as one itself."""
     known: set[ir.Value] = set()  # from sizes and constants alone
     sized: set[ir.Value] = set()  # those that are no constants
-    steps: dict[ir.Value, None] = {}
+    rounded: dict[ir.Value, None] = {}
 
     def trace(graph: ir.Graph) -> bool:
-        before = len(steps)
+        before = len(rounded)
         if graph is not model.graph:  # a caller may pass sizes
             known.update(graph.inputs)
             sized.update(graph.inputs)
         for node in graph:
             operands = [value for value in node.inputs if value is not None]
-            is_step = node.op_type in ("Resize", "Upsample") or has_steps.get(node.op_identifier(), False)
+            rounds = node.op_type in ("Resize", "Upsample") or function_rounds.get(
+                node.op_identifier(), False
+            )
             for attribute in node.attributes.values():
                 if attribute.type is ir.AttributeType.GRAPH and not attribute.is_ref():
-                    is_step |= trace(attribute.as_graph())
+                    rounds |= trace(attribute.as_graph())
             if node.op_type in MEASURING_OPS:
                 known.update(node.outputs)
                 sized.update(node.outputs)
@@ -49,15 +51,15 @@ def steps_of(model: ir.Model) -> list[ir.Value]:
                 known.update(node.outputs)
                 if not sized.isdisjoint(operands):
                     sized.update(node.outputs)
-                    is_step |= _may_round(node) or any(value in steps for value in operands)
-            steps.update(dict.fromkeys(node.outputs if is_step else ()))
-        return len(steps) > before
+                    rounds |= _may_round(node) or any(value in rounded for value in operands)
+            rounded.update(dict.fromkeys(node.outputs if rounds else ()))
+        return len(rounded) > before
 
-    has_steps = dict.fromkeys(model.functions, True)  # until it is traced
+    function_rounds = dict.fromkeys(model.functions, True)  # until it is traced
     for identifier, function in model.functions.items():
-        has_steps[identifier] = trace(function.graph)
+        function_rounds[identifier] = trace(function.graph)
     trace(model.graph)
-    return [value for value in steps if value.name and value.graph is model.graph]
+    return [value for value in rounded if value.name and value.graph is model.graph]
 
 
 def _may_round(node: ir.Node) -> bool:
@@ -66,11 +68,11 @@ def _may_round(node: ir.Node) -> bool:
     return node.op_type in ("Cast", "CastLike", "Div", "Mod", "Pow")
 
 
-def cut_to_steps(model: ir.Model) -> bool:
-    graph, steps = model.graph, steps_of(model)
+def cut_to_rounded_sizes(model: ir.Model) -> bool:
+    graph, rounded = model.graph, rounded_sizes(model)
     graph.outputs.clear()
-    graph.outputs.extend(steps)
-    for value in steps:
+    graph.outputs.extend(rounded)
+    for value in rounded:
         value.shape = None
     RemoveUnusedNodesPass()(model)
     for value in [value for value in graph.inputs if not value.uses()]:
@@ -81,7 +83,7 @@ def cut_to_steps(model: ir.Model) -> bool:
 def suspects(
     recipes: Iterable[Recipe], original: Callable[[Recipe], Outcome], optimized: Callable[[Recipe], Outcome]
 ) -> list[Recipe]:
-    """Names do not tell which step became which. Each is held against the other's most similar one."""
+    """Names do not tell which value became which. Each is held against the other's most similar one."""
     swept, ours = [], []
     deadline = time.monotonic() + SWEEP_SECONDS
     for recipe in recipes:
@@ -105,12 +107,12 @@ def suspects(
         for series, others in ((a, b), (b, a))
         for each in series
     ]
-    ranked = (run for runs in sorted(misses, key=len) for run in runs[:_SUSPECTS_PER_STEP])
+    ranked = (run for runs in sorted(misses, key=len) for run in runs[:_SUSPECTS_PER_VALUE])
     return [swept[run] for run in dict.fromkeys(ranked)][:MAX_SUSPECTS]
 
 
 def _numbers(outputs: Mapping[str, Any], recipe: Recipe) -> Numbers:
-    """The inputs' sizes are among them, as an optimizer may take a step to be equal to one."""
+    """The inputs' sizes are among them, as an optimizer may take a rounded size to be equal to one."""
     numbers: Numbers = {(name, "size", 0): size for name, size in recipe.sizes.items()}
     for name, array in outputs.items():
         if isinstance(array, np.ndarray) and array.dtype.kind in "biuf":

@@ -1,0 +1,1 @@
+"""Makes a model ready for ONNX Runtime, and runs it there."""

@@ -20,7 +20,7 @@ from folder.rewriting import (
     rule,
 )
 from folder.rules.support.operands import private_producer, sole_reader
-from folder.rules.support.pieces import CUTTING_OPS, Piece, cut_out, piece_of
+from folder.rules.support.pieces import CUTTING_OPS, Piece, cut_out, joined, piece_of
 
 _MOST_ROWS = 1024
 _MOST_SEARCHED = 256  # operands of a Concat that each of its readers may look through
@@ -30,7 +30,7 @@ def _axis(node: Node) -> int:
     return node.result.axis(node.int("axis"))
 
 
-def _joined(build: Builder, parts: list[Value], axis: int) -> Value:
+def _concat(build: Builder, parts: list[Value], axis: int) -> Value:
     return parts[0] if len(parts) == 1 else build.Concat(*parts, axis=axis)
 
 
@@ -39,7 +39,7 @@ def drop_empty_operands(build: Builder, node: Node) -> Value | None:
     """An operand that is empty along the axis adds nothing to a Concat."""
     axis = node.int("axis")
     kept = [x for x in node.operands if x.fact.shape is None or x.shape[x.axis(axis)] != 0]
-    return _joined(build, kept, axis) if 0 < len(kept) < len(node.operands) else None
+    return _concat(build, kept, axis) if 0 < len(kept) < len(node.operands) else None
 
 
 def _same_axis(a: Node, b: Node) -> bool:
@@ -60,7 +60,8 @@ def flatten_concats(build: Builder, node: Node, result: Value) -> Value | None:
             is_nested = True
         else:
             parts.append(x)
-    return build.Concat(*parts, axis=node.int("axis")) if is_nested else None
+    build.must_save(1)
+    return joined(build, parts, node.int("axis")) if is_nested else None
 
 
 @rule(op.Concat.after(*CUTTING_OPS))
@@ -77,7 +78,7 @@ def rejoin_pieces(build: Builder, node: Node) -> Value | None:
     if len(runs) == len(node.operands):
         return None
     build.must_save(1)
-    return _joined(build, [x or cut_out(build, known(piece)) for x, piece in runs], axis)
+    return _concat(build, [x or cut_out(build, known(piece)) for x, piece in runs], axis)
 
 
 @rule(op.Concat(op.Split("x").bind("split")), shared=True)

@@ -3,6 +3,7 @@
 Each becomes one SequenceConstruct, which its readers then look through.
 """
 
+import itertools
 from collections.abc import Sequence
 
 from folder.rewriting import (
@@ -21,7 +22,7 @@ from folder.rewriting import (
     require,
     rule,
 )
-from folder.rules.support.pieces import stack
+from folder.rules.support.pieces import Piece, cut_out, joined, stack
 
 _EDITS = ("SequenceInsert", "SequenceErase")
 _MOST_ELEMENTS = 1024  # past this, a sequence that is read after each edit would cost quadratic time
@@ -99,6 +100,10 @@ def split_into_tensors(
         pieces = [build.Gather(x, index, axis=axis) for index in range(len(sizes))]
     elif len(sizes) == 1:
         pieces = [x]
+    elif len(sizes) > build.target.most_operands:
+        lengths = known(as_ints(sizes))
+        firsts = itertools.accumulate(lengths, initial=0)
+        pieces = [cut_out(build, Piece(x, x.axis(axis), *run)) for run in zip(firsts, lengths, strict=False)]
     else:
         given = as_ints(sizes) or known(split)
         require(not isinstance(given, Value) or given.dtype is INT64)
@@ -111,7 +116,7 @@ def concat_elements(build: Builder, sequence: Value, axis: int, new_axis: int) -
     """ConcatFromSequence of known elements is a Concat."""
     parts = _elements(sequence)
     require(parts and _fit_together(parts, None if new_axis else axis))
-    return stack(build, parts, axis) if new_axis else build.Concat(*parts, axis=axis)
+    return stack(build, parts, axis) if new_axis else joined(build, parts, axis)
 
 
 def _fit_together(parts: Sequence[Value], axis: int | None) -> bool:

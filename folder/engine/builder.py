@@ -316,6 +316,8 @@ class Builder:
             require(objection in map(self.target.objection, models))
         if self.rule.lowers:
             require(is_well_formed(node, known(node.signature)) and not self.target.rejection(node))
+        else:
+            require(self.target.has_room_for(node, models))
         if self.opset < _FIRST_WITH_BROADCASTING_VARIADICS and node.op in _VARIADICS:
             require(len({value.shape for value in node.operands}) == 1)
 

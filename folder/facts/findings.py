@@ -53,6 +53,7 @@ class Findings(abc.ABC, Generic[ScopeT]):
         is_standard = all(walks.is_port(node) or operators.signature(node) for node in samples)
         suspects = () if is_standard and not operators.functions else graph
         self.may_assert = any(map(operators.has_effects, suspects))  # or has had a node built that may
+        self.highest_rank = 1  # of the graph as it was analysed, in which a shape is a vector
         self.is_teaching = False
         self.has_run = False
 
@@ -62,6 +63,8 @@ class Findings(abc.ABC, Generic[ScopeT]):
 
     def named(self, fact: Fact) -> Fact:
         """The fact, with symbols for its long formulas and for a few unknown integers."""
+        if fact.shape and len(fact.shape) > self.highest_rank and not self.has_run:
+            self.highest_rank = len(fact.shape)
         for dim in fact.dims() if fact.is_symbolic else ():
             if type(dim) is Poly and len(dim.key) > _LONGEST_FORMULA:
                 fact = fact.map_dims(lambda dims: tuple(map(self._abbreviate, dims)))

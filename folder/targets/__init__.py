@@ -8,21 +8,12 @@ from folder.errors import UsageError
 from folder.ops.schemas import OLDEST_OPSET, standard_ops
 from folder.options import Options
 from folder.options.suggestions import no_such
-from folder.targets import mnn, onnxruntime, opencv, openvino, tract
+from folder.targets import onnxruntime, portable
 from folder.targets.target import Form, Target
 
 __all__ = ["TARGETS", "Form", "Target", "chosen"]
 
-_OTHERS = (mnn.TARGET, opencv.TARGET, openvino.TARGET, tract.TARGET)
-_PORTABLE = replace(
-    onnxruntime.PLAIN,
-    name="portable",
-    tried="all of the others",
-    avoids=tuple(
-        dict.fromkeys(form for each in (onnxruntime.PLAIN, *_OTHERS) for form in (*each.lacks, *each.avoids))
-    ),
-)
-TARGETS = {each.name: each for each in (_PORTABLE, onnxruntime.TARGET, *_OTHERS)}
+TARGETS = {each.name: each for each in (portable.TARGET, onnxruntime.TARGET, *portable.OTHERS)}
 
 
 def chosen(options: Options) -> Target:
@@ -34,8 +25,8 @@ def chosen(options: Options) -> Target:
         raise UsageError(
             f"the opset must be from {OLDEST_OPSET} to {newest}, the newest of the installed onnx"
         )
-    if options.opset is not None and target is _PORTABLE:  # to name an opset says that its ops may be used
-        target = replace(target, avoids=tuple(form for form in target.avoids if form.test is not None))
+    if options.opset is not None and target is portable.TARGET:
+        target = portable.with_the_ops_of(options.opset)
     return replace(target, lacks=(*map(_op_named, options.without), *target.lacks))
 
 

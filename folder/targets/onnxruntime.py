@@ -128,7 +128,7 @@ PLAIN = Target(
         ),
     ),
     unnamed=_unnamed,
-    highest_transposed_rank=6,
+    safe_rank=6,
     shortest_gathered_row=64,
 )
 TARGET = replace(

@@ -8,9 +8,11 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from folder.facts.outcomes import Undecided
-from folder.facts.views import Node, Region
+from folder.facts.views import Node, Region, Value
 from folder.ops.schemas import find_signature
 from folder.targets.opsets import carries_over
+
+_VARIADIC_OPS = frozenset({"Concat", "Einsum", "Max", "Mean", "Min", "Split", "Sum"})
 
 
 class Form(NamedTuple):
@@ -53,7 +55,8 @@ class Target:
     misfuses: tuple[Form, ...] = ()  # parts of what it fuses into a kernel that is slower than they are
     erratic: tuple[Form, ...] = ()  # their bits change with what should not matter, which `--exact` heeds
     unnamed: Callable[[Region], Collection[ir.Value]]  # the values whose dims are better left without names
-    highest_transposed_rank: int
+    safe_rank: int  # a tensor of a higher rank is brought in only where the model has one
+    most_operands: int = 2**31 - 1  # or results, of a tensor op that takes any number
     shortest_gathered_row: int  # elements that a Gather must copy at a time to keep up with Slice and Concat
 
     def allows(self, op: str) -> bool:
@@ -82,6 +85,16 @@ class Target:
         form = _first((*self.lacks, *self.avoids), node)
         return None if form is None else str(form)
 
+    def has_room_for(self, node: Node, replaced: Iterable[Node]) -> bool:
+        """Whether a new node keeps to the limits on rank and operands, or else to what the model had."""
+        if node.op in _VARIADIC_OPS and (arity := _arity(node)) > self.most_operands:
+            return any(old.op == node.op and _arity(old) >= arity for old in replaced)
+        rank = _highest_rank(node.outs)
+        return (
+            rank <= max(self.safe_rank, _highest_rank(node.operands))
+            or rank <= node.scope.analysis.highest_rank
+        )
+
     def kernel_lost(self, node: Node) -> str | None:
         """Says so if the node will not run in the opset that is written, and did in its own."""
         if self.opset is None:
@@ -98,6 +111,14 @@ class Target:
 
     def is_erratic(self, node: Node) -> bool:
         return node.options.exact and _first(self.erratic, node) is not None
+
+
+def _arity(node: Node) -> int:
+    return max(len(node.ins), len(node.outs))
+
+
+def _highest_rank(values: Iterable[Value]) -> int:
+    return max((len(value.fact.shape or ()) for value in values), default=0)
 
 
 def _data_type(node: Node) -> DataType | None:

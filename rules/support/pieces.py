@@ -77,13 +77,26 @@ def split(build: Builder, x: Value, axis: int, sizes: list[int]) -> list[Value]:
     return build.make("Split", x, axis=axis, split=sizes, outputs=len(sizes))
 
 
+def joined(build: Builder, parts: Sequence[Value], axis: int) -> Value:
+    """One Concat, or as few as the target's limit on operands allows, in levels that each copy once."""
+    most = build.target.most_operands
+    while (excess := len(parts) - most) > 0:
+        groups, rest = list[Value](), parts
+        while excess > 0 and len(rest) > 1:
+            count = min(most, excess + 1, len(rest))
+            groups.append(build.Concat(*rest[:count], axis=axis))
+            rest, excess = rest[count:], excess - (count - 1)
+        parts = [*groups, *rest]
+    return parts[0] if len(parts) == 1 else build.Concat(*parts, axis=axis)
+
+
 def stack(build: Builder, parts: Sequence[Value], axis: int) -> Value:
     """The tensors, which have one shape, along a new axis."""
     shape = parts[0].fact.static_shape
     if len(parts) > 1 and shape and all(shape) and all(part.fact.shape == shape for part in parts):
         axis %= len(shape) + 1
         if axis < len(shape):
-            return build.Reshape(build.Concat(*parts, axis=axis), [*shape[:axis], len(parts), *shape[axis:]])
+            return build.Reshape(joined(build, parts, axis), [*shape[:axis], len(parts), *shape[axis:]])
     if axis < 0 and build.opset < 11:
         axis += parts[0].rank + 1
-    return build.Concat(*(build.Unsqueeze(part, axes=[axis]) for part in parts), axis=axis)
+    return joined(build, [build.Unsqueeze(part, axes=[axis]) for part in parts], axis)

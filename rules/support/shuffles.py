@@ -119,7 +119,6 @@ class Shuffle:
         else:
             cut = x.shape if is_cut_already else old
             moved = (1,) * (len(cut) - len(new)) + new
-            require(len(cut) <= build.target.highest_transposed_rank)
         require(1 + (cut != x.shape) + (moved != shape) <= most_nodes)
         x = transposed(build, viewed(build, x, cut, models), _around_ones(order, cut, moved))
         return viewed(build, x, shape, models)

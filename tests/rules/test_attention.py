@@ -231,7 +231,8 @@ def test_onnxruntime_keeps_plain_ops_on_keys_that_come_by_heads():
 )
 def test_a_product_by_repeated_heads_regroups_the_queries(copies):
     made = model("float[2,4,s,4] q, float[2,2,t,4] x", copies + SCORES.replace("s =", "y ="))
-    assert not {"Expand", "Tile", "Gather"} & set(fires("regroup_product", made, dims={"s": 3}).ops)
+    result = fires("regroup_product", made, dims={"s": 3}, target="onnxruntime")  # which takes a fifth axis
+    assert not {"Expand", "Tile", "Gather"} & set(result.ops)
 
 
 @pytest.mark.parametrize(

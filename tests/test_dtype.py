@@ -34,6 +34,10 @@ def interface(model):
     return {value.type.tensor_type.elem_type for value in (*model.graph.input, *model.graph.output)}
 
 
+def spread(size):
+    return ", ".join(map(str, np.linspace(-1, 1, size).round(4)))
+
+
 def layer():
     model = parse(LAYER)
     model.graph.node[0].name = "dense"
@@ -129,6 +133,14 @@ def test_no_cast_is_left_at_the_edge_of_a_subgraph(flow):
 
 def test_numbers_that_are_only_moved_are_not_cast():
     assert ops(halved("g (float[n,2] x) => (float[2,n] y) { y = Transpose(x) }")) == ["Transpose"]
+
+
+@pytest.mark.parametrize("size", [4, 5000])
+def test_the_rules_do_not_undo_the_conversion_of_an_expand(size):
+    text = f"""g (int64[n,1,1] at) => (float[n,{size},1] y) <float[{size},1] rates = {{{spread(size)}}}> {{
+        s = Shape(at)  each = Expand(rates, s)  f = Cast<to=1>(at)
+        angles = MatMul(each, f)  y = Cos(angles) }}"""
+    assert types(halved(text), "MatMul") == {SINGLE}
 
 
 def test_an_operand_that_must_be_float32_stays():

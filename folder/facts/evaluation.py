@@ -15,7 +15,7 @@ from folder.facts.views import Node
 from folder.ops.types import BOOL, FLOATS, INT32, INT64, STRING, byte_size
 from folder.options.advice import WITHOUT_EXACT
 
-_LARGE_WEIGHT = 4096  # elements
+LARGE_WEIGHT = 4096  # elements
 _SCRATCH_BYTES = 64_000_000  # the most that is computed beyond what could be stored
 _ROUNDS = Obstacle("would be rounded differently", WITHOUT_EXACT)
 _MAY_TIP = Obstacle(
@@ -125,5 +125,5 @@ def _widens_weight(node: Node, source: Fact, found: list[Fact]) -> bool:
     """Masks and index tables are not weights."""
     if node.op not in ("Cast", "CastLike") or source.dtype in (BOOL, INT32, INT64) or not found:
         return False
-    is_large = math.prod(source.static_shape or ()) > _LARGE_WEIGHT
+    is_large = math.prod(source.static_shape or ()) > LARGE_WEIGHT
     return is_large and (stored_size(found[0]) or 0) > (stored_size(source) or 0)

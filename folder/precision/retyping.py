@@ -10,6 +10,7 @@ from folder.engine.annotation import redeclare
 from folder.engine.editor import Editor
 from folder.facts.analysis import Analysis
 from folder.facts.constant import Array
+from folder.facts.evaluation import LARGE_WEIGHT
 from folder.facts.views import Node, Scope
 from folder.graph import walks
 from folder.ops.traits import MEASURING_OPS
@@ -20,7 +21,7 @@ from folder.targets import Target
 
 
 def retype(editor: Editor, analysis: Analysis, target: Target) -> bool:
-    """Says whether anything changed. No node ever changes back, so repeating this comes to an end."""
+    """Says whether anything changed. It makes no change that a rule would undo, so repeating it ends."""
     old, new = (FLOAT, FLOAT16) if analysis.options.dtype == "float16" else (FLOAT16, FLOAT)
     root, nodes = analysis.root, list(_nodes(analysis.root))
     ties = [tie for node in nodes for tie in ties_of(node, old, new)]
@@ -67,13 +68,16 @@ def _worthwhile(ties: Sequence[Tie], asked: Sequence[Tie]) -> list[Tie]:
 
 
 def _values(tie: Tie) -> list[ir.Value]:
-    return [*map(operand, tie.reads), *(value.raw for value in tie.writes)]
+    """A constant joins nothing, as each of its readers can have it in its own type."""
+    reads = (value for value in map(operand, tie.reads) if value.const_value is None)
+    return [*reads, *(value.raw for value in tie.writes)]
 
 
 def _gains(tie: Tie) -> bool:
+    """Whether it computes, or reads a weight so large that folding never widens it again."""
     computes = tie.node is not None and tie.node.op not in MOVES
     tensors = (operand(slot).const_value for slot in tie.reads)
-    return computes or any(tensor is not None and tensor.size > 1 for tensor in tensors)
+    return computes or any(tensor is not None and tensor.size > LARGE_WEIGHT for tensor in tensors)
 
 
 class _Retyper:

@@ -126,13 +126,19 @@ def fuse_into_hard_sigmoid(build: Builder, node: Node, step: Node) -> Value:
 @rule(_scaled(op.Mul("x", _GATE), 1 / 6), inexact=True)
 def compose_hard_gate(build: Builder, x: Value) -> Value:
     """`x * clip(x + 3, 0, 6) / 6` is `x` times its HardSigmoid."""
-    return build.Mul(x, build.HardSigmoid(x, alpha=1 / 6, beta=0.5))
+    return build.Mul(build.HardSigmoid(x, alpha=1 / 6, beta=0.5), x)
 
 
 @rule(op.Mul("x", op.HardSigmoid("x", alpha="alpha", beta="beta")), inexact=True)
 def compose_hard_swish(build: Builder, x: Value, alpha: float, beta: float) -> Value | None:
     """`x` times its HardSigmoid of slope 1/6 is a HardSwish."""
     return build.HardSwish(x) if np.float32(alpha) == np.float32(1 / 6) and np.float32(beta) == 0.5 else None
+
+
+@rule(op.Mul("x", op.HardSigmoid("x").bind("gate")), shared=True)
+def put_gate_first(build: Builder, node: Node, x: Value, gate: Value) -> Value | None:
+    """`x` times its HardSigmoid has the HardSigmoid first. Else Qualcomm's NPU multiplies by `x` twice."""
+    return build.copy(node, gate, x)[0] if node[0] is x else None
 
 
 @rule(op.Mul("x", op.Tanh(op.Softplus("x"))), inexact=True)

@@ -43,7 +43,7 @@ def reuse_equal_value(node: Node, seen: Seen) -> Value | None:
 @rule(op())
 def merge_common_nodes(node: Node, seen: Seen) -> Replacement:
     """The same op on the same inputs gives the same outputs, in either order if the op commutes."""
-    if node.op == "DequantizeLinear" or not node.is_pure:  # each quantized op keeps its own
+    if node.op in ("QuantizeLinear", "DequantizeLinear") or not node.is_pure:  # a runtime fuses each pair
         return None
     operands = node.identities
     commutes = node.op in COMMUTATIVE_OPS and len(operands) == 2 and not _order_shows(node)

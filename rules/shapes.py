@@ -70,14 +70,24 @@ class _Survey:
         outer = (v for node in nodes for v in node.operands if not region.owns(v))
         for value in (*region.inputs, *(outer if region.is_nested else ())):
             self._offer(value, is_input=True, is_needed=True)
-        for node in (*nodes, *(known(port.producer) for port in dict.fromkeys(region.ports))):
-            is_needed = not values.isdisjoint(node.outs) or node.is_port or node.must_stay
+        nodes = [*nodes, *(known(port.producer) for port in dict.fromkeys(region.ports))]
+        needs = [not values.isdisjoint(node.outs) or node.is_port or node.must_stay for node in nodes]
+        # A new reader between two nodes keeps a runtime from fusing them, so only these tensors are measured.
+        measured = {
+            x for node, is_needed in zip(nodes, needs, strict=True) if not is_needed for x in node.ins
+        }
+        for node, is_needed in zip(nodes, needs, strict=True):
             self.spare += not is_needed
             if is_needed and not code.isdisjoint(reads := node.reads):
                 read = (value for value in dict.fromkeys(reads) if value in code)
                 self.events += (_Need(node, x, known(_want(x)), _other_targets(node, x)) for x in read)
             for value in node.outs:
-                if value not in code and value.is_given and not node.is_port:
+                if (
+                    value not in code
+                    and value.is_given
+                    and not node.is_port
+                    and (value in measured or _want(value))
+                ):
                     self._offer(value, is_input=False, is_needed=is_needed)
 
     def _offer(self, value: Value, *, is_input: bool, is_needed: bool) -> None:

@@ -22,7 +22,7 @@ def share_tied_weight(build: Builder, region: Region) -> Replacement:
 
     The MatMul keeps its own, since runtimes and quantizers want it a constant.
     """
-    lookups = region.nodes_of("Gather")
+    lookups = region.nodes_of("Gather") if build.target.joins_weights else []  # quantizers want two tables
     products = region.nodes_of("MatMul") if lookups else []
     weights = [node[1] for node in products if node[1].is_stored and node[1].is_constant]
 

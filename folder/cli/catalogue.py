@@ -53,7 +53,7 @@ def targets_as_text() -> str:
         lines.append(f"{paint(target.name, BOLD, sys.stdout)}, tried with {target.tried}")
         entries = {
             "spells out": target.lacks,
-            "does not bring in": target.avoids,
+            "does not bring in": (*target.avoids, *target.fallbacks),
             "may bring in": [*sorted(target.extras or ()), *["joined weights"] * target.joins_weights],
         }
         for verb, things in entries.items():

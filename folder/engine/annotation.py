@@ -1,11 +1,13 @@
 """Writes the inferred types and shapes into the graph. A dim is a number, an input's name, or anonymous."""
 
-from collections.abc import Collection, Iterator, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import onnx_ir as ir
 
 from folder.facts.analysis import Analysis
-from folder.facts.declared import dim_name
+from folder.facts.declared import UNKNOWN_PREFIX, dim_name
 from folder.facts.fact import Fact, Kind
 from folder.facts.views import Region, Scope
 from folder.graph import links, walks
@@ -90,10 +92,19 @@ def _irreplaceable(root: Scope) -> dict[ir.Value, ir.Shape]:
 
 
 class _DimNames:
-    """Some tools read a name as a formula, and all take equal names for equal sizes. So none is made up."""
+    """Some tools read a name as a formula, and all take equal names for equal sizes. So none is made up.
 
-    def __init__(self, root: Scope, unnamed: Collection[ir.Value]) -> None:
-        self._unnamed = unnamed
+    A hidden value is the exception. Its sizes get ONNX's names for unknown ones, which no inference replaces.
+    """
+
+    def __init__(self, root: Scope, hidden: Iterable[ir.Value]) -> None:
+        self._hidden = set(hidden)
+        interface = (*root.graph.inputs, *root.graph.outputs)
+        taken = {dim_name(dim) for value in interface for dim in value.shape or ()}
+        unknowns = (
+            name for number in itertools.count() if (name := f"{UNKNOWN_PREFIX}{number}") not in taken
+        )
+        self._aliases = defaultdict[Dim, str](unknowns.__next__)
         named = reversed(root.analysis.declarations.named.items())
         self._names = {root.knowledge.refine(dim): name for name, dim in named}
         self._shapes: dict[Dims, ir.Shape] = {}
@@ -111,8 +122,8 @@ class _DimNames:
 
     def shape_of(self, value: ir.Value, dims: Dims | None) -> ir.Shape | None:
         """Where facts say nothing, a declaration that cannot be replaced has the word."""
-        if dims is not None and value in self._unnamed and value not in self._kept:
-            return ir.Shape(size if isinstance(size, int) else None for size in dims)
+        if dims is not None and value in self._hidden and value not in self._kept:
+            return ir.Shape(size if isinstance(size, int) else self._aliases[size] for size in dims)
         if (kept := self._kept.get(value)) is None or dims is None:
             return self.shape(dims) if kept is None else kept
         return ir.Shape(
@@ -122,7 +133,7 @@ class _DimNames:
 
 
 def annotate(analysis: Analysis, target: Target) -> None:
-    names = _DimNames(analysis.root, target.unnamed(Region(analysis.root)))
+    names = _DimNames(analysis.root, target.hidden(Region(analysis.root)))
     _annotate_scope(analysis.root, names, owner=None)
     for output in analysis.root.graph.outputs:
         _refine_output(output, analysis.root.value(output).fact, names)

@@ -10,6 +10,7 @@ from folder.symbolic.dims import Dim, Dims
 from folder.symbolic.knowledge import Symbols
 
 _PLACEHOLDERS = frozenset({"", "?", "None", "-1"})
+UNKNOWN_PREFIX = "unk__"  # with a number, how ONNX's inference names a size that it cannot tell
 
 
 def dim_name(dim: int | ir.SymbolicDim) -> str | None:

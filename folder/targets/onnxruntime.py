@@ -1,12 +1,13 @@
 """ONNX Runtime on its CPU provider."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import onnx_ir as ir
 from onnx_ir import DataType
 
 from folder import files
+from folder.facts.declared import UNKNOWN_PREFIX
 from folder.facts.views import Node, Region
 from folder.ops.traits import RANDOM_OPS
 from folder.ops.types import BOOL, DOUBLE, FLOAT, FLOAT16, FLOATS, INT32, INT64, STRING
@@ -80,24 +81,24 @@ def _is_skip(add: Node) -> bool:
     return not others and len(shape or ()) == 3 and bool(readers) and readers.issubset(_NORMALIZING_OPS)
 
 
-def _unnamed(region: Region) -> set[ir.Value]:
-    """Keeps the dim names that folder adds from making a transformer slower.
+def _hidden(region: Region) -> Iterator[ir.Value]:
+    """An operand of each skip that the runtime did not fuse, and would once shapes show equal names.
 
-    The runtime fuses a skip where both operands show equal names. Behind a Shape it loses track of names, and
-    is then told none.
+    Behind a Shape it loses track of names, unless the model declares them. So does the inference that a
+    quantizer runs, until the shape code has been folded.
     """
-    obscure: set[ir.Value] = set()
-    is_at_stake = False
+    obscure, given = set[ir.Value](), region.scope.analysis.declarations.named
     for raw in region.raw if region.nodes_of(*_NORMALIZING_OPS) else ():
-        if raw.op_type == "Shape" or not obscure.isdisjoint(raw.inputs):
+        if is_obscure := raw.op_type == "Shape" or not obscure.isdisjoint(raw.inputs):
             obscure.update(raw.outputs)
-            is_at_stake |= raw.op_type == "Add" and _is_unnamed_skip(region.scope.node(raw))
-    return obscure if is_at_stake else set()
-
-
-def _is_unnamed_skip(add: Node) -> bool:
-    declared = (size for value in add.operands for size in value.declared_shape or [ir.SymbolicDim(None)])
-    return _is_skip(add) and any(isinstance(n, ir.SymbolicDim) and n.value is None for n in declared)
+        if raw.op_type == "Add" and _is_skip(add := region.scope.node(raw)):
+            declared = (size for x in add.operands for size in x.declared_shape or [ir.SymbolicDim(None)])
+            names = [size.value for size in declared if isinstance(size, ir.SymbolicDim)]
+            if any(
+                name.startswith(UNKNOWN_PREFIX) and name not in given if name else is_obscure
+                for name in names
+            ):
+                yield min(add.operands, key=lambda x: x.read_count).raw
 
 
 def _may_have_one_row(product: Node) -> bool:
@@ -127,7 +128,7 @@ PLAIN = Target(
             lambda n: n[0].dtype is not INT32,
         ),
     ),
-    unnamed=_unnamed,
+    hidden=_hidden,
     safe_rank=6,
     shortest_gathered_row=64,
 )

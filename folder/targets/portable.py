@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from folder.targets import mnn, onnxruntime, opencv, openvino, tract
+from folder.targets import accelerators, mnn, onnxruntime, opencv, openvino, tract
 from folder.targets.target import Target
 
 OTHERS = (mnn.TARGET, opencv.TARGET, openvino.TARGET, tract.TARGET)
@@ -13,6 +13,7 @@ TARGET = replace(
     avoids=tuple(
         dict.fromkeys(form for each in (onnxruntime.PLAIN, *OTHERS) for form in (*each.lacks, *each.avoids))
     ),
+    fallbacks=accelerators.FALLBACKS,
     safe_rank=0,
     most_operands=8,  # a WebGPU shader binds a buffer for each, and many devices have few
 )

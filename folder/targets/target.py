@@ -1,6 +1,6 @@
 """A target: the ops, types and forms that a rewrite may bring in, and those that must go."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -46,6 +46,7 @@ class Target:
     opset: int | None = None  # that is written, where it is not the model's
     lacks: tuple[Form, ...] = ()  # never brought in, and spelled out where the model has them
     avoids: tuple[Form, ...] = ()  # never brought in
+    fallbacks: tuple[Form, ...] = ()  # left to the CPU, so brought in only in place of a node that is too
     extras: frozenset[str] | None = (
         frozenset()
     )  # the ops of other domains that may be brought in; None for any
@@ -54,7 +55,7 @@ class Target:
     recognizes: tuple[Form, ...] = ()  # parts of what the runtime fuses by itself, which stay as they are
     misfuses: tuple[Form, ...] = ()  # parts of what it fuses into a kernel that is slower than they are
     erratic: tuple[Form, ...] = ()  # their bits change with what should not matter, which `--exact` heeds
-    unnamed: Callable[[Region], Collection[ir.Value]]  # the values whose dims are better left without names
+    hidden: Callable[[Region], Iterable[ir.Value]]  # the values whose dynamic sizes it had better not know
     safe_rank: int  # a tensor of a higher rank is brought in only where the model has one
     most_operands: int = 2**31 - 1  # or results, of a tensor op that takes any number
     shortest_gathered_row: int  # elements that a Gather must copy at a time to keep up with Slice and Concat
@@ -85,8 +86,10 @@ class Target:
         form = _first((*self.lacks, *self.avoids), node)
         return None if form is None else str(form)
 
-    def has_room_for(self, node: Node, replaced: Iterable[Node]) -> bool:
-        """Whether a new node keeps to the limits on rank and operands, or else to what the model had."""
+    def has_room_for(self, node: Node, replaced: Sequence[Node]) -> bool:
+        """Whether a new node keeps to the limits, or else is no worse than what the model had."""
+        if _first(self.fallbacks, node) and not any(map(self._falls_back, replaced)):
+            return False
         if node.op in _VARIADIC_OPS and (arity := _arity(node)) > self.most_operands:
             return any(old.op == node.op and _arity(old) >= arity for old in replaced)
         rank = _highest_rank(node.outs)
@@ -94,6 +97,10 @@ class Target:
             rank <= max(self.safe_rank, _highest_rank(node.operands))
             or rank <= node.scope.analysis.highest_rank
         )
+
+    def _falls_back(self, node: Node) -> bool:
+        holds_containers = any(value.fact.item for value in (*node.operands, *node.outs))
+        return bool(holds_containers or node.regions or _first(self.fallbacks, node))
 
     def kernel_lost(self, node: Node) -> str | None:
         """Says so if the node will not run in the opset that is written, and did in its own."""

@@ -78,7 +78,7 @@ def split(build: Builder, x: Value, axis: int, sizes: list[int]) -> list[Value]:
 
 
 def joined(build: Builder, parts: Sequence[Value], axis: int) -> Value:
-    """One Concat, or as few as the target's limit on operands allows, in levels that each copy once."""
+    """One Concat, or a shallow tree of them where the target limits the operands."""
     most = build.target.most_operands
     while (excess := len(parts) - most) > 0:
         groups, rest = list[Value](), parts

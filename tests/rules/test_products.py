@@ -4,11 +4,12 @@ from tests.harness import declines, fires, optimized
 from tests.rules.snippets import model, quantized
 
 LINEAR = "a = MatMul(x, w) y = Add(b, a)"
+CPU = {"target": "onnxruntime"}  # other runtimes take a Gemm only by constants
 
 
 def test_matmul_add():
     fires("fuse_matmul_add", model("float[n,4] x", LINEAR, 9, w=(4, 3), b=(3,)), "Gemm")
-    fires("fuse_matmul_add", model("float[n,k] x, float[k,m] w, float[n,m] b", LINEAR), "Gemm")
+    fires("fuse_matmul_add", model("float[n,k] x, float[k,m] w, float[n,m] b", LINEAR), "Gemm", **CPU)
     declines("fuse_matmul_add", model("float[n,2,4] x", LINEAR, w=(4, 3), b=(3,)))
     declines("fuse_matmul_add", model("float[n,4] x", LINEAR, w=(4, 3), b=(2, 3)))
     declines("fuse_matmul_add", model("int32[n,4] x, int32[4,3] w, int32[3] b", LINEAR))
@@ -18,14 +19,14 @@ def test_matmul_add():
 def test_recurrent_cell():
     body = "a = MatMul(x, w) c = MatMul(h, w) d = Add(a, c) y = Add(d, b)"
     inputs = "float[n,4] x, float[n,4] h"
-    fires("fuse_bias_of_two_products", model(inputs, body, w=(4, 3), b=(3,)), "Gemm Gemm")
-    declines("fuse_bias_of_two_products", model(inputs, body, w=(4, 3), b=(2, 1, 3)))
+    fires("fuse_bias_of_two_products", model(inputs, body, w=(4, 3), b=(3,)), "Gemm Gemm", **CPU)
+    declines("fuse_bias_of_two_products", model(inputs, body, w=(4, 3), b=(2, 1, 3)), **CPU)
 
 
 def test_transposed_operands():
     body = "a = Transpose(x) b = Transpose(z) y = {}(a, b)"
     both = model("float[3,n] x, float[m,3] z", body.format("MatMul"))
-    fires("fuse_transpose_into_gemm", both, "Gemm")
+    fires("fuse_transpose_into_gemm", both, "Gemm", **CPU)
     fires(
         "fuse_transpose_into_gemm",
         model("float[n,3] x, float[m,3] z", body.format("Gemm<transA=1, alpha=2.0>")),
@@ -54,4 +55,4 @@ def test_flattened_rows():
 def test_transposed_operands_beside_weights(body):
     made = model("float[4,3] x", f"t = Transpose(x) {body}", w=(4, 5), v=(2, 3), b=(5,))
     fires("fuse_transpose_into_gemm", made, "Gemm", target="onnxruntime")
-    assert ("Transpose" in optimized(made).ops) == ("(t, w)" in body)
+    assert "Transpose" in optimized(made).ops

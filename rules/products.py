@@ -2,7 +2,7 @@
 
 from folder.rewriting import VIEW_OPS, Builder, Node, Value, const, op, permutation, require, rule
 from folder.rules.support.coefficients import require_modest
-from folder.rules.support.operands import REALS, fits_into, sole_reader
+from folder.rules.support.operands import REALS, fits_into
 
 _VIEW = op(*VIEW_OPS)
 
@@ -11,16 +11,9 @@ def _multiplies_matrices(product: Node) -> bool:
     return product[0].rank == product[1].rank == 2 and product[0].dtype in REALS
 
 
-def _forks(x: Value) -> bool:
-    """Whether a quantizer would give `x` several readers. ONNX Runtime then runs its layer in float."""
-    reader = sole_reader(x)
-    return (reader.result if reader and reader.op in ("Relu", "Clip") else x).read_count > 1
-
-
 @rule(op.Add(op("MatMul", "Gemm")("a", "b").bind("product"), "c"), inexact=True)
-def fuse_matmul_add(build: Builder, product: Node, a: Value, b: Value, c: Value, result: Value) -> Value:
+def fuse_matmul_add(build: Builder, product: Node, a: Value, b: Value, c: Value) -> Value:
     """A product of matrices and the Add after it are one Gemm."""
-    require(build.target.joins_weights or not _forks(result))
     require(_multiplies_matrices(product) and len(product.operands) == 2 and fits_into(c, product.result))
     if c.is_constant:
         require_modest(c.array, a.dtype)

@@ -3,16 +3,15 @@
 from dataclasses import replace
 
 from folder.targets import accelerators, mnn, onnxruntime, opencv, openvino, tract
-from folder.targets.target import Target
+from folder.targets.target import Form, Target
 
 OTHERS = (mnn.TARGET, opencv.TARGET, openvino.TARGET, tract.TARGET)
+_REFUSED = (form for each in (onnxruntime.PLAIN, *OTHERS) for form in (*each.lacks, *each.avoids))
 TARGET = replace(
     onnxruntime.PLAIN,
     name="portable",
     tried="all of the others",
-    avoids=tuple(
-        dict.fromkeys(form for each in (onnxruntime.PLAIN, *OTHERS) for form in (*each.lacks, *each.avoids))
-    ),
+    avoids=(*dict.fromkeys(_REFUSED), Form("Gemm", "in place of a MatMul, which more quantizers take", bool)),
     fallbacks=accelerators.FALLBACKS,
     safe_rank=0,
     most_operands=8,  # a WebGPU shader binds a buffer for each, and many devices have few

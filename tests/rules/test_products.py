@@ -4,16 +4,17 @@ from tests.harness import declines, fires, optimized
 from tests.rules.snippets import model, quantized
 
 LINEAR = "a = MatMul(x, w) y = Add(b, a)"
-CPU = {"target": "onnxruntime"}  # other runtimes take a Gemm only by constants
+CPU = {"target": "onnxruntime"}  # the default brings in no Gemm
 
 
 def test_matmul_add():
-    fires("fuse_matmul_add", model("float[n,4] x", LINEAR, 9, w=(4, 3), b=(3,)), "Gemm")
+    fires("fuse_matmul_add", model("float[n,4] x", LINEAR, 9, w=(4, 3), b=(3,)), "Gemm", **CPU)
+    declines("fuse_matmul_add", model("float[n,4] x", LINEAR, w=(4, 3), b=(3,)))
     fires("fuse_matmul_add", model("float[n,k] x, float[k,m] w, float[n,m] b", LINEAR), "Gemm", **CPU)
-    declines("fuse_matmul_add", model("float[n,2,4] x", LINEAR, w=(4, 3), b=(3,)))
-    declines("fuse_matmul_add", model("float[n,4] x", LINEAR, w=(4, 3), b=(2, 3)))
-    declines("fuse_matmul_add", model("int32[n,4] x, int32[4,3] w, int32[3] b", LINEAR))
-    declines("fuse_matmul_add", quantized("float[n,4]", LINEAR, w=(4, 3), b=(3,)))
+    declines("fuse_matmul_add", model("float[n,2,4] x", LINEAR, w=(4, 3), b=(3,)), **CPU)
+    declines("fuse_matmul_add", model("float[n,4] x", LINEAR, w=(4, 3), b=(2, 3)), **CPU)
+    declines("fuse_matmul_add", model("int32[n,4] x, int32[4,3] w, int32[3] b", LINEAR), **CPU)
+    declines("fuse_matmul_add", quantized("float[n,4]", LINEAR, w=(4, 3), b=(3,)), **CPU)
 
 
 def test_recurrent_cell():
@@ -32,7 +33,9 @@ def test_transposed_operands():
         model("float[n,3] x, float[m,3] z", body.format("Gemm<transA=1, alpha=2.0>")),
         "Gemm",
     )
-    declines("fuse_transpose_into_gemm", model("float[2,2,2] x, float[2,2,2] z", body.format("MatMul")))
+    declines(
+        "fuse_transpose_into_gemm", model("float[2,2,2] x, float[2,2,2] z", body.format("MatMul")), **CPU
+    )
 
 
 def test_transposed_result():

@@ -7,7 +7,7 @@ import pytest
 
 import folder
 from folder import files
-from tests.harness import optimized, parse
+from tests.harness import nodes, optimized, parse
 
 # Each makes `t`, loads while the size of `x` is open, and does not when that is 5.
 UNTAKEN = [
@@ -42,6 +42,10 @@ def untaken(body, guard=""):
     )
 
 
+def is_veiled(result):
+    return any("_veil" in node.name for node in nodes(result.model.graph))
+
+
 FEED = {"x": np.arange(5, dtype=np.float32), "c": np.array(False)}
 
 
@@ -50,6 +54,7 @@ def test_a_branch_that_would_not_load_still_does(body):
     result = optimized(untaken(body), dims={"n": 5}, feeds=[FEED]).model
     folding = ort.InferenceSession(result.SerializeToString(), providers=["CPUExecutionProvider"])
     assert folding.run(None, FEED) == [0]
+    assert not any("Sequence" in node.op_type for node in nodes(result.graph))
 
 
 @pytest.mark.parametrize("body", UNTAKEN)
@@ -59,16 +64,23 @@ def test_such_a_branch_keeps_its_assertion(body):
 
 
 def test_a_branch_that_loads_gets_no_veil():
-    assert "SequenceAt" not in optimized(untaken(UNTAKEN[0]), dims={"n": 4}).ops
+    assert not is_veiled(optimized(untaken(UNTAKEN[0]), dims={"n": 4}))
 
 
-def test_a_veil_needs_no_sequences():
+def test_a_veil_fits_an_old_opset_and_obeys_without():
     text = """g (float[n] x, bool c) => (float[?,2] y) <int64[2] pairs = {-1, 2}, float[1,2] k = {1, 2}> {
         y = If(c) <then_branch = a () => (float[?,2] p) { p = Reshape(x, pairs) },
                    else_branch = b () => (float[?,2] q) { q = Neg(k) }>
     }"""
     optimized(text, opset=9, dims={"n": 5}, feeds=[FEED])
     optimized(text, opset=9, dims={"n": 4}, feeds=[FEED | {"x": FEED["x"][:4]}])  # the branches disagree
+    with pytest.raises(folder.ModelError, match=r"veil.* must stay, though Concat is not allowed"):
+        folder.optimize(parse(text), dims={"n": 5}, without="Concat")
+
+
+def test_an_output_is_copied_without_the_ops_that_are_lacked():
+    text = """g (float[2] x) => (float[2] y, int64 a, int64 b) { y = Dropout(x) a = Size(x) b = Size(y) }"""
+    assert optimized(text, without="Identity,Constant").model.graph.node[0].op_type == "Cast"
 
 
 def test_what_only_the_checker_passed_it_still_passes():
@@ -183,7 +195,18 @@ EINSUM = """g (float[1,4,4] x, float[n,4,4] z) => (float[n,4,4] y) {
 }"""
 
 
-@pytest.mark.parametrize(("operands", "is_veiled"), [("single, z", True), ("z, single", False)])
-def test_an_einsum_that_stretches_its_first_operand_still_runs(operands, is_veiled):
+@pytest.mark.parametrize(("operands", "needs_veil"), [("single, z", True), ("z, single", False)])
+def test_an_einsum_that_stretches_its_first_operand_still_runs(operands, needs_veil):
     feed = {"x": np.ones((1, 4, 4), np.float32), "z": np.ones((3, 4, 4), np.float32)}
-    assert ("SequenceAt" in optimized(EINSUM % operands, feeds=[feed]).ops) == is_veiled
+    assert is_veiled(optimized(EINSUM % operands, feeds=[feed])) == needs_veil
+
+
+@pytest.mark.parametrize("value_info", [True, False])
+@pytest.mark.parametrize("equation", ["bij,bjk->bik", "...ij,...jk"])
+def test_so_does_one_whose_first_operand_has_a_named_dim_of_1(equation, value_info):
+    text = (EINSUM % "single, z").replace("float[1,4,4]", "float[m,4,4]").replace("bij,bjk->bik", equation)
+    text = text.replace("float[n,4,4] y", "float[?,4,4] y")
+    feeds = [{"x": np.ones((m, 4, 4), np.float32), "z": np.ones((3, 4, 4), np.float32)} for m in (1, 3)]
+    result = optimized(text, feeds=feeds, value_info=value_info)
+    assert is_veiled(result) != value_info
+    assert ort.InferenceSession(result.model.SerializeToString()).run(None, feeds[0])[0].shape == (3, 4, 4)

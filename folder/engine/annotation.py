@@ -1,5 +1,6 @@
-"""Writes the inferred types and shapes into the graph. A dim is a number, an input's name, or anonymous."""
+"""Writes the inferred types and shapes into the graph. A dim is a number, a name, or anonymous."""
 
+import contextlib
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -9,8 +10,10 @@ import onnx_ir as ir
 from folder.facts.analysis import Analysis
 from folder.facts.declared import UNKNOWN_PREFIX, dim_name
 from folder.facts.fact import Fact, Kind
+from folder.facts.outcomes import Undecided, known
 from folder.facts.views import Region, Scope
 from folder.graph import links, walks
+from folder.ops.einsum import parse_equation
 from folder.symbolic.dims import Dim, Dims, low, symbols
 from folder.targets import Target
 
@@ -113,6 +116,9 @@ class _DimNames:
     def name(self, dim: Dim) -> int | str | None:
         return dim if isinstance(dim, int) else self._names.get(dim)
 
+    def alias(self, dim: Dim) -> ir.SymbolicDim:
+        return ir.SymbolicDim(self._aliases[dim])
+
     def shape(self, dims: Dims | None) -> ir.Shape | None:
         if dims is None:
             return None
@@ -132,11 +138,37 @@ class _DimNames:
         )
 
 
-def annotate(analysis: Analysis, target: Target) -> None:
+def annotate(analysis: Analysis, target: Target) -> set[ir.Node]:
+    """Returns the nodes whose declarations a runtime needs, as it would infer other sizes."""
     names = _DimNames(analysis.root, target.hidden(Region(analysis.root)))
     _annotate_scope(analysis.root, names, owner=None)
     for output in analysis.root.graph.outputs:
         _refine_output(output, analysis.root.value(output).fact, names)
+    return _name_broadcast_sizes(analysis, names)
+
+
+def _name_broadcast_sizes(analysis: Analysis, names: _DimNames) -> set[ir.Node]:
+    """Inference gives an Einsum's result the dims of its first operand, even one that may be 1 and broadcast.
+
+    ONNX Runtime then takes a buffer of the wrong size for it, unless the dim is declared under another name.
+    """
+    misjudged = set[ir.Node]()
+    for raw in walks.walk(analysis.root.graph) if "Einsum" in analysis.op_types else ():
+        if walks.op_name(raw) != "Einsum" or (scope := analysis.scopes.get(raw.graph)) is None:
+            continue
+        node = scope.node(raw)
+        dims = list(node.result.declared_shape or ())
+        with contextlib.suppress(Undecided):
+            shapes = [x.shape for x in node.operands]
+            equation = known(parse_equation(node.text("equation"), list(map(len, shapes))))
+            for axis, ((first, *_), size) in enumerate(
+                zip(equation.sizes(shapes), node.result.shape, strict=False)
+            ):
+                if first != size and isinstance(names.name(first), str) and dims:
+                    misjudged.add(raw)
+                    dims[axis] = dims[axis] if _is_given(dims[axis]) else names.alias(size)
+                    redeclare(raw.outputs[0], ir.Shape(dims))
+    return misjudged
 
 
 def undeclare(model: ir.Model) -> None:

@@ -14,6 +14,7 @@ from folder.engine.opening import IDENTITY_TAKES_SEQUENCES, editable_graphs
 from folder.facts.outcomes import known
 from folder.graph import links, walks
 from folder.graph.cloning import copy_declaration
+from folder.targets import Target
 
 _Path = tuple[ir.Graph, ...]
 
@@ -21,11 +22,11 @@ _LARGEST_COPY = 1024  # bytes of a constant that a second output may repeat, rat
 _CONSTANT_TAKES_ANY_TYPE = 9
 
 
-def close_graph(editor: Editor, *, is_function: bool = False) -> None:
+def close_graph(editor: Editor, target: Target, *, is_function: bool = False) -> None:
     graph = editor.graph
     bodies = list(editable_graphs(graph, editor.operators))
     for body in bodies:
-        _dissolve_ports(body, editor, takes_initializers=body is graph and not is_function)
+        _dissolve_ports(body, editor, target, takes_initializers=body is graph and not is_function)
     nodes = walks.walk(graph)
     graphs = [graph, *(body for node in filter(links.attributes, nodes) for body in walks.subgraphs(node))]
     read = itertools.chain.from_iterable(map(walks.operands, nodes))
@@ -72,7 +73,7 @@ def _constant_node(tensor: ir.TensorProtocol | None, output: ir.Value) -> ir.Nod
     return ir.Node("", "Constant", [], [ir.AttrTensor(name, tensor)], outputs=[output], name="")
 
 
-def _dissolve_ports(graph: ir.Graph, editor: Editor, *, takes_initializers: bool) -> None:
+def _dissolve_ports(graph: ir.Graph, editor: Editor, target: Target, *, takes_initializers: bool) -> None:
     """The value behind each port becomes the output, under the port's name, where ONNX allows it."""
     final: dict[ir.Value, ir.Value] = {}
     claimed: set[ir.Value] = set()
@@ -96,7 +97,7 @@ def _dissolve_ports(graph: ir.Graph, editor: Editor, *, takes_initializers: bool
             claimed.add(source)
         else:
             links.orphan(output)
-            graph.extend(_copying_nodes(source, output, editor))
+            graph.extend(_copying_nodes(source, output, editor, target))
             final[output] = output
     graph.outputs.extend(final[output] for output in outputs)
 
@@ -106,9 +107,13 @@ def holds_sequence(declared: ir.TypeProtocol | None) -> bool:
     return type(declared) is ir.SequenceType  # `isinstance` checks a protocol, slowly
 
 
-def _copying_nodes(source: ir.Value, output: ir.Value, editor: Editor) -> list[ir.Node]:
+def _copying_nodes(source: ir.Value, output: ir.Value, editor: Editor, target: Target) -> list[ir.Node]:
     tensor = source.const_value
-    may_copy = _is_pooled(source) and editor.operators.opset >= _CONSTANT_TAKES_ANY_TYPE
+    may_copy = (
+        _is_pooled(source)
+        and editor.operators.opset >= _CONSTANT_TAKES_ANY_TYPE
+        and target.allows("Constant")
+    )
     if tensor is not None and may_copy and files.stored_bytes(tensor) <= _LARGEST_COPY:
         return [_constant_node(files.tensor_of(files.read_array(tensor)), output)]
     if isinstance(output.type, ir.SequenceType) and editor.operators.opset < IDENTITY_TAKES_SEQUENCES:
@@ -118,6 +123,10 @@ def _copying_nodes(source: ir.Value, output: ir.Value, editor: Editor) -> list[i
         return [
             ir.Node("", "SequenceInsert", [source, filler], outputs=[longer], name=""),
             ir.Node("", "SequenceErase", [longer], outputs=[output], name=""),
+        ]
+    if isinstance(output.type, ir.TensorType) and not target.allows("Identity"):
+        return [
+            ir.Node("", "Cast", [source], [ir.AttrInt64("to", output.type.dtype)], outputs=[output], name="")
         ]
     return [ir.Node("", "Identity", [source], outputs=[output], name="")]
 

@@ -6,12 +6,12 @@ changes nothing, so optimizing the result again changes nothing either.
 
 import dataclasses
 import heapq
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import onnx_ir as ir
 
+from folder.engine.budget import Budget
 from folder.engine.builder import Builder
 from folder.engine.editor import Editor, Position
 from folder.engine.journal import Journal
@@ -19,22 +19,19 @@ from folder.engine.patterns import Match, Pattern, Source, is_matchable, source_
 from folder.engine.proposal import Proposal
 from folder.engine.rule import Rule
 from folder.engine.seen import Seen
-from folder.errors import FolderError
 from folder.facts.analysis import Analysis
 from folder.facts.outcomes import HeldBack, Undecided, known
 from folder.facts.views import Node, Region, Scope
 from folder.graph import walks
 from folder.targets import Target
 
-_REWRITES_PER_NODE = 30
-_SPARE_REWRITES = 1000
-_MOST_ROUNDS = 100
-
 Candidates: TypeAlias = list[tuple[Rule, Pattern]]
 
 
 class Driver:
-    def __init__(self, rules: Sequence[Rule], target: Target, editor: Editor, journal: Journal) -> None:
+    def __init__(
+        self, rules: Sequence[Rule], target: Target, editor: Editor, journal: Journal, budget: Budget
+    ) -> None:
         self._rules = [rule for rule in rules if target.lacks or target.opset or not rule.lowers]
         self._target, self._editor, self._journal = target, editor, journal
         self._users_target = dataclasses.replace(target, avoids=(), extras=None)  # they know their next tool
@@ -42,19 +39,18 @@ class Driver:
         self._by_operands: dict[tuple[str, tuple[Source, ...]], Candidates] = {}
         self._seen = Seen(editor)
         self._postponed: list[ir.Node] | None = None
-        self._budget = _SPARE_REWRITES
+        self._budget = budget
 
     def run(self, analyse: Callable[[], Analysis]) -> Analysis:
         """Returns the analysis of the final graph."""
-        for number in range(_MOST_ROUNDS):
+        while True:
+            self._budget.begin_round()
             analysis, done = analyse(), len(self._journal.rewrites)
             self._editor.begin(analysis)
-            self._budget += 0 if number else _REWRITES_PER_NODE * len(self._editor.positions)
             self._round(analysis)
             if len(self._journal.rewrites) == done:
                 return analysis
             analysis.forget()
-        raise self._runaway()
 
     def _round(self, analysis: Analysis) -> None:
         self._seen = Seen(self._editor)
@@ -172,19 +168,13 @@ class Driver:
             build.discard()
             return False
         self._journal.record(rule, node, match.inner, proposal)
+        expanded = build.draft.inlined or len(proposal.added) * rule.lowers
+        self._budget.allow_for(proposal, node and node.raw, expanded)
         proposal.apply()
-        self._budget += _REWRITES_PER_NODE * build.draft.inlined - 1
-        if self._budget < 0:
-            raise self._runaway()
+        self._budget.spend(rule.name)
         return True
 
     def _builder(self, rule: Rule, scope: Scope, matched: Sequence[Node]) -> Builder:
         return Builder(
             self._editor, self._target if rule.is_built_in else self._users_target, rule, scope, matched
-        )
-
-    def _runaway(self) -> FolderError:
-        recent = Counter(rewrite.rule for rewrite in self._journal.rewrites[-_MOST_ROUNDS // 2 :])
-        return FolderError(
-            f"these rules keep undoing each other: {', '.join(sorted(recent))}; skip one of them"
         )

@@ -44,6 +44,7 @@ class Journal:
         self, limit: int | None = None, watchers: Sequence[Watcher] = (), *, silent: bool = False
     ) -> None:
         self.rewrites: list[Rewrite] = []
+        self.conversions: list[Rewrite] = []  # to another opset
         self.warnings: dict[str, None] = {}
         self.watchers = watchers
         self.is_full = limit == 0
@@ -67,6 +68,11 @@ class Journal:
     def finished(self, analysis: Analysis) -> None:
         for watcher in self.watchers:
             watcher.finished(analysis)
+
+    def adopt(self, other: "Journal") -> None:
+        """Takes over the record of a conversion, whose rewrites do not count towards the limit."""
+        self.conversions += other.rewrites
+        self.warnings |= other.warnings
 
     def warn(self, message: str) -> None:
         self.warnings[message] = None

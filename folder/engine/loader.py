@@ -15,6 +15,7 @@ import onnx_ir as ir
 
 from folder import files
 from folder.graph import links, walks
+from folder.ops.einsum import parse_equation
 from folder.ops.schemas import Operators
 from folder.targets.onnxruntime import PICKY_OPS, kernel_refuses
 
@@ -77,6 +78,10 @@ class Loader:
         """Called for a node that does not load, or is misjudged. Returns what is seen of its outputs."""
         return []
 
+    def is_misjudged(self, node: ir.Node, operands: Sequence[Sight]) -> bool:
+        """Whether inference gives sizes that a run does not."""
+        return node.op_type == "Einsum" and _stretches_a_one(node, operands)
+
     def contradicted(self, value: ir.Value, inferred: Sizes) -> None:
         """Called for a value whose declared shape is not the inferred one."""
 
@@ -99,7 +104,7 @@ class Loader:
             self.load(body, self._given(node, body, operands))
             self.left(node, body)
         found = self.infer(node, operands)
-        if found is None or (node.op_type == "Einsum" and _is_misjudged(node, operands)):
+        if found is None or self.is_misjudged(node, operands):
             found = self.refused(node) or found or []
         for index, value in enumerate(node.outputs):
             self.see(value, found[index] if index < len(found) else UNSEEN)
@@ -178,18 +183,13 @@ class Loader:
         return proto, {name: each.proto for name, each in zip(names, operands, strict=True) if name}
 
 
-def _is_misjudged(einsum: ir.Node, operands: Sequence[Sight]) -> bool:
+def _stretches_a_one(einsum: ir.Node, operands: Sequence[Sight]) -> bool:
     """Inference takes a letter's size from the first operand that has it, even a 1 that broadcasts."""
-    terms, _, result = (einsum.attributes.get_string("equation") or "").replace(" ", "").partition("->")
-    firsts: dict[str, int | None] = {}
-    is_stretched = False
-    for term, sizes in zip(terms.split(","), (each.sizes for each in operands), strict=False):
-        if sizes is None:
-            return False
-        before, _, after = term.partition("...")
-        for letter, size in (*zip(before, sizes, strict=False), *zip(after[::-1], sizes[::-1], strict=False)):
-            is_stretched |= letter in result and firsts.setdefault(letter, size) == 1 != size
-    return is_stretched
+    shapes = [each.sizes for each in operands if each.sizes is not None]
+    equation = parse_equation(einsum.attributes.get_string("equation") or "", list(map(len, shapes)))
+    return equation is not None and any(
+        sizes[0] == 1 and set(sizes) != {1} for sizes in equation.sizes(shapes)
+    )
 
 
 def _identity(attribute: ir.Attr) -> object:

@@ -7,7 +7,7 @@ inference cannot see through. Rules see through them, so a second run takes them
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from folder.facts.fact import Fact
 from folder.facts.outcomes import known
 from folder.graph import walks
 from folder.ops.schemas import Operators, find_signature
+from folder.targets import Target
 
 _FOLLOWED_OPS = ("Gather", "Cast", "Squeeze", "Unsqueeze", "Add", "Sub", "Mul", "Div")
 _BRANCHES_MAY_DIFFER = 11  # in shape, from this opset on
@@ -94,13 +95,15 @@ def _declare(value: ir.Value, sight: Sight) -> None:
         redeclare(value, ir.Shape(dims), sight.type.dtype)
 
 
-def _dtype(sight: Sight) -> ir.DataType:
-    return (sight.type and sight.type.dtype) or ir.DataType.UNDEFINED
+def _can_be_veiled(sight: Sight) -> bool:
+    """Where not even the rank is seen, there is nothing to hide."""
+    return isinstance(sight.type, ir.TensorType) and sight.sizes is not None
 
 
 class Veiler(Loader):
     """Mends the closed graph. The scan outputs of loops that may be `idle` must look as they are declared.
 
+    Of the `misjudged` nodes a runtime would infer wrong dim names.
     `original` loads the original again. Few models make that worth asking for.
     """
 
@@ -108,11 +111,17 @@ class Veiler(Loader):
         self,
         graph: ir.Graph,
         operators: Operators,
+        target: Target,
         idle: Mapping[ir.Node, list[Fact]],
+        misjudged: Container[ir.Node],
         original: Callable[[], ir.Model],
     ) -> None:
         super().__init__(operators)
-        self._graph, self._idle, self._original = graph, idle, original
+        self._target = target
+        self._graph, self._idle, self._misjudged, self._original = graph, idle, misjudged, original
+
+    def is_misjudged(self, node: ir.Node, operands: Sequence[Sight]) -> bool:
+        return node in self._misjudged or super().is_misjudged(node, operands)
 
     @functools.cached_property
     def _refused_before(self) -> set[str]:
@@ -136,9 +145,9 @@ class Veiler(Loader):
             self._hoist_constants(node)
             return []
         seen = self.operands(node)
-        tensors = [index for index, each in enumerate(seen) if isinstance(each.type, ir.TensorType)]
+        tensors = [index for index, each in enumerate(seen) if _can_be_veiled(each)]
         for hidden in (*([index] for index in reversed(tensors)), tensors):
-            operands = [self._veiled(each) if index in hidden else each for index, each in enumerate(seen)]
+            operands = [Sight(each.type) if index in hidden else each for index, each in enumerate(seen)]
             if (found := self.infer(node, operands)) is not None:
                 for index in hidden:
                     nodes = self._veil(node.inputs[index], node.outputs[0], hides_rank=True)
@@ -155,10 +164,9 @@ class Veiler(Loader):
     def left(self, owner: ir.Node, body: ir.Graph) -> None:
         for index, value in enumerate(scan_outputs(owner), start=len(body.inputs) - 1):
             sight, declared = self.sights[value], sizes_of(value.shape)
-            can_hide = declared is not None or self._veiled(sight).sizes is None
-            if owner not in self._idle or not can_hide:
+            if owner not in self._idle:
                 _declare(value, sight)
-            elif sight.type is not None and sight.sizes != declared:
+            elif _can_be_veiled(sight) and sight.sizes != declared:
                 has_rank = declared is not None and self._idle[owner][index].shape is not None
                 self._veil_output(body, index, value.shape, hides_rank=not has_rank)
 
@@ -181,18 +189,13 @@ class Veiler(Loader):
             value.name, output.name = output.name, value.name
         self.see(output, Sight(self.sights[value].type))
 
-    def _veiled(self, sight: Sight) -> Sight:
-        hides_rank = sight.sizes is None or self._fits_sequence(sight)
-        return Sight(sight.type, None if hides_rank else (None,) * len(sight.sizes or ()))
-
-    def _fits_sequence(self, sight: Sight) -> bool:
-        insert = find_signature("", "SequenceInsert", self.operators.opset)
-        name = f"tensor({_dtype(sight).name.lower()})"
-        return insert is not None and name in insert.schema.inputs[1].types
-
     def _veil(self, value: ir.Value | None, namesake: ir.Value, *, hides_rank: bool) -> list[ir.Node]:
-        """A trip through a sequence hides all, even from a runtime that folds. A Reshape costs no copy."""
+        """A Reshape to zeros, each of which copies a size, or an Expand to no sizes.
+
+        To hide the rank too, and from a runtime that folds, those are joined to an empty slice of an input.
+        """
         sight, nodes = self.sights[value], list[ir.Node]()
+        rank = len(sight.sizes or ())
 
         def add(op_type: str, inputs: Sequence[ir.Value | None], **attributes: Any) -> ir.Value:
             output = ir.Value(name=self._unique(f"{namesake.name}_veil"))
@@ -200,17 +203,30 @@ class Veiler(Loader):
             nodes.append(ir.Node("", op_type, inputs, settings, outputs=[output], name=output.name))
             return output
 
-        def zeros(*shape: int) -> ir.Value:
-            floats = add("Constant", [], value=files.tensor_of(np.zeros(shape, np.float32)))
-            return add("Cast", [floats], to=int(ir.DataType.INT64))
+        def floats(*numbers: int) -> ir.Value:
+            return add("Constant", [], value=files.tensor_of(np.array(numbers, np.float32)))
 
-        if hides_rank and self._fits_sequence(sight):
-            empty = add("SequenceEmpty", [], dtype=int(_dtype(sight)))
-            result = add("SequenceAt", [add("SequenceInsert", [empty, value]), zeros()])
-        else:
-            result = add("Reshape", [value, zeros(len(sight.sizes or ()))])
-        self.sights[result] = self._veiled(sight)
+        def integers(numbers: ir.Value) -> ir.Value:
+            return add("Cast", [numbers], to=int(ir.DataType.INT64))
+
+        # ONNX Runtime takes a Reshape that makes another's target for one that makes its data.
+        expands = hides_rank and self._target.allows("Expand") and self._has_kernel("Expand", sight.type)
+        sizes = floats() if expands else floats(*[0] * rank)
+        if hides_rank:
+            wildcard, source = integers(floats(-1)), self._unfoldable_input() or sizes
+            nothing = integers(add("Gather", [add("Reshape", [source, wildcard]), integers(floats())]))
+            sizes = add("Reshape", [sizes, add("Concat", [nothing, wildcard], axis=0)])
+        result = add("Expand" if expands else "Reshape", [value, integers(sizes)])
+        self.sights[result] = Sight(sight.type, None if hides_rank else (None,) * rank)
         return nodes
+
+    def _unfoldable_input(self) -> ir.Value | None:
+        return next((x for x in self._graph.inputs if self._has_kernel("Gather", x.type)), None)
+
+    def _has_kernel(self, op: str, data: ir.TypeProtocol | None) -> bool:
+        opset, target = self.operators.opset, self._target
+        is_there = find_signature("", op, opset) is not None
+        return is_there and isinstance(data, ir.TensorType) and target.has_kernel(op, data.dtype, opset)
 
     @functools.cached_property
     def _names(self) -> set[str | None]:

@@ -1,12 +1,13 @@
 """Takes a graph to what the target accepts: another opset, and none of the ops that it lacks."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import onnx
 import onnx_ir as ir
 
 from folder import files
+from folder.engine.budget import Budget
 from folder.engine.driver import Driver
 from folder.engine.editor import Editor
 from folder.engine.journal import Journal
@@ -15,40 +16,68 @@ from folder.errors import ModelError
 from folder.facts.analysis import Analysis
 from folder.graph import walks
 from folder.ops.schemas import OLDEST_OPSET, find_signature, standard_ops
+from folder.ops.types import FLOAT
 from folder.rules.constants import fold_constant
 from folder.rules.redundancy import drop_identity
+from folder.run.functions import called_functions
 from folder.targets import Form, Target
 
 FIRST_IR_WITH_CONSTANTS = 4  # before it, every initializer is an input too
+_FIRST_IR_WITH_FUNCTIONS, _FIRST_IR_WITH_DEFAULTS, _FIRST_IR_WITH_OVERLOADS = 8, 9, 10
+_FIRST_IR_WITH_DEVICES = 11
+# The first element type that came with each version. Their codes only grow.
+_FIRST_TYPES = {
+    9: ir.DataType.FLOAT8E4M3FN,
+    10: ir.DataType.UINT4,
+    11: ir.DataType.FLOAT4E2M1,
+    12: ir.DataType.FLOAT8E8M0,
+    13: ir.DataType.UINT2,
+}
 
 
-@dataclass
 class Rewriter:
-    rules: Sequence[Rule]
-    target: Target
-    journal: Journal
+    """All the rewriting of one open graph, on one budget. Each step returns the final analysis."""
 
-    def run(self, editor: Editor, analyse: Callable[[], Analysis], opset: int | None) -> Analysis:
-        """Rewrites an open graph, which ends in `opset` if one is given. Returns its final analysis."""
-        if opset is not None and opset != editor.operators.opset:
-            if opset < editor.operators.opset:  # much of what the older opset lacks goes by itself
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        target: Target,
+        journal: Journal,
+        editor: Editor,
+        analyse: Callable[[], Analysis],
+    ) -> None:
+        self._rules, self._target, self._journal = rules, target, journal
+        self._editor, self._analyse = editor, analyse
+        self.budget = Budget(len(walks.walk(editor.graph)))
+
+    def run(self, opset: int | None = None) -> Analysis:
+        """The graph ends in `opset`, if one is given."""
+        if opset is not None and opset != self._editor.operators.opset:
+            if opset < self._editor.operators.opset:  # much of what the older opset lacks goes by itself
                 missing = (Form(op) for op in standard_ops() if find_signature("", op, opset) is None)
-                target = replace(self.target, avoids=(*missing, *self.target.avoids))
-                Driver(self.rules, target, editor, self.journal).run(analyse)
-            self._convert(editor, analyse, opset)
-        analysis = Driver(self.rules, self.target, editor, self.journal).run(analyse)
-        if not self.journal.is_full:
-            self._judge(analysis, self.target)
+                target = replace(self._target, avoids=(*missing, *self._target.avoids))
+                self._drive(self._rules, target, self._journal)
+            self._convert(opset)
+        analysis = self._drive(self._rules, self._target, self._journal)
+        if not self._journal.is_full:
+            self._judge(analysis, self._target)
         return analysis
 
-    def _convert(self, editor: Editor, analyse: Callable[[], Analysis], opset: int) -> None:
+    def _drive(self, rules: Sequence[Rule], target: Target, journal: Journal) -> Analysis:
+        return Driver(rules, target, self._editor, journal, self.budget).run(self._analyse)
+
+    def _convert(self, opset: int) -> None:
         """Meanwhile the graph holds nodes of both opsets, so no rule runs that looks at two nodes."""
-        rules = [fold_constant, drop_identity, *(rule for rule in self.rules if rule.lowers)]
-        target, journal = replace(self.target, opset=opset, lacks=()), Journal(watchers=self.journal.watchers)
+        editor, journal = (
+            self._editor,
+            Journal(watchers=self._journal.watchers),
+        )  # which no limit stops halfway
+        rules = [fold_constant, drop_identity, *(rule for rule in self._rules if rule.lowers)]
+        target = replace(self._target, opset=opset, lacks=())
         kept = {value.name or "" for node in editor.pinned for value in node.outputs}
         editor.pinned = frozenset()
-        self._judge(Driver(rules, target, editor, journal).run(analyse), target)
-        self.journal.warnings |= journal.warnings
+        self._judge(self._drive(rules, target, journal), target)
+        self._journal.adopt(journal)
         editor.change_opset(opset)
         editor.pin(kept)
 
@@ -62,9 +91,9 @@ class Rewriter:
                 message = f"{subject} must stay, though {reason}: no rule spells it out {way}"
                 if target.opset or Form(node.op) in target.lacks:
                     raise ModelError(message)
-                self.journal.warn(message)
+                self._journal.warn(message)
             elif loss := target.kernel_lost(node):
-                self.journal.warn(loss)
+                self._journal.warn(loss)
 
 
 def raised(model: ir.Model) -> ir.Model:
@@ -80,8 +109,55 @@ def raised(model: ir.Model) -> ir.Model:
     return files.working_copy(model, convert) if is_old else model
 
 
+def _nodes(model: ir.Model) -> list[ir.Node]:
+    return [node for body in (model.graph, *called_functions(model).values()) for node in walks.walk(body)]
+
+
+def runnable_opset(model: ir.Model, target: Target, wanted: int) -> tuple[int, list[str]]:
+    """The highest opset up to `wanted` in which the ops that ran still do, and the ops in the way."""
+    own = model.opset_imports.get("", wanted)
+    ops = sorted({node.op_type for node in _nodes(model) if not node.domain})
+
+    def lost_in(opset: int) -> list[str]:
+        return [op for op in ops if target.has_kernel(op, FLOAT, own) > target.has_kernel(op, FLOAT, opset)]
+
+    return next(opset for opset in range(wanted, 0, -1) if opset <= own or not lost_in(opset)), lost_in(
+        wanted
+    )
+
+
+def require_legal(model: ir.Model, target: Target) -> None:
+    """The last word, on the model as it is written: closing adds nodes that no rule has seen."""
+    for node in _nodes(model) if target.lacks else ():
+        if Form(op := walks.op_name(node)) in target.lacks:
+            raise ModelError(
+                f"{walks.describe(node)} must stay, though {op} is not allowed: the model needs it to load"
+            )
+
+
+def drop_unused_imports(model: ir.Model) -> None:
+    """A tool may refuse a model for a domain, or a version of one, that no node is of."""
+    users = [(function, walks.walk(function)) for function in model.functions.values()]
+    for body, nodes in (*users, (model.graph, _nodes(model))):
+        for domain in body.opset_imports.keys() - {"", *(node.domain for node in nodes)}:
+            del body.opset_imports[domain]
+
+
 def settle_ir_version(model: ir.Model) -> None:
-    """The version that came with the opset: a tool that needs an old opset reads no later one."""
+    """The version that came with the opset, unless the model needs more: an old tool reads no later one."""
     imports = [onnx.helper.make_opsetid(*entry) for entry in model.opset_imports.items()]
     least = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
-    model.ir_version = max(least, model.ir_version if model.functions else FIRST_IR_WITH_CONSTANTS)
+    functions, nodes = model.functions.values(), _nodes(model)
+    values = (*model.graph.inputs, *(x for node in nodes for x in (*walks.operands(node), *node.outputs)))
+    newest_type = max((value.dtype or 0 for value in values), default=0)
+    needs = {
+        _FIRST_IR_WITH_FUNCTIONS: bool(functions),
+        _FIRST_IR_WITH_DEFAULTS: any(
+            a.value is not None for each in functions for a in each.attributes.values()
+        ),
+        _FIRST_IR_WITH_OVERLOADS: any(each.overload for each in functions),
+        _FIRST_IR_WITH_DEVICES: bool(model.device_configurations),
+    }
+    needed = [version for version, is_needed in needs.items() if is_needed]
+    needed += [version for version, first in _FIRST_TYPES.items() if newest_type >= first]
+    model.ir_version = max(least, FIRST_IR_WITH_CONSTANTS, *needed)

@@ -1,5 +1,6 @@
-"""Inlines local functions, and removes those that nothing calls."""
+"""Inlines local functions, binds their attributes, and removes those that nothing calls."""
 
+import itertools
 from collections.abc import Iterable
 
 import onnx_ir as ir
@@ -9,6 +10,7 @@ from folder.files.structure import MAX_EXPANSION, MAX_NESTING
 from folder.graph import links, walks
 from folder.graph.cloning import copy_declaration
 from folder.ops import calls
+from folder.ops.schemas import find_signature
 
 
 def called_functions(model: ir.Model) -> dict[ir.OperatorIdentifier, ir.Function]:
@@ -37,6 +39,53 @@ def _default_graphs(function: ir.Function) -> list[ir.Graph]:
 def remove_unused_functions(model: ir.Model) -> None:
     for key in model.functions.keys() - called_functions(model).keys():
         del model.functions[key]
+
+
+def bind_attributes(model: ir.Model, opset: int) -> None:
+    """A node is converted by the values of its attributes, so each set of them gets its own function."""
+    generic: dict[ir.OperatorIdentifier, ir.Function] = {}
+    for key, function in called_functions(model).items():
+        own = function.opset_imports.get("", opset)
+        referring = [n for n in walks.walk(function) if any(a.is_ref() for a in n.attributes.values())]
+        takes_graphs = any(
+            a.is_ref() and a.type is ir.AttributeType.GRAPH for n in referring for a in n.attributes.values()
+        )
+        if not takes_graphs and any(
+            node.op_identifier() in generic or _changes(node, own, opset) for node in referring
+        ):
+            generic[key] = model.functions.pop(key)
+    copies: dict[object, str] = {}
+    pending = (
+        [node for body in (model.graph, *model.functions.values()) for node in walks.walk(body)]
+        if generic
+        else []
+    )
+    for call in pending:
+        if (template := generic.get(call.op_identifier())) is not None:
+            settings = sorted(
+                ir.serde.serialize_attribute(a).SerializeToString() for a in call.attributes.values()
+            )
+            if (use := (template, *settings)) not in copies:
+                names = (template.name + f"_{number}" * bool(number) for number in itertools.count())
+                taken = {name for _, name, _ in (*model.functions, *generic.keys() - {template.identifier()})}
+                copy = _bound(template, call, next(name for name in names if name not in taken))
+                model.functions[copy.identifier()], copies[use] = copy, copy.name
+                pending += walks.walk(copy)
+            call.op_type = copies[use]
+            call.attributes.clear()
+
+
+def _changes(node: ir.Node, *opsets: int) -> bool:
+    signatures = (find_signature("", node.op_type, opset) for opset in opsets)
+    return not node.domain and len({each and each.schema.since_version for each in signatures}) > 1
+
+
+def _bound(function: ir.Function, call: ir.Node, name: str) -> ir.Function:
+    inputs = [ir.Value(name=value.name) for value in function.inputs]
+    nodes, outputs = calls.instantiate(call, function, inputs)
+    body = ir.Graph(inputs, outputs, nodes=nodes, opset_imports=dict(function.opset_imports))
+    body.doc_string = function.doc_string
+    return ir.Function(function.domain, name, function.overload, graph=body, attributes=())
 
 
 def inline_functions(model: ir.Model) -> None:

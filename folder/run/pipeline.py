@@ -35,9 +35,9 @@ from folder.precision.retyping import retype
 from folder.results import Held, Report
 from folder.rules import RULES
 from folder.rules.asserts import strip_assert
-from folder.run import cutting, functions, pins
+from folder.run import conversion, cutting, functions, pins
 from folder.run.census import Census
-from folder.run.conversion import FIRST_IR_WITH_CONSTANTS, Rewriter, settle_ir_version
+from folder.run.conversion import FIRST_IR_WITH_CONSTANTS, Rewriter
 from folder.run.optional_inputs import specialise_optionals
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class Pipeline:
         self._load, self.model, self.journal = load, load(), journal or Journal()
         self.options, rules = with_extensions(options)
         self.rules = selected_rules(rules, options)
-        self._rewriter = Rewriter(self.rules, targets.chosen(self.options), self.journal)
+        self._target = targets.chosen(self.options)
         self.held: list[Held] = []
         self.notes: list[str] = []
 
@@ -83,7 +83,7 @@ class Pipeline:
         if reason := self._reason_to_leave_alone():
             if self.options.outputs or self.options.input_shapes or self.options.dims or self.options.values:
                 raise ModelError(f"the model's inputs and outputs cannot be changed: {reason}")
-            if self.options.opset or self.options.dtype or self._rewriter.target.lacks:
+            if self.options.opset or self.options.dtype or self._target.lacks:
                 raise ModelError(f"the model's ops cannot be changed: {reason}")
             self.journal.warn(f"the model is left as it is: {reason}")
         else:
@@ -92,12 +92,13 @@ class Pipeline:
         growth = 0 if self.options.dtype == "float32" else after.weight_bytes - before.weight_bytes
         if growth > max(_NOTABLE_GROWTH, before.weight_bytes / 10):
             self.journal.warn(f"folding adds {format_size(growth)} in all; a lower --max-growth adds less")
+        rewrites = (*self.journal.conversions, *self.journal.rewrites)
         return Report(
             ops_before=before.ops,
             ops_after=after.ops,
             bytes_before=files.source_size(model),
             bytes_after=None,
-            rules_fired=dict(Counter(rewrite.rule for rewrite in self.journal.rewrites).most_common()),
+            rules_fired=dict(Counter(rewrite.rule for rewrite in rewrites).most_common()),
             held_back=tuple(self.held),
             warnings=tuple(self.journal.warnings),
             notes=tuple(self.notes),
@@ -117,9 +118,10 @@ class Pipeline:
         if options.freeze_inputs or model.ir_version < FIRST_IR_WITH_CONSTANTS:
             pins.freeze_inputs(graph)
             model.ir_version = max(model.ir_version, FIRST_IR_WITH_CONSTANTS)
-        opset = graph.opset_imports.setdefault("", options.opset) if options.opset else None
+        own_opset = graph.opset_imports.setdefault("", options.opset) if options.opset else None
+        opset, _ = self._opset()
         # In the graph's own opset a function can be inlined.
-        self._optimize_functions(options.opset if options.keep_functions else opset)
+        self._optimize_functions(opset if options.keep_functions else own_opset)
         operators = Operators(model, graph, options.assert_domains)
         survey = Survey(operators)
         if has_loops:
@@ -151,22 +153,40 @@ class Pipeline:
             return analysis
 
         survey.settle_doubts(analyse)
-        analysis = self._rewriter.run(editor, analyse, options.opset)
+        rewriter = Rewriter(self.rules, self._target, self.journal, editor, analyse)
+        analysis = rewriter.run(opset)
+        if opset != options.opset:  # the op in the way may have gone
+            opset, obstacles = self._opset()
+            analysis = rewriter.run(opset)
+            for op in obstacles:
+                self.journal.warn(
+                    f"the opset is {opset}, as ONNX Runtime cannot run {op} in opset {options.opset}"
+                )
         if values and values.drop_unread():  # and with them go their dims
             assumptions = pins.read_assumptions(model, (), pinned)
-            analysis = self._rewriter.run(editor, analyse, None)
+            analysis = rewriter.run()
         if values:
             values.report(self.notes.append)
-        while options.dtype and not self.journal.is_full and retype(editor, analysis, self._rewriter.target):
+        while options.dtype and not self.journal.is_full and retype(editor, analysis, self._target):
             model.metadata_props[DTYPE_KEY] = options.dtype
-            analysis = self._rewriter.run(editor, analyse, None)
+            rewriter.budget.spend("--dtype")
+            analysis = rewriter.run()
         self._close(editor, analysis)
         functions.remove_unused_functions(model)
-        if opset != options.opset:
-            self._optimize_functions(options.opset)  # those that could not be inlined
-            settle_ir_version(model)
-            self.notes.append(f"converted from opset {opset} to {options.opset}")
+        if opset != own_opset:
+            self._optimize_functions(opset)  # those that could not be inlined
+            self.notes.append(f"converted from opset {own_opset} to {opset}")
+        if options.opset:
+            conversion.drop_unused_imports(model)
+            conversion.settle_ir_version(model)
+        if not self.journal.is_full:
+            conversion.require_legal(model, self._target)
         self._list_stripped()
+
+    def _opset(self) -> tuple[int | None, list[str]]:
+        """The one to write, and the ops that keep it below the one that was asked for."""
+        wanted = self.options.opset
+        return conversion.runnable_opset(self.model, self._target, wanted) if wanted else (None, [])
 
     def _vet_opset(self, operators: Operators) -> None:
         if operators.is_newer_than_onnx:
@@ -177,17 +197,20 @@ class Pipeline:
 
     def _close(self, editor: Editor, analysis: Analysis) -> None:
         """Makes plain ONNX of the graph again, which loads wherever the original did."""
-        target, graph = self._rewriter.target, editor.graph
+        target, graph = self._target, editor.graph
         self._account(analysis, editor)
         self.journal.finished(analysis)
-        annotate(analysis, target)
+        is_declared = self.options.value_info and target.takes_value_info
+        misjudged = annotate(analysis, target)
         idle = idle_loops(analysis)
-        close_graph(editor)
-        if not (self.options.value_info and target.takes_value_info):
+        close_graph(editor, target)
+        if not is_declared:
             undeclare(self.model)
         if analysis.root.knowledge.contradictory:
             self.journal.warn("the model's sizes contradict each other, so it fails on every input")
-        Veiler(graph, editor.operators, idle, self._original).load(graph)
+        Veiler(graph, editor.operators, target, idle, () if is_declared else misjudged, self._original).load(
+            graph
+        )
 
     def _original(self) -> ir.Model:
         """As a runtime reads it."""
@@ -227,6 +250,8 @@ class Pipeline:
         """Calls are inlined. The body of one that stays is optimized for whatever any caller may pass."""
         inline = (lambda _: None) if self.options.keep_functions else functions.inline_functions
         inline(self.model)
+        if opset:
+            functions.bind_attributes(self.model, opset)
         called = functions.called_functions(self.model)
         brittle = brittle_functions(self.model.graph, called)
         for key, function in called.items():
@@ -246,8 +271,8 @@ class Pipeline:
             analysis.run([Fact() for _ in body.inputs])
             return analysis
 
-        self._rewriter.run(editor, analyse, opset)
-        close_graph(editor, is_function=True)
+        Rewriter(self.rules, self._target, self.journal, editor, analyse).run(opset)
+        close_graph(editor, self._target, is_function=True)
 
     def _list_stripped(self) -> None:
         stripped = [each.node for each in self.journal.rewrites if each.rule == strip_assert.name]

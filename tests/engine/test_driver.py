@@ -30,6 +30,29 @@ def test_rules_that_undo_each_other_are_named():
 
 
 @rule(op.Sin("x"))
+def sin_in_a_branch(build: Builder, x: Value) -> Value:
+    require(not x.region.is_nested)
+    branches = [build.region(lambda inner, _: [inner.Sin(x)], outputs=[None]) for _ in range(2)]
+    return build.If(True, then_branch=branches[0], else_branch=branches[1])
+
+
+def test_a_cycle_earns_no_endless_budget_by_inlining():
+    with pytest.raises(folder.FolderError, match=r"undoing each other: \w+, sin_in_a_branch;"):
+        folder.optimize(parse(SIN), extra_rules=[sin_in_a_branch], strict=True)
+
+
+def test_the_budget_covers_the_change_of_type(monkeypatch):
+    def retype(editor, *_):
+        (sin,) = (node for node in editor.graph if node.op_type == "Tan")
+        sin.op_type = "Sin"
+        return True
+
+    monkeypatch.setattr("folder.run.pipeline.retype", retype)
+    with pytest.raises(folder.FolderError, match="undoing each other: --dtype, sin_to_tan;"):
+        folder.optimize(parse(SIN), extra_rules=[sin_to_tan], dtype="float16")
+
+
+@rule(op.Sin("x"))
 def build_then_decline(build: Builder, x: Value) -> None:
     build.Add(build.Tan(x), 3.0)
     require(False)

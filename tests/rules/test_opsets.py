@@ -128,7 +128,28 @@ def test_a_kept_value_is_converted_under_its_name():
 
 def test_the_ir_version_follows_the_opset():
     made = model(IMAGE, "y = Sin(x)", 18)
-    assert [folder.optimize(made, opset=each).ir_version for each in (11, 18, 23)] == [6, 10, 11]
+    made.opset_import.add(domain="ai.onnx.ml", version=5)
+    results = [folder.optimize(made, opset=each) for each in (11, 18, 21)]
+    assert [(each.ir_version, len(each.opset_import)) for each in results] == [(6, 1), (8, 1), (10, 1)]
+
+
+def test_the_ir_version_stays_as_high_as_a_type_needs():
+    made = parse("g (int4[2] x) => (float[2] y) { y = vendor.Op(x) }", domains=["vendor"])
+    assert folder.optimize(made, opset=13).ir_version == 10
+
+
+@pytest.mark.parametrize(
+    ("second", "names"), [(1, ["Mean", "Outer"]), (2, ["Mean", "Mean_1", "Outer", "Outer_1"])]
+)
+def test_a_function_that_stays_is_converted_for_the_attributes_of_each_call(second, names):
+    text = f"""g (float[n,3,4] x) => (float[?,?,?] y) {{
+            a = local.Outer<along = [1]>(x) y = local.Outer<along = [{second}]>(a) }}
+        <domain: "local", opset_import: ["": 13, "local": 1]>
+        Outer <along> (x) => (y) {{ s = Sin(x) y = local.Mean<over: ints = @along>(s) }}
+        <domain: "local", opset_import: ["": 13]>
+        Mean <over> (x) => (y) {{ y = ReduceMean<axes: ints = @over>(x) }}"""
+    result = optimized(parse(text, 13, domains=["local"]), to_opset=18, keep_functions=True).model
+    assert (sorted(each.name for each in result.functions), result.ir_version) == (names, 8)
 
 
 def test_an_opset_before_7_is_raised_by_onnx():
@@ -148,9 +169,13 @@ def test_naming_the_models_own_opset_allows_its_ops():
     fires("compose_mish", made, "Mish", to_opset=18)
 
 
-def test_an_op_that_the_runtime_lacks_in_the_new_opset_gets_a_warning():
-    result = optimized(model(IMAGE, "y = RandomNormalLike(x)"), to_opset=23, run=False)
-    assert result.report.warnings == ("ONNX Runtime cannot run RandomNormalLike in opset 23",)
+def test_the_opset_stops_short_of_one_in_which_the_runtime_lacks_an_op():
+    result = optimized(model(IMAGE, "y = RandomNormalLike<seed = 1.0>(x)"), to_opset=23)
+    assert result.report.warnings == (
+        "the opset is 21, as ONNX Runtime cannot run RandomNormalLike in opset 23",
+    )
+    assert opset_of(result.model) == 21
+    assert opset_of(optimized(model(IMAGE, "r = RandomNormalLike(x) y = Shape(r)"), to_opset=23).model) == 23
 
 
 @pytest.mark.parametrize("settings", ["ceil_mode = 1", "ceil_mode = 1, pads = [1, 1]", "pads = [0, 1]"])

@@ -39,6 +39,12 @@ def inputs(model):
         ("a=[[1 2] [3 4]]", {"a": [[1, 2], [3, 4]]}),
         ("a=(true, false), b=-inf", {"a": [True, False], "b": -np.inf}),
         ("a=hello", {"a": "hello"}),
+        ("a=['1', 'b c']", {"a": ["1", "b c"]}),
+        ("a=[1, 2", {"a": "[1, 2"}),
+        ("a=1]", {"a": "1]"}),
+        ("a=[7]", {"a": [7]}),
+        ("a=1,18446744073709551615", {"a": [1, 2**64 - 1]}),
+        ("a=[[-1.0], [9007199254740993]]", {"a": [[-1], [2**53 + 1]]}),
     ],
 )
 def test_spellings(typed, meant):
@@ -70,6 +76,14 @@ def test_a_file_pins_the_shape_too(workdir):
     assert {t.name: onnx.numpy_helper.to_array(t) for t in result.graph.initializer}["w"][0] == np.float32(
         0.1
     )
+
+
+@pytest.mark.parametrize("given", ["k=1,9223372036854775809", {"k": [1, 2**63 + 1]}])
+def test_a_large_integer_keeps_its_digits(given):
+    result = pinned("g (uint64[2] x, uint64[2] k) => (uint64[2] y) { y = BitwiseXor(x, k) }", values=given)
+    assert onnx.numpy_helper.to_array(result.graph.initializer[0]).tolist() == [1, 2**63 + 1]
+    with pytest.raises(folder.UsageError, match="already made for another value"):
+        folder.optimize(result, values={"k": [1, 2**63 + 2]})
 
 
 def test_a_default_is_replaced():

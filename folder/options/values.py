@@ -1,6 +1,5 @@
 """The contents of inputs as people type them: `sr=16000`, `cached=true`, `size=[2, 3]`, `voice=alto.npy`."""
 
-import ast
 import json
 import os
 import re
@@ -15,7 +14,8 @@ from folder.errors import ModelError, UsageError
 METADATA_KEY = "folder.values"
 MOST_ELEMENTS = 1_000_000
 
-_LITERALS = {"true": "True", "false": "False", "inf": "1e999", "infinity": "1e999"}
+_TRUTHS = {"true": True, "false": False}
+_TOKEN = re.compile(r"""[][()]|'[^']*'|"[^"]*"|[^][(),\s]+""")
 _NEXT_VALUE = re.compile(r"[,;\s]\s*(?=[^\W\d][^,;\s=]*\s*=)")
 
 
@@ -40,12 +40,23 @@ def parse_values(text: str) -> Iterator[tuple[str, str]]:
 def read_value(given: Any) -> NDArray[Any]:
     if isinstance(given, os.PathLike) or (isinstance(given, str) and given.lower().endswith(".npy")):
         given = _read_npy(os.fspath(given))
-    array = np.asarray(_literal(given) if isinstance(given, str) else given)
+    array = as_array(_literal(given) if isinstance(given, str) else given)
     if array.size > MOST_ELEMENTS:
         raise ValueError(f"a value has at most {MOST_ELEMENTS:,} elements")
     if array.dtype.kind not in "biufU":
         raise ValueError("a value is a number, true or false, a list of them, or a .npy file")
     return np.array(array)
+
+
+def as_array(given: Any) -> NDArray[Any]:
+    """Whole numbers stay exact, where numpy alone would round a list such as `[1, 2**63 + 1]` to floats."""
+    array = np.asarray(given)
+    if array.dtype.kind == "f" and isinstance(given, list | tuple) and (abs(array) >= 2.0**53).any():
+        exact = np.array(given, object)
+        for limits in (np.iinfo(np.int64), np.iinfo(np.uint64)):
+            if all(limits.min <= number <= limits.max and number % 1 == 0 for number in exact.flat):
+                return exact.astype(limits.dtype)
+    return array
 
 
 def _read_npy(path: str) -> NDArray[Any]:
@@ -59,13 +70,31 @@ def _read_npy(path: str) -> NDArray[Any]:
 
 def _literal(text: str) -> Any:
     """Text that spells no numbers stays text, which only an input of strings takes."""
-    spelled = re.sub(r"[a-zA-Z]+", lambda word: _LITERALS.get(word[0].lower(), word[0]), text.strip())
-    if re.search(r"(?<![\w.])0\d", spelled):  # such as 16,000
-        return text
+    levels: list[list[Any]] = [[]]
     try:
-        return ast.literal_eval(re.sub(r"(?<=[\de\]])\s+(?=[-\dTF\[])", ",", spelled))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        for token in _TOKEN.findall(text):
+            if token in "[(":
+                levels.append([])
+            else:
+                item = levels.pop() if token in "])" else _element(token)
+                levels[-1].append(item)
+        (items,) = levels
+    except (ValueError, IndexError):
         return text
+    return items if len(items) > 1 else items[0] if items else text
+
+
+def _element(token: str) -> bool | int | float | str:
+    if token[0] == token[-1] and token[0] in "'\"":
+        return token[1:-1]
+    if token.lower() in _TRUTHS:
+        return _TRUTHS[token.lower()]
+    if re.match(r"[-+]?0\d", token):
+        raise ValueError("digits in groups, as in 16,000")
+    try:
+        return int(token, 0)
+    except ValueError:
+        return float(token)
 
 
 def recorded(metadata: Mapping[str, str]) -> dict[str, Pinned]:

@@ -29,7 +29,7 @@ class InputValues:
         inputs = {value.name or "": value for value in model.graph.inputs}
         for name, array in given.items():
             if name in self._records:
-                earlier = np.asarray(self._records[name].elements)
+                earlier = records.as_array(self._records[name].elements)
                 if not _is_same(earlier, array.ravel()):
                     raise UsageError(f"the model is already made for another value of input {name!r}")
             elif name not in inputs:

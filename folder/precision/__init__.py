@@ -1,1 +1,1 @@
-"""`--dtype`: moves a graph between float32 and float16."""
+"""`--dtype`: gives a graph another float type, wherever that type is enough."""

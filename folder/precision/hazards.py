@@ -1,208 +1,314 @@
-"""Which values float16 would spoil. A value's risk follows from the ops around it, as no data is at hand."""
+"""Which nodes and values a narrower float type would spoil, and why. It judges by the graph, without data.
+
+Ranges flow forwards, and show what may overflow or vanish. The need for digits flows backwards, from the ops
+that magnify an error: a size, a division, a logarithm, a sine.
+"""
 
 import enum
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator
 
-import numpy as np
 import onnx_ir as ir
 
-from folder.facts.constant import Array
+from folder import files
+from folder.facts.evaluation import LARGE_WEIGHT
 from folder.facts.views import Node, Value
-from folder.graph import walks
 from folder.ops.traits import MEASURING_OPS, Trait, ops_with
-from folder.ops.types import FLOAT, FLOATS, RANGES
-from folder.symbolic.dims import high, low
+from folder.ops.types import BOOL, FLOATS
+from folder.precision import masks, ranges
+from folder.precision.dataflow import (
+    MEANS,
+    MOVES,
+    NORMALIZATIONS,
+    PRODUCTS,
+    SUMS,
+    Dataflow,
+    floats,
+    is_layer,
+    ops,
+)
+from folder.precision.ranges import ACTIVATION, INF, SATURATING, Format, Range
 
-LARGEST = float(np.finfo(np.float16).max)
-MASK = -16384.0  # hides a score from Softmax, and three can be added without overflow
-_SMALLEST_NORMAL = float(np.finfo(np.float16).tiny)
-_LAST_WHOLE = 2048  # float16 holds every whole number up to here
 
+class Reason(enum.IntEnum):
+    """Where several hold, the last is given."""
 
-def _ops(names: str) -> frozenset[str]:
-    return frozenset(names.split())
+    COUNT = enum.auto()  # a size or a position, of which the narrow type holds only the first
+    SUM = enum.auto()  # of many terms, along an axis or over the iterations of a loop
+    ANGLE = enum.auto()  # many turns leave no digits for the last
+    POLE = enum.auto()  # close to where a function is infinite or steep, as a divisor is near 0
+    UNDERFLOW = enum.auto()
+    OVERFLOW = enum.auto()
+    BRITTLE = enum.auto()  # its last bit may decide an index or a condition
+    SIZE = enum.auto()  # the size of a tensor is computed from it
 
 
 _STEPS = ops_with(Trait.STEP)
-MOVES = (ops_with(Trait.EXACT) - _STEPS) | {"Cast"}
-_SQUASHING = _ops("Cos Erf HardSigmoid Sigmoid Sin Softmax Softsign Tanh")
-_NORMALIZING = _ops(
-    "Attention BatchNormalization GroupNormalization InstanceNormalization LayerNormalization "
-    "LpNormalization MeanVarianceNormalization RMSNormalization"
-)
-_LAYERS = _ops("Conv ConvTranspose Einsum Gemm GRU LSTM MatMul RNN")
-_GROWING = _ops("Cosh Det Exp ReduceProd ReduceSumSquare Sinh")
-_SUMMING = _ops("CumSum GlobalLpPool LpPool ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSum")
-_SENSITIVE = _ops("Cos Log Sin Tan")  # to the last digits of an angle, or to the least numbers
-_SCALING = _ops("CumSum Div Mod Mul Resize")
-
-
-class Risk(enum.IntEnum):
-    SMALL = 0  # a flag, a byte, or a number between -1 and 1
-    PLAIN = 1  # an activation or a weight, which is taken to fit
-    FINE = 2  # needs its digits: a size, a position, a sum, a divisor
-    TINY = 3  # a constant such as an epsilon, which would vanish
-    HUGE = 4  # may lie beyond 65504
+_ARITHMETIC = ops("Add Div Mul Sub Sum")
+_PERIODIC = ops("Cos Sin Tan")
+_FLAT_NEAR_ZERO = ops("Exp Sigmoid Softmax Softplus")  # a tiny result comes from an ordinary operand
+# The position of the operand, and its poles.
+_POLES = {
+    **dict.fromkeys(ops("Div Mod"), (1, (0,))),
+    **dict.fromkeys(ops("Log Pow Reciprocal"), (0, (0,))),
+    **dict.fromkeys(ops("Acos Acosh Asin Atanh"), (0, (-1, 1))),
+}
+# The operands that are sizes.
+_SIZES = {
+    **dict.fromkeys(ops("BlackmanWindow ConstantOfShape HammingWindow HannWindow Loop"), slice(1)),
+    **dict.fromkeys(
+        ops("AffineGrid CenterCropPad DFT Expand OneHot Pad Reshape Split Tile TopK"), slice(1, 2)
+    ),
+    **dict.fromkeys(ops("Col2Im Resize Slice SplitToSequence Upsample"), slice(1, None)),
+    "Range": slice(None),
+}
 
 
 class Hazards:
-    """Reads the nodes of a graph and its subgraphs in program order."""
+    """`nodes` must compute in the wide type, and `values` must be kept in it.
 
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        self._risks: dict[ir.Value, Risk] = {}
-        self._scores: set[ir.Value] = set()  # only a Softmax ever sees their numbers
-        self._needed: set[ir.Value] = set()  # with all their digits, by a sensitive op
-        self._wide: set[Node] = set()
-        for node in reversed(nodes):
-            self._look_back(node)
-        for node in nodes:
-            self._look_ahead(node)
+    `maskers` are the narrow nodes in whose constants the format's own mask may stand for a stronger one.
+    `may_narrow` says which nodes the caller could convert at all.
+    """
 
-    def threaten(self, node: Node) -> bool:
-        return node in self._wide
+    def __init__(self, flow: Dataflow, narrow: Format, may_narrow: Callable[[Node], bool]) -> None:
+        self._flow, self._format = flow, narrow
+        self._constants: dict[ir.Value, tuple[Range, Reason | None]] = {}
+        self._given = dict.fromkeys(masks.mask_inputs(flow), Reason.OVERFLOW)
+        for carried, fed_back in flow.feedback.items():
+            if carried.fact.dtype in FLOATS and self._accumulates(carried, fed_back):
+                self._given |= {carried.raw: Reason.SUM, fed_back.raw: Reason.SUM}
+        # What turns out wide keeps its masks as they are, and what a loop feeds back holds from its start.
+        scores = masks.masked_scores(flow)
+        while True:
+            self.maskers = {node for each in scores for node in each.maskers}
+            self._analyse()
+            weakened = [each for each in scores if self._may_weaken(each, may_narrow)]
+            late = {
+                carried.raw: Reason.OVERFLOW
+                for carried, fed_back in flow.feedback.items()
+                if self._given.get(carried.raw) is not Reason.OVERFLOW
+                and narrow.overflows(self.range_of(fed_back))
+            }
+            if not late and len(weakened) == len(scores):
+                break
+            scores, self._given = weakened, self._given | late
 
-    def spoil(self, value: Value) -> bool:
-        is_brittle = value.raw in value.scope.analysis.brittle
-        return is_brittle or value.raw in self._needed or self._risk(value) > Risk.PLAIN
+    def range_of(self, value: Value) -> Range:
+        if value.raw not in self._ranges:
+            self._define(value.raw, *self._entering(value))
+        return self._ranges[value.raw]
 
-    def _look_back(self, node: Node) -> None:
-        for value in node.outputs:
-            if all(self._takes_scores(value, reader) for reader in value.readers()):
-                self._scores.add(value.raw)
-        is_needed = not self._needed.isdisjoint(node.raw.outputs)
-        if is_needed or node.op in _SENSITIVE:
-            self._wide.add(node)
-            is_shift = node.op in ("Add", "Sub") and any(x.is_constant for x in node.operands)
-            if node.op in _SENSITIVE | MOVES | _SCALING or is_shift:
-                self._needed.update(x.raw for x in _reals(node) if self._may_keep(x))
-        if node.op in _STEPS and node.scope.analysis.brittle.touches(node.raw.inputs):
-            self._wide.add(node)
+    def _analyse(self) -> None:
+        self.nodes: dict[Node, Reason] = {}
+        self.values: dict[ir.Value, Reason] = {}
+        self._ranges: dict[ir.Value, Range] = {}
+        for node in self._flow.nodes:
+            if node.op not in MEASURING_OPS:
+                self._infer(node)
+        demands = [demand for node in self._flow.nodes for demand in self._demands(node)]
+        demands += [(x, Reason.SUM) for x in self._flow.feedback.values() if x.raw in self._given]
+        demands += [(x, Reason.SIZE) for x in self._sizes()]
+        self._trace(demands)
 
-    @staticmethod
-    def _may_keep(value: Value) -> bool:
-        """A layer with its weights is worth more in float16 than the last digits of its result."""
-        source = value.producer
-        return value.dtype is FLOAT and not (source and _is_layer(source))
+    def _may_weaken(self, scores: masks.Scores, may_narrow: Callable[[Node], bool]) -> bool:
+        overflows = any(self._format.overflows(self._ranges[value]) for value in scores.values)
+        return not overflows and all(may_narrow(node) and node not in self.nodes for node in scores.maskers)
 
-    def _takes_scores(self, value: Value, reader: Node) -> bool:
-        if reader.op == "Attention":
-            return reader.input("attn_mask") is value
-        passes = reader.op in MOVES - {"Abs", "Neg"} or reader.op == "Add"
-        is_passed = passes and self._scores.issuperset(reader.raw.outputs) and not reader.is_brittle
-        return is_passed or reader.op == "Softmax" or reader.op in MEASURING_OPS
+    # Forwards
 
-    def _look_ahead(self, node: Node) -> None:
-        if node.op in MEASURING_OPS:
+    def _define(self, value: ir.Value, numbers: Range, reason: Reason | None) -> None:
+        self._ranges[value] = self._format.rounded(numbers)
+        if self._format.overflows(numbers):
+            reason = Reason.OVERFLOW
+        elif self._format.underflows(numbers):
+            reason = Reason.UNDERFLOW
+        if reason := reason or self._given.get(value):
+            self.values[value] = reason
+
+    def _entering(self, value: Value) -> tuple[Range, Reason | None]:
+        """Of a value that no op computes: an input, a constant, or one that crosses into or out of a body."""
+        raw = value.raw
+        if self._given.get(raw) is Reason.OVERFLOW:
+            return Range(peak=sys.float_info.max), None
+        if raw.const_value is not None and value.fact.dtype in FLOATS:
+            if raw not in self._constants:
+                self._constants[raw] = self._of_constant(raw.const_value)
+            numbers, reason = self._constants[raw]
+            return Range(peak=max(numbers.peak, ACTIVATION)) if raw.is_graph_input() else numbers, reason
+        sources = [x for x in self._flow.crossings.get(raw, ()) if x is not self._flow.feedback.get(value)]
+        peak = max((self.range_of(x).peak for x in sources), default=0)
+        return Range(peak=max(peak, ACTIVATION)), self._worst(sources)
+
+    def _of_constant(self, tensor: ir.TensorProtocol) -> tuple[Range, Reason | None]:
+        if tensor.dtype is self._format.dtype and tensor.size > LARGE_WEIGHT:  # it fits, and is slow to read
+            return Range(), None
+        array = files.read_array(tensor)
+        numbers = ranges.of_array(array)
+        if 2**self._format.digits < numbers.peak <= self._format.largest:
+            return numbers, Reason.COUNT if (
+                array.astype(self._format.dtype.numpy()) != array
+            ).any() else None
+        return numbers, None
+
+    def _worst(self, values: Iterable[Value]) -> Reason | None:
+        return max(filter(None, (self.values.get(x.raw) for x in values)), default=None)
+
+    def _infer(self, node: Node) -> None:
+        operands = floats(node)
+        results = [x for x in node.outs if x.fact.dtype in FLOATS]
+        if node.regions:
+            for value in results:
+                self.range_of(value)
             return
-        if bodies := walks.subgraphs(node.raw):
-            for back, value in enumerate(reversed(node.raw.outputs), 1):
-                sources = [each for body in bodies for each in body.outputs[::-1][back - 1 : back]]
-                self._risks[value] = max(
-                    (self._risks.get(x, Risk.PLAIN) for x in sources), default=Risk.PLAIN
-                )
-            return
-        is_mask = not node.is_brittle and self._makes_mask(node)
-        worst = Risk.PLAIN if is_mask else max(map(self._risk, _reals(node)), default=Risk.SMALL)
-        risk = Risk.PLAIN if is_mask else self._result(node, worst)
-        self._risks |= dict.fromkeys(node.raw.outputs, risk)
-        is_exposed = worst is Risk.HUGE if _is_layer(node) else worst > Risk.PLAIN
-        if is_exposed or risk > Risk.PLAIN or node.is_brittle:
-            self._wide.add(node)
+        found = {x: self.range_of(x) for x in operands}
+        weakened = self._weakened(node)
+        operands = [x for x in operands if x not in weakened]
+        if results:
+            numbers = ranges.of_result(node, (found | weakened).__getitem__)
+            if node in self.maskers and (node.op == "ConstantOfShape" or (node.op == "Mul" and weakened)):
+                numbers = self._masked(numbers)
+            reason = self._inherited(node, operands, numbers)
+            for value in results:
+                self._define(value.raw, numbers, reason)
+        if is_layer(node) or weakened:  # it is worth more than the last digits of a count or a sum
+            operands = [x for x in operands if self._is_out_of_range(x)]
+        if reason := self._worst([*operands, *results]):
+            self.nodes[node] = reason
 
-    def _makes_mask(self, node: Node) -> bool:
-        """Whether the node hides scores by a very negative constant, for which `MASK` does as well."""
-        if not self._scores.issuperset(node.raw.outputs):
-            return False
-        if node.op == "ConstantOfShape":
-            return node.result.fact.dtype is FLOAT and _is_mask(node.result.fill)
-        huge = [x for x in _reals(node) if self._risk(x) is Risk.HUGE]
-        if not huge or not all(x.is_stored and _is_mask(_numbers(x)) for x in huge):
-            return False
-        if node.op == "Mul":
-            return all(_is_from_integers(x) for x in node.operands if x not in huge)
-        return node.op in MOVES - {"Abs", "Neg"} or node.op == "Add"
+    def _weakened(self, node: Node) -> dict[Value, Range]:
+        """The masks among the node's operands, as they will be. A factor of one is 0, or at least 1."""
+        if node not in self.maskers:
+            return {}
+        if node.op == "Mul" and not all(x.is_stored or self.range_of(x).is_whole for x in node.operands):
+            return {}
+        stored = (x for x in floats(node) if x.is_stored and self._format.overflows(self.range_of(x)))
+        return {x: self._masked(self.range_of(x)) for x in stored}
 
-    def _result(self, node: Node, worst: Risk) -> Risk:
-        op, reals = node.op, _reals(node)
-        varying = [self._risk(x) for x in reals if not x.is_stored]
-        if op == "Cast" and not reals:
-            return Risk.SMALL if _is_short(node[0]) else Risk.FINE
-        if op == "ConstantOfShape":
-            return _risk_of(node.result.fill) if node.result.fact.dtype is FLOAT else Risk.PLAIN
-        if op in _SQUASHING:
-            return Risk.SMALL
-        if op in _NORMALIZING or node.signature is None:
-            return worst if node.is_port else Risk.PLAIN
-        if _is_layer(node):
-            is_steep = any(x.is_stored and self._risk(x) is Risk.HUGE for x in reals)
-            return Risk.HUGE if is_steep else Risk.PLAIN
-        if _grows(node) and (not varying or max(varying) > Risk.SMALL):
-            return Risk.HUGE
-        if worst is Risk.HUGE:
-            is_tamed = op in ("Log", "LogSoftmax", "Sqrt") or (op == "Div" and self._risk(node[1]) is worst)
-            return Risk.FINE if is_tamed or (op == "Clip" and self._risk(node[0]) < worst) else worst
-        if op in _SUMMING or op == "Range" or worst is Risk.TINY:
-            return Risk.FINE
-        if worst is Risk.FINE:  # until it meets an activation
-            return Risk.PLAIN if Risk.PLAIN in varying else worst
-        return worst if op in MOVES else Risk.PLAIN
+    def _masked(self, numbers: Range) -> Range:
+        return Range(-INF, max(numbers.high, 0), min(numbers.peak, -self._format.mask))
 
-    def _risk(self, value: Value) -> Risk:
-        if value.raw not in self._risks and value.is_stored and value.fact.dtype is FLOAT:
-            self._risks[value.raw] = _risk_of(_numbers(value))
-        return self._risks.get(value.raw, Risk.PLAIN)
+    def _inherited(self, node: Node, operands: list[Value], numbers: Range) -> Reason | None:
+        """What needs its digits goes on to need them until it meets an activation."""
+        op = node.op
+        if op == "Range" or (op == "Cast" and numbers.is_whole and not operands and not numbers.is_bounded):
+            return Reason.COUNT
+        if op in SUMS:
+            return Reason.SUM
+        if op in SATURATING or op in NORMALIZATIONS or is_layer(node) or self._weakened(node):
+            return None
+        if any(map(self._is_activation, operands[:1] if op in ("Div", "Pow") else operands)):
+            return None
+        if op == "Div" and all(self._format.overflows(self.range_of(x)) for x in operands):
+            return None
+        if op in ("Div", "Pow", "Reciprocal") and not numbers.is_bounded and self._near_pole(node):
+            return Reason.POLE
+        return self._worst(operands)
+
+    def _is_activation(self, value: Value) -> bool:
+        return not (value.is_constant or self.range_of(value).is_whole or value.raw in self.values)
+
+    def _is_out_of_range(self, value: Value) -> bool:
+        numbers, narrow = self.range_of(value), self._format
+        return narrow.overflows(numbers) or narrow.underflows(numbers) or self._worst([value]) is Reason.POLE
+
+    # Backwards
+
+    def _near_pole(self, node: Node) -> Value | None:
+        """The operand that may come close to one."""
+        poles: tuple[float, ...]
+        if node.op == "BatchNormalization":
+            value, poles = node[4], (-node.number("epsilon"),)
+        elif node.op in _POLES:
+            value, poles = node[_POLES[node.op][0]], _POLES[node.op][1]
+        else:
+            return None
+        if value.fact.dtype not in FLOATS or (node.op == "Pow" and self._is_never_negative(node[1])):
+            return None
+        return value if any(self._format.is_near(self.range_of(value), pole) for pole in poles) else None
+
+    def _is_never_negative(self, value: Value) -> bool:
+        return bool(self.range_of(value).low >= 0 if value.fill is None else value.fill >= 0)
+
+    def _demands(self, node: Node) -> Iterator[tuple[Value, Reason]]:
+        """The operands whose errors the node magnifies."""
+        brittle = node.scope.analysis.brittle
+        if node.is_brittle or (node.op in _STEPS and brittle.touches(node.raw.inputs)):
+            self._keep(node, Reason.BRITTLE)
+            self.values |= {raw: Reason.BRITTLE for raw in node.raw.outputs if raw in brittle}
+        if node.op in _PERIODIC:
+            self._keep(node, Reason.ANGLE)
+            yield node[0], Reason.ANGLE
+        elif value := self._near_pole(node):
+            self._keep(node, Reason.POLE)
+            is_ratio = node.op == "Div" and self.range_of(value).changes_sign  # of two tiny numbers, perhaps
+            yield from ((x, Reason.POLE) for x in (node.operands if is_ratio else [value]))
+
+    def _sizes(self) -> Iterator[Value]:
+        """The fractions that sizes are rounded from. How many scores pass a threshold is not among them."""
+        pending = [
+            x for node in self._flow.nodes if node.op in _SIZES for x in node.ins[_SIZES[node.op]] if x
+        ]
+        seen: set[ir.Value] = set()
+        while pending:
+            if (value := pending.pop()).raw in seen or value.is_stored:
+                continue
+            seen.add(value.raw)
+            node, dtype = self._flow.producers.get(value.raw), value.fact.dtype
+            if dtype in FLOATS and not self.range_of(value).is_whole:
+                yield value
+            elif node is None or node.regions or not floats(node):
+                pending += self._flow.sources(value)
+            elif dtype in FLOATS or (node.op == "Cast" and dtype is not BOOL):
+                self._keep(node, Reason.SIZE)
+                self.values[value.raw] = Reason.SIZE
+                pending += self._flow.sources(value)
+
+    def _trace(self, demands: list[tuple[Value, Reason]]) -> None:
+        """Keeps these values wide, and as much of their making as each reason calls for."""
+        seen: set[tuple[ir.Value, Reason]] = set()
+        while demands:
+            value, reason = demands.pop()
+            node = self._flow.producers.get(value.raw)
+            if (value.raw, reason) in seen or (node and self._may_round(node, reason)):
+                continue
+            seen.add((value.raw, reason))
+            self.values[value.raw] = max(reason, self.values.get(value.raw, reason))
+            if node:
+                self._keep(node, reason)
+            sources = self._flow.sources(value) if node is None or _carries(node, reason) else ()
+            demands += [(x, reason) for x in sources if reason is Reason.SIZE or x.fact.dtype in FLOATS]
+
+    def _may_round(self, node: Node, reason: Reason) -> bool:
+        """A layer's weights are worth more in the narrow type than the last digits of its result."""
+        counts = any(self.values.get(x.raw) is Reason.COUNT for x in node.operands)
+        return reason < Reason.POLE and is_layer(node) and not counts
+
+    def _keep(self, node: Node, reason: Reason) -> None:
+        self.nodes[node] = max(reason, self.nodes.get(node, reason))
+
+    def _accumulates(self, carried: Value, fed_back: Value) -> bool:
+        """Whether each iteration adds to the value or scales it, so that its rounding errors pile up."""
+        pending, seen = [(fed_back, False)], set[tuple[ir.Value, bool]]()
+        while pending:
+            value, rounds = pending.pop()
+            node = self._flow.producers.get(value.raw)
+            if (value.raw, rounds) not in seen and (node is None or _carries(node, Reason.SUM)):
+                seen.add((value.raw, rounds))
+                rounds |= node is not None and node.op in _ARITHMETIC
+                pending += [(x, rounds) for x in self._flow.sources(value) if value.raw is not carried.raw]
+        return (carried.raw, True) in seen
 
 
-def _reals(node: Node) -> list[Value]:
-    return [x for x in node.operands if x.fact.dtype in FLOATS]
-
-
-def _numbers(value: Value) -> Array | None:
-    return None if value.fact.constant is None else value.fact.constant.array()
-
-
-def _risk_of(numbers: Array | None) -> Risk:
-    if numbers is None:
-        return Risk.PLAIN
-    sizes = np.abs(numbers)
-    largest = sizes.max(where=np.isfinite(sizes), initial=0)
-    if largest > LARGEST:
-        return Risk.HUGE
-    if 0 < largest < _SMALLEST_NORMAL:
-        return Risk.TINY
-    return Risk.FINE if largest > _LAST_WHOLE and (sizes.astype(np.float16) != sizes).any() else Risk.PLAIN
-
-
-def _is_mask(numbers: Array | None) -> bool:
-    """Very negative fills of one size, among numbers that stay far above them."""
-    if numbers is None or len(np.unique(numbers[numbers < -LARGEST])) != 1:
+def _carries(node: Node, reason: Reason) -> bool:
+    """Whether the digits that its result needs for this reason are needed of its operands too."""
+    op = node.op
+    if reason is Reason.SIZE or op in MOVES or node.is_port or node.regions:
+        return True
+    if op in NORMALIZATIONS or op in MEANS or op in SUMS - {"CumSum"} or is_layer(node):
         return False
-    return bool((np.abs(numbers[numbers >= -LARGEST]) <= _LAST_WHOLE).all())
-
-
-def _is_from_integers(value: Value) -> bool:
-    """Such as `1 - mask`, which is 0 or at least 1 in size."""
-    while (node := value.producer) and (node.op in MOVES or node.op == "Sub"):
-        varying = [x for x in _reals(node) if not (x.is_constant and x.fill in (0, 1))]
-        if len(varying) != 1:
-            return not varying
-        (value,) = varying
-    return False
-
-
-def _is_short(integers: Value) -> bool:
-    fact = integers.fact
-    ranges = filter(None, (fact.bounds, RANGES.get(fact.dtype)))
-    return any(low(least) >= -_LAST_WHOLE and high(most) <= _LAST_WHOLE for least, most in ranges)
-
-
-def _is_layer(node: Node) -> bool:
-    """Whether it multiplies by a matrix of weights."""
-    shapes = (x.fact.static_shape or () for x in node.operands if x.is_stored)
-    return node.op in _LAYERS and any(sum(size > 1 for size in shape) > 1 for shape in shapes)
-
-
-def _grows(node: Node) -> bool:
-    if node.op == "Pow":
-        return node[1].fill is None or not 0 <= node[1].fill <= 1
-    return node.op in _GROWING or (node.op == "Mul" and node[0] is node[1])
+    if reason is Reason.POLE:
+        return op not in _FLAT_NEAR_ZERO and op not in PRODUCTS
+    if reason is Reason.ANGLE and op in ("Add", "Sub"):  # or it would take in every residual connection
+        return any(x.is_constant for x in node.operands)
+    return op not in SATURATING and (reason is Reason.ANGLE or op not in PRODUCTS)

@@ -1,6 +1,6 @@
-"""Gives an open graph another float type, with a Cast wherever the two types meet."""
+"""Gives an open graph another float type, with a Cast wherever two types meet."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -11,72 +11,108 @@ from folder.engine.editor import Editor
 from folder.facts.analysis import Analysis
 from folder.facts.constant import Array
 from folder.facts.evaluation import LARGE_WEIGHT
-from folder.facts.views import Node, Scope
+from folder.facts.outcomes import Obstacle
+from folder.facts.views import Node
 from folder.graph import walks
 from folder.ops.traits import MEASURING_OPS
-from folder.ops.types import FLOAT, FLOAT16
-from folder.precision.hazards import LARGEST, MASK, MOVES, Hazards
-from folder.precision.ties import Tie, interface, operand, ties_of
+from folder.ops.types import BFLOAT16, DOUBLE, FLOAT, FLOAT16
+from folder.precision.dataflow import MOVES, Dataflow
+from folder.precision.groups import TypeGroup, groups_of, interface_groups
+from folder.precision.hazards import Hazards, Reason
+from folder.precision.ranges import Format
 from folder.targets import Target
+
+_CONVERSIONS = {"float16": (FLOAT16, [FLOAT]), "float32": (FLOAT, [FLOAT16, BFLOAT16, DOUBLE])}
+_EXPLANATIONS = {
+    Reason.COUNT: "a whole number would lose digits",
+    Reason.SUM: "a long sum would lose digits",
+    Reason.ANGLE: "an angle would lose digits",
+    Reason.POLE: "a number may be rounded onto a pole",
+    Reason.UNDERFLOW: "a number would vanish",
+    Reason.OVERFLOW: "a number may overflow",
+    Reason.BRITTLE: "its rounding may decide an index or a condition",
+    Reason.SIZE: "its rounding may decide a size",
+}
 
 
 def retype(editor: Editor, analysis: Analysis, target: Target) -> bool:
     """Says whether anything changed. It makes no change that a rule would undo, so repeating it ends."""
-    old, new = (FLOAT, FLOAT16) if analysis.options.dtype == "float16" else (FLOAT16, FLOAT)
-    root, nodes = analysis.root, list(_nodes(analysis.root))
-    ties = [tie for node in nodes for tie in ties_of(node, old, new)]
-    ends = [list(map(root.value, side)) for side in (root.graph.inputs, root.graph.outputs)]
-    asked = list(interface(ends[0], ends[1], old)) if analysis.options.convert_io else []
-    if new is FLOAT16:
-        hazards = Hazards(nodes)
-        ties = _worthwhile([tie for tie in ties if _is_safe(tie, hazards, target)], asked)
-    _Retyper(editor, old, new).apply([*ties, *asked])
-    return bool(ties or asked)
+    new, olds = _CONVERSIONS[analysis.options.dtype or ""]
+    root, flow = analysis.root, Dataflow(analysis.root)
+    inputs, outputs = (list(map(root.value, side)) for side in (root.graph.inputs, root.graph.outputs))
+    for old in olds:
+        groups = [group for node in flow.nodes for group in groups_of(node, old, new)]
+        asked = list(interface_groups(inputs, outputs, old)) if analysis.options.convert_io else []
+        if groups and old.bitwidth > new.bitwidth:
+            groups = _safe(groups, flow, old, new, target)
+        if new is FLOAT16:
+            groups = _worthwhile(groups, asked)
+        if groups or asked:
+            _Retyper(editor, old, new).apply([*groups, *asked])
+            return True
+    return False
 
 
-def _nodes(scope: Scope) -> Iterator[Node]:
-    for raw in scope.graph:
-        for body in filter(None, map(scope.analysis.scopes.get, walks.subgraphs(raw))):
-            yield from _nodes(body)
-        yield scope.node(raw)
+def _safe(
+    groups: Sequence[TypeGroup], flow: Dataflow, old: ir.DataType, new: ir.DataType, target: Target
+) -> list[TypeGroup]:
+    """The groups that the narrower type does not spoil."""
+    able = {
+        node
+        for group in groups
+        if (node := group.node)
+        and (node.op == "ConstantOfShape" or target.has_kernel(node.op, new, node.opset))
+    }
+    hazards = Hazards(flow, Format(new), able.__contains__)
+    nodes, values = hazards.nodes, hazards.values
+    if old is DOUBLE:  # float32 is enough for any data, so only sizes and the model's own constants count
+        anyway = Hazards(flow, Format(old), able.__contains__)
+        values = {x: why for x, why in values.items() if why >= Reason.BRITTLE or why != anyway.values.get(x)}
+        nodes = {
+            node: why
+            for node, why in nodes.items()
+            if why >= Reason.BRITTLE
+            or why != anyway.nodes.get(node)
+            or not values.keys().isdisjoint(node.raw.inputs)
+        }
+        for node in able.intersection(nodes):
+            flow.root.analysis.obstacles[node.raw] = Obstacle(
+                f"stays in float64, as {_EXPLANATIONS[nodes[node]]}"
+            )
+
+    def is_safe(group: TypeGroup) -> bool:
+        if group.node is None:
+            return not any(x in values for x in (*group.operands, *(x.raw for x in group.results)))
+        return group.node in able and group.node not in nodes
+
+    return list(filter(is_safe, groups))
 
 
-def _is_safe(tie: Tie, hazards: Hazards, target: Target) -> bool:
-    if (node := tie.node) is None:
-        sources = (
-            tie.writes[0].scope.analysis.scopes[slot[0].graph].value(operand(slot)) for slot in tie.reads
-        )
-        return not any(map(hazards.spoil, (*tie.writes, *sources)))
-    has_kernel = node.op == "ConstantOfShape" or target.has_kernel(node.op, FLOAT16, node.opset)
-    return has_kernel and not hazards.threaten(node)
-
-
-def _worthwhile(ties: Sequence[Tie], asked: Sequence[Tie]) -> list[Tie]:
+def _worthwhile(groups: Sequence[TypeGroup], asked: Sequence[TypeGroup]) -> list[TypeGroup]:
     """Leaves out what would only move numbers, from one Cast to another that undoes it."""
-    touching: dict[ir.Value, list[Tie]] = {}
-    for tie in (*ties, *asked):
-        for value in _values(tie):
-            touching.setdefault(value, []).append(tie)
-    pending = [*asked, *(tie for tie in ties if _gains(tie))]
+    touching: dict[ir.Value, list[TypeGroup]] = {}
+    for group in (*groups, *asked):
+        for value in _variables(group):
+            touching.setdefault(value, []).append(group)
+    pending = [*asked, *filter(_gains, groups)]
     reached = set(map(id, pending))
     while pending:
-        for value in _values(pending.pop()):
-            found = {id(tie): tie for tie in touching.pop(value, ()) if id(tie) not in reached}
+        for value in _variables(pending.pop()):
+            found = {id(group): group for group in touching.pop(value, ()) if id(group) not in reached}
             reached.update(found)
             pending += found.values()
-    return [tie for tie in ties if id(tie) in reached]
+    return [group for group in groups if id(group) in reached]
 
 
-def _values(tie: Tie) -> list[ir.Value]:
-    """A constant joins nothing, as each of its readers can have it in its own type."""
-    reads = (value for value in map(operand, tie.reads) if value.const_value is None)
-    return [*reads, *(value.raw for value in tie.writes)]
+def _variables(group: TypeGroup) -> list[ir.Value]:
+    """A constant joins no groups, as each of its readers can have it in its own type."""
+    return [*(x for x in group.operands if x.const_value is None), *(x.raw for x in group.results)]
 
 
-def _gains(tie: Tie) -> bool:
+def _gains(group: TypeGroup) -> bool:
     """Whether it computes, or reads a weight so large that folding never widens it again."""
-    computes = tie.node is not None and tie.node.op not in MOVES
-    tensors = (operand(slot).const_value for slot in tie.reads)
+    computes = group.node is not None and group.node.op not in MOVES
+    tensors = (value.const_value for value in group.operands)
     return computes or any(tensor is not None and tensor.size > LARGE_WEIGHT for tensor in tensors)
 
 
@@ -86,18 +122,18 @@ class _Retyper:
         self._constants: dict[ir.Value, ir.Value] = {}
         self._casts: dict[tuple[ir.Value, ir.Graph | None], ir.Value] = {}
 
-    def apply(self, ties: Sequence[Tie]) -> None:
-        slots = {slot for tie in ties for slot in tie.reads}
-        changed = {value.raw for tie in ties for value in tie.writes}
-        for tie in ties:
-            for value in tie.writes:
+    def apply(self, groups: Sequence[TypeGroup]) -> None:
+        uses = {use for group in groups for use in group.uses}
+        changed = {value.raw for group in groups for value in group.results}
+        for group in groups:
+            for value in group.results:
                 redeclare(value.raw, value.raw.shape, self._new)
-            if tie.node is not None:
-                self._set_attribute(tie.node)
+            if group.node is not None:
+                self._set_attribute(group.node)
         for node in list(walks.walk(self._editor.graph)):
             takes_any = not node.domain and (node.op_type == "Cast" or node.op_type in MEASURING_OPS)
             for index, source in enumerate(node.inputs):
-                if source is None or (source in changed) == ((node, index) in slots):
+                if source is None or (source in changed) == ((node, index) in uses):
                     continue
                 if source not in changed:
                     self._editor.feed(node, index, self._converted(source, node))
@@ -127,10 +163,12 @@ class _Retyper:
         return self._constants[value]
 
     def _stored(self, numbers: Array) -> ir.TensorProtocol:
-        """A number that is too low for float16 gets here only as a mask."""
+        """A number that is too low for the type gets here only as a mask."""
         with np.errstate(over="ignore"):
             converted = numbers.astype(self._new.numpy())
-        converted[(numbers < -LARGEST) & (numbers > -np.inf)] = MASK
+        if self._old.bitwidth > self._new.bitwidth:
+            narrow = Format(self._new)
+            converted[(numbers < -narrow.largest) & (numbers > -np.inf)] = narrow.mask
         return files.tensor_of(converted)
 
     def _cast(self, value: ir.Value, dtype: ir.DataType, reader: ir.Node) -> ir.Value:

@@ -57,6 +57,7 @@ from folder.symbolic.dims import (
     total,
 )
 from folder.symbolic.proofs import is_nonnegative
+from folder.targets import EdgeCase
 from folder.targets.opsets import NEGATIVE_AXES, is_crossed, keeps_its_meaning
 
 __all__ = [

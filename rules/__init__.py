@@ -10,7 +10,6 @@ from folder.rewriting import Rule
 from folder.rules import (
     algebra,
     asserts,
-    attention,
     broadcasts,
     casts,
     channels,
@@ -35,13 +34,13 @@ from folder.rules import (
     reductions,
     redundancy,
     reshapes,
-    rotary,
     sequences,
     shapes,
     siblings,
     slices,
     tied,
 )
+from folder.rules.attention import attention, rotary
 
 FAMILIES = (
     constants,

@@ -67,7 +67,11 @@ def test_the_algebra_of_sizes_stands_alone():
 @pytest.mark.parametrize("module", RULE_MODULES)
 def test_rules_see_one_door(module):
     if module != "folder.rules.__init__":
-        assert not [m for m in own_imports(module) if not re.match(r"folder\.(rewriting|rules\.support)", m)]
+        assert not [
+            m
+            for m in own_imports(module)
+            if not re.match(r"folder\.(rewriting|rules\.(support|attention))", m)
+        ]
     members = {
         n.attr for n in ast.walk(ast.parse(MODULES[module].read_text())) if isinstance(n, ast.Attribute)
     }

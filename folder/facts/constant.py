@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,7 +22,16 @@ _GLANCE = 16
 class Constant:
     """Holds a large array only while somebody uses it, so memory follows the graph."""
 
-    __slots__ = ("_array", "_fill", "_fill_is_known", "_ingredients", "_recipe", "_text_bytes", "tensor")
+    __slots__ = (
+        "_array",
+        "_fill",
+        "_fill_is_known",
+        "_ingredients",
+        "_recipe",
+        "_text_bytes",
+        "scans",
+        "tensor",
+    )
 
     def __init__(self, source: Array | ir.TensorProtocol | None = None) -> None:
         self._array = source if isinstance(source, np.ndarray) else None
@@ -32,6 +41,7 @@ class Constant:
         self._fill: Array | None = None
         self._fill_is_known = False
         self._text_bytes: int | None = None
+        self.scans: dict[Hashable, Any] = {}  # what rules have read off the contents
 
     @classmethod
     def deferred(cls, recipe: Recipe, ingredients: Sequence[Constant] = ()) -> Constant:

@@ -6,8 +6,9 @@ A property that has no answer raises `Undecided`, so unknown means no without a 
 from __future__ import annotations
 
 import builtins
+import contextlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import onnx_ir as ir
 
@@ -26,6 +27,7 @@ from folder.symbolic.dims import INF, Bound, Dim, Dims, Symbol, as_atom, high, p
 from folder.symbolic.knowledge import Knowledge
 
 Ints: TypeAlias = tuple[int, ...]
+T = TypeVar("T")
 
 _PORT = f"{walks.PORT_DOMAIN}::{walks.PORT}"
 _PLAIN_TYPES = (int, float, str, bytes, tuple)
@@ -62,6 +64,7 @@ class Scope:
         self.trips: Dim | None = None  # how often a loop's body runs
         self.asserted: dict[Dim | ir.Value, None] = {}  # the conditions of the open assertions so far
         self.unknowns: dict[Hashable, Dim] = {}  # sizes without a formula, by all that decides them
+        self.recognitions: dict[Hashable, Any] = {}  # of the nodes as they were last listed
         self.views, self.nodes = _Views(self._outer_value), _Views(self._other_node)
         self.views[None] = None  # an absent operand
         self.value: Callable[[ir.Value], Value] = self.views.__getitem__
@@ -172,6 +175,13 @@ class Value:
             or size <= max(_LARGEST_UNSTORED, self.scope.analysis.options.max_growth)
         )
         return known(constant.array())
+
+    def scanned(self, scan: Callable[..., T], *settings: Hashable) -> T:
+        """`scan(self.array, *settings)`, computed once however many layers share the constant."""
+        scans: dict[Hashable, T] = known(self.fact.constant).scans
+        if (key := (scan, settings)) not in scans:
+            scans[key] = scan(self.array, *settings)
+        return scans[key]
 
     @property
     def fill(self) -> Array | None:
@@ -543,7 +553,19 @@ class Region:
         listings = self.scope.analysis.listings
         if (nodes := listings.get(self.scope)) is None:
             nodes = listings[self.scope] = list(map(self.scope.node, links.nodes(self.raw)))
+            self.scope.recognitions.clear()
         return [n for n in nodes if n.op in ops] if ops else [n for n in nodes if n.op != _PORT]
+
+    def recognised(self, op: str, recognise: Callable[[Node], T]) -> dict[Node, T]:
+        """What `recognise` makes of each node of an op, unless it declines. Kept until the next rewrite."""
+        nodes, kept = self.nodes_of(op), self.scope.recognitions
+        if (found := kept.get((op, recognise))) is None:
+            found = {}
+            for node in nodes:
+                with contextlib.suppress(Undecided):
+                    found[node] = recognise(node)
+            kept[op, recognise] = found
+        return dict(found)
 
     @property
     def size(self) -> int:

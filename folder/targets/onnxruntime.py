@@ -1,5 +1,6 @@
 """ONNX Runtime on its CPU provider."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -7,12 +8,15 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from folder import files
+from folder.errors import UsageError
 from folder.facts.declared import UNKNOWN_PREFIX
 from folder.facts.views import Node, Region
 from folder.ops.traits import RANDOM_OPS
 from folder.ops.types import BOOL, DOUBLE, FLOAT, FLOAT16, FLOATS, INT32, INT64, STRING
 from folder.symbolic.algebra import differ
 from folder.symbolic.dims import low
+from folder.targets import defects
+from folder.targets.releases import Release, Releases
 from folder.targets.target import Form, Target
 
 _HALF_OR_SINGLE = frozenset({FLOAT16, FLOAT})
@@ -39,6 +43,8 @@ _TYPE_AGNOSTIC = ("If", "Loop", "Scan", "Optional", "Sequence", "SplitToSequence
 _WITHOUT_KERNEL, _WITHOUT_KERNEL_FROM = {*RANDOM_OPS, "GlobalLpPool", "MaxRoiPool", "RoiAlign"}, 22
 _NORMALIZING_OPS = ("LayerNormalization", "ReduceMean")
 PICKY_OPS = ("Div", "Mod", "Resize", "Upsample")
+_SUPPORTED = Releases(first=(1, 20))
+_NEWEST_OPSETS = {(1, 20): 21, (1, 22): 22, (1, 23): 23, (1, 24): 25, (1, 31): 26}  # up to each release
 _FIRST_OPSETS = {("Clip", DOUBLE): 12, ("Max", DOUBLE): 8, ("Min", DOUBLE): 8}
 
 
@@ -113,9 +119,12 @@ def _is_real(node: Node) -> bool:
 # ONNX Runtime judges what folder writes, so every target starts from this.
 PLAIN = Target(
     name="onnxruntime",
-    tried="ONNX Runtime 1.32",
+    tried="ONNX Runtime 1.20 to 1.32",
     has_kernel=has_kernel,
-    avoids=(Form("Split", "by num_outputs of an axis that may be empty", _may_split_nothing),),
+    avoids=(
+        Form("Split", "by num_outputs of an axis that may be empty", _may_split_nothing),
+        *defects.OF_ONNX_RUNTIME,
+    ),
     recognizes=(Form("Mul", "by the half that ends a Gelu", _ends_gelu),),
     erratic=(
         *(
@@ -134,8 +143,12 @@ PLAIN = Target(
 )
 TARGET = replace(
     PLAIN,
-    # On a long cache that stands by heads already, its Attention takes longer than plain ops.
-    avoids=(*PLAIN.avoids, Form("Attention", "of four axes", lambda node: node[0].rank == 4)),
+    avoids=(
+        *PLAIN.avoids,
+        *defects.OF_ITS_OWN_OPS,
+        # On a long cache that stands by heads already, its Attention takes longer than plain ops.
+        Form("Attention", "of four axes", lambda node: node[0].rank == 4),
+    ),
     misfuses=(
         Form("Add", "that only a layer normalization reads", _is_skip),
         Form("MatMul", "of one row, with the factors around it", _may_have_one_row),
@@ -145,3 +158,17 @@ TARGET = replace(
         f"com.microsoft::{op}" for op in ("FusedMatMul", "MultiHeadAttention", "RotaryEmbedding")
     ),
 )
+
+
+def newest_opset(release: Release) -> float:
+    return next((opset for last, opset in _NEWEST_OPSETS.items() if release <= last), math.inf)
+
+
+def of_releases(named: Releases, opset: int | None) -> Target:
+    """The target, without regard for what only other releases get wrong."""
+    if (releases := named.shared_with(_SUPPORTED)) is None:
+        raise UsageError("folder knows the releases of ONNX Runtime from 1.20 on")
+    if opset and opset > (newest := newest_opset(releases.last)):
+        raise UsageError(f"ONNX Runtime {releases} loads no opset above {newest}, so not {opset}")
+    avoids = (form for form in TARGET.avoids if releases.shared_with(form.releases or releases))
+    return replace(TARGET, avoids=tuple(avoids))

@@ -1,5 +1,6 @@
 """A target: the ops, types and forms that a rewrite may bring in, and those that must go."""
 
+import enum
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from folder.facts.outcomes import Undecided
 from folder.facts.views import Node, Region, Value
 from folder.ops.schemas import find_signature
 from folder.targets.opsets import carries_over
+from folder.targets.releases import Releases
 
 _VARIADIC_OPS = frozenset({"Concat", "Einsum", "Max", "Mean", "Min", "Split", "Sum"})
 
@@ -21,15 +23,27 @@ class Form(NamedTuple):
     op: str
     words: str = ""
     test: Callable[[Node], object] | None = None
+    releases: Releases | None = None  # those that get it wrong, if not all do
 
     def __str__(self) -> str:
-        return f"{self.op} {self.words}".strip()
+        return f"{self.op} {self.words}".strip() + (f" (wrong in {self.releases})" if self.releases else "")
 
     def covers(self, node: Node) -> bool:
         try:
             return node.op == self.op and (self.test is None or bool(self.test(node)))
         except Undecided:
             return True
+
+
+class EdgeCase(enum.Enum):
+    """What an op meets only in some runs. No test of a node can tell, so the rule that writes the op asks."""
+
+    SHUT_ROW = "Attention", "that must give zeros where a mask hides every key"
+    NAN_ROW = "Attention", "that must give NaN where a mask does"
+    EMPTY_MULTI_HEAD = "com.microsoft::MultiHeadAttention", "without a batch or queries"
+
+    def form(self, releases: Releases | None = None) -> Form:
+        return Form(*self.value, lambda _: False, releases)
 
 
 def whole(ops: str) -> tuple[Form, ...]:
@@ -65,6 +79,9 @@ class Target:
         is_foreign = "::" in op and self.extras is not None and op not in self.extras
         return not is_foreign and Form(op) not in (*self.lacks, *self.avoids)
 
+    def mishandles(self, case: EdgeCase) -> bool:
+        return any((form.op, form.words) == case.value for form in self.avoids)
+
     def rejection(self, node: Node) -> str | None:
         """Why the node must go."""
         if (form := _first(self.lacks, node)) is not None:
@@ -79,9 +96,10 @@ class Target:
 
     def objection(self, node: Node) -> str | None:
         """Why such a node should not be brought in."""
-        if "::" in node.op:
-            return None if self.allows(node.op) else node.op
-        if not self.has_kernel(node.op, dtype := _data_type(node), node.opset):
+        is_foreign = "::" in node.op
+        if is_foreign and not self.allows(node.op):
+            return node.op
+        if not is_foreign and not self.has_kernel(node.op, dtype := _data_type(node), node.opset):
             return f"{node.op} of {dtype}"
         form = _first((*self.lacks, *self.avoids), node)
         return None if form is None else str(form)

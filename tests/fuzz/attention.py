@@ -10,6 +10,7 @@ import random
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper
 
 # The batch, the new tokens, the cached ones, and the tokens that cross attention looks at.
@@ -23,6 +24,7 @@ RUNS = [
     (2, 2, 0, 0),
     (0, 0, 0, 0),
 ]
+INSTALLED = f"onnxruntime=={onnxruntime.__version__}"
 SWAP = [0, 2, 1, 3]
 
 
@@ -269,6 +271,7 @@ def _block(w):
         q, k, v = (w.reshape(x, stack, w.size(x, 2), w.size(x, 3)) for x in (q, k, v))
     q, lead = _scaled(w, q, 0.4), "n" if is_folded else "bh"
     if is_einsum:
+        k = w.cut(k, 0, 1) if w.chance(0.15) else k  # an Einsum broadcasts even the axis that it sums over
         scores = w.Einsum(k, q, equation=f"{lead}jd,{lead}id->{lead}ij")
     else:
         scores = w.MatMul(q, _scaled(w, w.Transpose(k, perm=[0, 2, 1] if is_folded else [0, 1, 3, 2]), 0.3))
@@ -351,6 +354,8 @@ def program(seed, is_wide=False):
     graph = helper.make_graph(
         w.nodes, "graph", w.inputs, list(map(declare, outputs, outputs.values())), w.constants
     )
-    aims = {"target": w.one_of("portable", "onnxruntime")} | ({"opset": w.opset} if w.chance(0.8) else {})
+    aims = {"target": w.one_of("portable", "portable", "onnxruntime", INSTALLED)} | (
+        {"opset": w.opset} if w.chance(0.8) else {}
+    )
     graph.doc_string = json.dumps({"aims": aims})
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", w.opset)], ir_version=10), w.feeds

@@ -1,7 +1,10 @@
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
+import folder
+from folder.rules.attention import blocks
 from tests.harness import declines, fires, nodes, optimized, session
 from tests.rules.snippets import model
 
@@ -13,6 +16,9 @@ GUARD = "n = IsNaN(p) w = Where(n, $0.0, p) "
 KEEP = np.array([[0, 1, 1], [0, 0, 0]], bool).reshape(2, 1, 1, 3)
 FLAT = "float[b,s,8] x, float[b,s,8] z, float[b,s,8] u"
 STANDARD = {"to_opset": 23}
+EVERY_RELEASE = STANDARD | {"target": "onnxruntime"}
+INSTALLED = STANDARD | {"target": f"onnxruntime=={onnxruntime.__version__}"}
+FIXED = FLAT.replace("b,s", "2,3")
 
 
 def feeds(made, **given):
@@ -54,10 +60,41 @@ def settings(result, op="Attention"):
 
 
 def test_factors_gather_into_the_scale_and_the_cap():
-    body = """a = Mul(q, $0.5) t = Transpose<perm = [0, 1, 3, 2]>(k) b = Div(t, $4.0) s = MatMul(a, b)
-        c = Div(s, $8.0) d = Tanh(c) e = Mul(d, $8.0) p = Softmax(e) y = MatMul(p, v)"""
-    result = fires("compose_attention", model(HEADS, body), "Attention", **STANDARD)
-    assert settings(result) == {"scale": 0.125, "softcap": 8}
+    body = projected("c = Div(s, $8.0) d = Tanh(c) e = Mul(d, $8.0) p = Softmax(e) ")
+    body = body.replace("s = MatMul(q, t)", "a = Mul(q, $0.5) b = Div(t, $4.0) s = MatMul(a, b)")
+    result = fires("compose_attention", model(FIXED, body), "Attention", **EVERY_RELEASE)
+    assert (settings(result)["scale"], settings(result)["softcap"]) == (0.125, 8)
+    declines("compose_attention", model(FIXED, body), **STANDARD)  # TensorRT takes no cap
+
+
+def test_a_cap_beside_a_mask_needs_a_release_that_caps_first():
+    made = model(FIXED, projected("c = Tanh(s) a = Add(c, m) p = Softmax(a) "), m=(3, 3))
+    declines("compose_attention", made, **EVERY_RELEASE)
+    fires("compose_attention", made, "Attention", **INSTALLED)
+
+
+def test_only_onnxruntime_is_told_the_precision_of_the_softmax():
+    middle = "a = Cast<to = 1>(s) e = Softmax(a) p = Cast<to = 10>(e) "
+    made = model(FIXED.replace("float", "float16"), projected(middle))
+    for options in STANDARD, EVERY_RELEASE:
+        result = fires("compose_attention", made, "Attention", tolerance=1e-2, **options)
+        assert ("softmax_precision" in settings(result)) == (options is EVERY_RELEASE)
+
+
+def test_an_einsum_that_broadcasts_its_channels_is_no_block():
+    body = """s = Einsum<equation = "bihd,bjhd->bhij">(q, k) p = Softmax(s)
+        y = Einsum<equation = "bhij,bjhd->bihd">(p, v)"""
+    declines("compose_attention", model(HEADS.replace("4] k", "1] k"), body), **STANDARD)
+
+
+def test_a_block_is_recognised_once_for_all_rules(monkeypatch):
+    seen, recognise = [], blocks.block_around
+    monkeypatch.setattr(blocks, "block_around", lambda softmax: seen.append(softmax) or recognise(softmax))
+    made = model(HEADS, SCORES + "p = Softmax(s) y = MatMul(p, v)")
+    final = folder.optimize(made, target="onnxruntime")
+    seen.clear()
+    folder.optimize(final, target="onnxruntime")
+    assert len(seen) == 1
 
 
 def test_a_bias_may_be_taken_away_clamped_and_scaled():
@@ -106,6 +143,58 @@ def test_a_row_masked_throughout_gives_what_it_gave(fill, guard, options):
     mean = case["feeds"][0]["v"][1].mean(axis=1, keepdims=True)
     np.testing.assert_allclose(row, 0 * row + (mean if fill == LOWEST else 0 if guard else np.nan), atol=1e-6)
     assert np.isnan(row).all() == (fill == "-inf" and not guard)
+
+
+def test_only_a_release_that_gives_zeros_is_left_to_give_them():
+    made = model(
+        f"{FIXED}, bool[2,1,1,3] keep",
+        projected(
+            "m = Where(keep, $0.0, $-inf) a = Add(s, m) e = Softmax(a) n = IsNaN(e) p = Where(n, $0.0, e) "
+        ),
+    )
+    case = {"feeds": feeds(made, keep=KEEP)}
+    assert fires("compose_attention", made, **case, **EVERY_RELEASE).ops[-1] == "Mul"
+    assert fires("compose_attention", made, **case, **INSTALLED).ops[-1] == "Attention"
+
+
+@pytest.mark.parametrize("guard", [GUARD, "w = Identity(p) "])
+def test_every_row_that_the_op_gets_has_a_number_above_what_cuda_takes_for_infinite(guard):
+    made = model(
+        f"{HEADS}, float[2,2,3,3] m", SCORES + f"a = Add(s, m) p = Softmax(a) {guard} y = MatMul(w, v)"
+    )
+    mask, lowest = np.zeros((12, 3), np.float32), float(LOWEST)
+    mask[:4] = [[lowest] * 3, [lowest, lowest / 2, -np.inf], [-1e31, -1e30, -1e30], [-np.inf] * 3]
+    mask[4:6, 0] = np.nan, np.inf
+    [feed] = feeds(made, m=mask.reshape(2, 2, 3, 3))
+    result = fires("compose_attention", made, feeds=[feed], **STANDARD).model
+    [attention] = [node for node in result.graph.node if node.op_type == "Attention"]
+    result.graph.output.add().name = attention.input[3]
+    assert (session(result).run(None, feed)[1].max(axis=-1) > -1e30).all()
+
+
+def test_one_query_before_more_keys_keeps_its_causal_mask_for_older_releases():
+    inputs = "float[2,1,8] x, float[2,3,8] z, float[2,3,8] u"
+    made = model(inputs, projected("a = Add(s, m) p = Softmax(a) "), m=np.float32([[0, -np.inf, -np.inf]]))
+    assert "is_causal" not in settings(fires("compose_attention", made, **EVERY_RELEASE))
+    assert "is_causal" in settings(fires("compose_attention", made, **INSTALLED))
+
+
+@pytest.mark.parametrize(("dtype", "mask"), [("float", "2,4,3,3"), ("float16", "3,3")])
+def test_shared_keys_that_older_releases_get_wrong_need_a_named_one(dtype, mask):
+    body = split("x", "q", 4) + split("z", "nk") + split("u", "nv") + repeat("nk", "k") + repeat("nv", "v")
+    body += SCORES + "a = Add(s, m) p = Softmax(a) y = MatMul(p, v)"
+    made = model(f"{dtype}[2,3,16] x, {dtype}[2,3,8] z, {dtype}[2,3,8] u, {dtype}[{mask}] m", body)
+    careful = optimized(made, tolerance=1e-2, **EVERY_RELEASE)
+    assert (
+        "Attention" not in careful.ops or settings(careful)["q_num_heads"] == 2
+    )  # a group's queries as rows
+    assert settings(fires("compose_attention", made, tolerance=1e-2, **INSTALLED))["kv_num_heads"] == 2
+
+
+def test_multi_head_attention_takes_a_mask_for_each_item_only_in_a_named_release():
+    made = model(FIXED, projected("a = Add(s, m) p = Softmax(a) "), m=(2, 1, 3, 3))
+    declines("compose_attention", made, target="onnxruntime")
+    fires("compose_attention", made, "MultiHeadAttention", target=INSTALLED["target"])
 
 
 def test_the_guard_of_a_finite_mask_just_goes():
@@ -177,7 +266,10 @@ def test_shared_heads_and_the_cache_go_into_the_op(past):
         + "r = Transpose<perm = [0, 2, 1, 3]>(o) y = Reshape(r, $[0, 0, 16])"
     )
     mask = np.where(np.tri(3, past + 3, past), 0, -np.inf).astype(np.float32)
-    result = fires("compose_attention", model(inputs, body, mask=mask), **STANDARD)
+    assert fires("compose_attention", model(inputs, body, mask=mask), **STANDARD).counts[
+        "Concat"
+    ] == 2 * bool(past)
+    result = fires("compose_attention", model(inputs, body, mask=mask), **EVERY_RELEASE)
     assert settings(result) == {"scale": 1, "is_causal": 1, "q_num_heads": 4, "kv_num_heads": 2}
     assert not past or result.ops == ["Attention"]
 
@@ -189,7 +281,9 @@ def test_a_size_read_from_the_scores_does_not_keep_them():
 
 
 def test_onnxruntime_gets_its_own_op_at_any_opset():
-    fires("compose_attention", model(FLAT, projected(), opset=13), "MultiHeadAttention", target="onnxruntime")
+    fires(
+        "compose_attention", model(FIXED, projected(), opset=13), "MultiHeadAttention", target="onnxruntime"
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
+import numpy as np
 import pytest
 
+import folder
+from folder import files
 from tests.harness import declines, fires
 from tests.rules.snippets import model
 
@@ -61,3 +64,25 @@ def test_one_table_may_hold_both_cosines_and_sines():
 
 def test_the_default_brings_in_no_rotary_embedding():
     declines("compose_rotary_embedding", model(INPUTS, HALVES + DOUBLED, opset=23))
+
+
+def test_a_stored_table_is_read_no_more_often_for_more_layers(monkeypatch):
+    def reads(layers):
+        body = "h = Shape(x0) length = Gather(h, $2) at = Range($0, length, $1) "
+        body += "c = Gather(cos, at) s = Gather(sin, at) "
+        for layer in range(layers):
+            body += """a@, b@ = Split<axis = 3>(x@, $[4, 4]) n@ = Neg(b@) o@ = Concat<axis = 3>(n@, a@)
+                l@ = Mul(x@, c) r@ = Mul(o@, s) """.replace("@", str(layer))
+            body += f"x{layer + 1} = Add(l{layer}, r{layer}) "
+        angles = np.tile(np.arange(4000, dtype=np.float32).reshape(1000, 4), 2)
+        made = model(
+            "float[b,2,n,8] x0", f"{body} y = Relu(x{layers})", cos=np.cos(angles), sin=np.sin(angles)
+        )
+        sizes.clear()
+        result = folder.optimize(made, opset=23)
+        assert sum(node.op_type == "RotaryEmbedding" for node in result.graph.node) == layers
+        return sizes.count(angles.size)
+
+    sizes, read = [], files.read_array
+    monkeypatch.setattr(files, "read_array", lambda tensor: sizes.append(tensor.size) or read(tensor))
+    assert 0 < reads(1) == reads(4)

@@ -1,6 +1,7 @@
 """What is known of the terms that are added to attention scores."""
 
 import contextlib
+import functools
 import itertools
 import math
 import operator
@@ -13,7 +14,7 @@ from folder.rewriting import (
     FLOAT16,
     RANGES,
     VIEW_OPS,
-    Builder,
+    Array,
     Dim,
     Dims,
     Node,
@@ -58,52 +59,52 @@ def shuts_out(number: float) -> bool:
 
 def levels(mask: Value) -> Levels | None:
     """Where the elements lie, if each is known to be finite or minus infinity."""
-    try:
-        return _Survey().levels(mask, _DEEPEST)
-    except Undecided:
-        return None
 
-
-class _Survey:
-    def __init__(self) -> None:
-        self._found: dict[Value, Levels] = {}
-
-    def levels(self, x: Value, depth: int) -> Levels:
-        if x not in self._found:
-            require(depth and (x.dtype in REALS or x.dtype in RANGES))
-            spans = {_rounded(span, x) for span in self._spans(x, depth - 1)}
-            require(len(spans) <= _MOST_SPANS)
-            self._found[x] = frozenset(spans)
-        return self._found[x]
-
-    def _spans(self, x: Value, depth: int) -> set[Span] | Levels:
-        if (fill := x.fill) is not None:
-            return {(float(fill), float(fill))}
-        if x.dtype in RANGES:
-            lower, upper = bounds_of(x.fact) or RANGES[x.dtype]
-            least, most = max(low(lower), RANGES[x.dtype][0]), min(high(upper), RANGES[x.dtype][1])
-            return {(0, 0), (1, 1)} if (least, most) == (0, 1) else {(least, most)}
-        if x.is_constant:
-            require(high(x.size) <= _LARGEST_SCANNED)
-            bands = np.digitize(numbers := x.array, [lowest(x)])
-            parts = (numbers[bands == band] for band in range(2))
-            return {(float(part.min()), float(part.max())) for part in parts if part.size}
-        node = known(x.producer)
-        if node.op in (*_SELECTING_OPS, "Transpose", "Cast"):
-            return self.levels(node[0], depth)
-        if node.op == "Neg":
-            return {(-most, -least) for least, most in self.levels(node[0], depth)}
-        if node.op == "Trilu":
-            return self.levels(node[0], depth) | {(0, 0)}
-        if node.op in ("Where", "Concat"):
-            return {span for each in node.operands[node.op == "Where" :] for span in self.levels(each, depth)}
-        combine, spans = known(_ARITHMETIC.get(node.op)), set[Span]()
-        require(len(node.inputs) == 2)
-        for pair in itertools.product(self.levels(node[0], depth), self.levels(node[1], depth)):
-            corners = list(itertools.starmap(combine, itertools.product(*pair)))
-            require(not any(map(math.isnan, corners)))
-            spans.add((min(corners), max(corners)))
+    @functools.cache
+    def of(x: Value, depth: int) -> Levels:
+        require(depth and (x.dtype in REALS or x.dtype in RANGES))
+        spans = frozenset(_rounded(span, x) for span in _spans(x, lambda operand: of(operand, depth - 1)))
+        require(len(spans) <= _MOST_SPANS)
         return spans
+
+    with contextlib.suppress(Undecided):
+        return of(mask, _DEEPEST)
+    return None
+
+
+def _spans(x: Value, of: Callable[[Value], Levels]) -> set[Span] | Levels:
+    if (fill := x.fill) is not None:
+        return {(float(fill), float(fill))}
+    if x.dtype in RANGES:
+        lower, upper = bounds_of(x.fact) or RANGES[x.dtype]
+        least, most = max(low(lower), RANGES[x.dtype][0]), min(high(upper), RANGES[x.dtype][1])
+        return {(0, 0), (1, 1)} if (least, most) == (0, 1) else {(least, most)}
+    if x.is_constant:
+        require(0 < high(x.size) <= _LARGEST_SCANNED)
+        return x.scanned(_stored_spans)
+    node = known(x.producer)
+    if node.op in (*_SELECTING_OPS, "Transpose", "Cast"):
+        return of(node[0])
+    if node.op == "Neg":
+        return {(-most, -least) for least, most in of(node[0])}
+    if node.op == "Trilu":
+        return of(node[0]) | {(0, 0)}
+    if node.op in ("Where", "Concat"):
+        return {span for each in node.operands[node.op == "Where" :] for span in of(each)}
+    combine, spans = known(_ARITHMETIC.get(node.op)), set[Span]()
+    require(len(node.inputs) == 2)
+    for pair in itertools.product(of(node[0]), of(node[1])):
+        corners = list(itertools.starmap(combine, itertools.product(*pair)))
+        require(not any(map(math.isnan, corners)))
+        spans.add((min(corners), max(corners)))
+    return spans
+
+
+def _stored_spans(numbers: Array) -> Levels:
+    """The least number, which is what a mask hides with, and all the others."""
+    least = float(numbers.min())
+    others = numbers[numbers != least]
+    return frozenset([(least, least), *([(float(others.min()), float(others.max()))] if others.size else [])])
 
 
 def _rounded(span: Span, like: Value) -> Span:
@@ -130,40 +131,6 @@ def may_overflow(mask: Value) -> bool:
     )
 
 
-def open_rows(build: Builder, mask: Value) -> Value:
-    """True for each row of the mask that leaves its weights numbers."""
-
-    def is_anywhere(flags: Value) -> Value:
-        return build.Greater(build.ReduceSum(build.Cast(flags, to=FLOAT.value), axes=[mask.rank - 1]), 0.0)
-
-    require(mask.rank)
-    is_open = is_anywhere(build.Greater(mask, -math.inf))
-    if levels(mask) is not None:
-        return is_open
-    return build.And(is_open, build.Not(is_anywhere(build.Not(build.Less(mask, math.inf)))))
-
-
-def above_lowest(build: Builder, mask: Value) -> Value:
-    """A mask of the same effect without the lowest finite number, which ONNX Runtime takes for infinite."""
-    found, least = levels(mask), lowest(mask)
-    if found is not None and all(span[0] != least for span in found):
-        return mask
-    raised = float(np.nextafter(np.array(least, mask.dtype.numpy()), 0))
-    if found is not None and MINUS_INFINITY not in found:
-        return build.Max(mask, raised)
-    return build.Where(build.Equal(mask, least), raised, mask)
-
-
-def narrowed(build: Builder, mask: Value) -> Value:
-    """In float16, where a large term would swamp the scores. So the greatest of each row is made 0."""
-    found = levels(mask)
-    if found is None or any(span != MINUS_INFINITY and max(map(abs, span)) > 1 for span in found):
-        require(mask.rank)
-        peak = build.ReduceMax(mask, axes=[mask.rank - 1])
-        mask = build.Sub(mask, build.Max(peak, lowest(mask)))  # a row of minus infinity stays so
-    return build.Cast(mask, to=FLOAT16.value)
-
-
 def causal_offset(mask: Value, sizes: Dims) -> Dim | None:
     """The `n` for which the mask is 0 where `column <= row + n`, and shuts out all others."""
     with contextlib.suppress(Undecided):
@@ -177,7 +144,8 @@ def _triangle(x: Value, sizes: Dims, depth: int) -> tuple[Dim, float, float]:
     """`n`, the number wherever `column <= row + n`, and the number elsewhere. All matrices are alike."""
     require(depth and x.shape[-2:] == sizes)
     if x.is_constant:
-        return _stored_triangle(x)
+        require(0 < high(x.size) <= _LARGEST_SCANNED)
+        return known(x.scanned(_stored_triangle))
     node = known(x.producer)
     if node.op in _STRICTNESS:
         return _comparison(node)
@@ -202,14 +170,12 @@ def _triangle(x: Value, sizes: Dims, depth: int) -> tuple[Dim, float, float]:
     return offset, seen, hidden
 
 
-def _stored_triangle(x: Value) -> tuple[Dim, float, float]:
-    require(0 < high(x.size) <= _LARGEST_SCANNED)
-    numbers = x.array
-    first = numbers[(0,) * (x.rank - 1)]
+def _stored_triangle(numbers: Array) -> tuple[Dim, float, float] | None:
+    first = numbers[(0,) * (numbers.ndim - 1)]
     offset = int((first == first[0]).sum()) - 1
     is_seen = np.tri(numbers.shape[-2], len(first), offset, dtype=bool)
-    require(np.all(numbers == np.where(is_seen, first[0], first[-1])))
-    return offset, float(first[0]), float(first[-1])
+    is_triangle = np.all(numbers == np.where(is_seen, first[0], first[-1]))
+    return (offset, float(first[0]), float(first[-1])) if is_triangle else None
 
 
 def _comparison(node: Node) -> tuple[Dim, float, float]:

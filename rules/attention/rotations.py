@@ -12,6 +12,7 @@ from folder.rewriting import (
     VIEW_OPS,
     Array,
     Dims,
+    Ints,
     Node,
     Undecided,
     Value,
@@ -143,7 +144,7 @@ class _Tracer:
         if not (pairs := {(a, b) for a, b in pairs if a != b}) or x.shape[-1:] in ((), (1,)):
             return True
         if x.is_constant:
-            return all(np.array_equal(x.array[..., a], x.array[..., b]) for a, b in pairs)
+            return x.scanned(_has_equal_columns, *zip(*sorted(pairs), strict=True))
         require(depth)
         node, channels = known(x.producer), self.listed(x, 1)
         if (source := channels[0].source) is not x:
@@ -156,6 +157,10 @@ class _Tracer:
         if node.op in (*UNARY_OPS, *BROADCASTING_OPS, "Cast"):
             return all(self.are_alike(each, pairs, depth - 1) for each in node.operands)
         return _keeps_channels(node) and self.are_alike(node[0], pairs, depth - 1)
+
+
+def _has_equal_columns(table: Array, some: Ints, others: Ints) -> bool:
+    return np.array_equal(table.take(some, -1), table.take(others, -1))
 
 
 def _keeps_channels(node: Node) -> bool:

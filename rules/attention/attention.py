@@ -1,4 +1,4 @@
-"""Attention, known by what it computes. docs/attention.md says what each target makes of it."""
+"""Attention, known by what it computes."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -18,9 +18,10 @@ from folder.rewriting import (
     rule,
     sweep,
 )
-from folder.rules.support import masks
-from folder.rules.support.attention_ops import MULTI_HEAD, Heads, as_attention, as_multi_head
-from folder.rules.support.blocks import block_around, shared_heads, sizing
+from folder.rules.attention import masks
+from folder.rules.attention.blocks import Block, blocks_in, shared_heads, size_sources
+from folder.rules.attention.fused import MULTI_HEAD, fused
+from folder.rules.attention.scores import open_rows, with_term, without_shape_readers
 from folder.rules.support.operands import FIRST_WITH_ATTENTION, MOVE_OPS, each_rewritten
 from folder.rules.support.shuffles import Way, private_way, scaling, way_of
 from folder.rules.support.spellings import sizes_of, viewed
@@ -28,47 +29,44 @@ from folder.rules.support.spellings import sizes_of, viewed
 _MOST_STACKED = 3  # axes before the matrices; not every runtime multiplies tensors of a higher rank
 
 
+def each_block_rewritten(
+    build: Builder, region: Region, rewrite: Callable[[Block], dict[Value, Value]]
+) -> Replacement:
+    blocks = blocks_in(region)
+    return each_rewritten(build, blocks, lambda softmax: rewrite(blocks[softmax]))
+
+
 @sweep(inexact=True, saves=None)
 def compose_attention(build: Builder, region: Region) -> Replacement:
     """A Softmax between two products, with its scale, mask, cap and cache, is one op if the target has it."""
-
-    def compose(softmax: Node) -> dict[Value, Value]:
-        block = block_around(softmax)
-        sizes, heads = block.detached(build), Heads(build, block)
-        # Without a mask, MultiHeadAttention never stores all the scores. With one it is the slower.
-        first, second = (as_attention, as_multi_head) if block.terms else (as_multi_head, as_attention)
-        with build.tentatively():
-            return sizes | first(heads)
-        return sizes | second(heads)
-
-    if build.opset < FIRST_WITH_ATTENTION and not build.target.allows(MULTI_HEAD):
+    is_standard = build.opset >= FIRST_WITH_ATTENTION and build.target.allows("Attention")
+    if not (is_standard or build.target.allows(MULTI_HEAD)):
         return None
-    return each_rewritten(build, region.nodes_of("Softmax"), compose)
+    return each_block_rewritten(build, region, lambda block: fused(build, block))
 
 
 @sweep(inexact=True, saves=None)
 def drop_nan_guard(build: Builder, region: Region) -> Replacement:
     """The IsNaN and Where on attention weights go. Rows that are masked throughout are found in the mask."""
 
-    def unguard(softmax: Node) -> dict[Value, Value]:
-        block = block_around(softmax)
-        guard, mask, sizes = known(block.guard), None, block.detached(build)
+    def unguard(block: Block) -> dict[Value, Value]:
+        guard, mask, sizes = known(block.guard), None, without_shape_readers(build, block)
         require(len({(term.scores.shape, term.scores.dtype) for term in block.terms}) < 2)
         for term in block.terms:
-            mask = term.after(build, mask, term.operand, term.scores.dtype)
+            mask = with_term(build, mask, term, term.operand, term.scores.dtype)
         require(not (mask and masks.may_overflow(mask)))
         if mask is None or not masks.may_shut_a_row(mask, block.sizes):
             return {guard.result: guard[2]}
         (step, scores), *others = block.terms
         require(not others and mask.shape != scores.shape)  # or to search the mask would cost as much
         require(block.result.shape[:-1] == scores.shape[:-1] and block.steps[-1].op == "MatMul")
-        is_open = masks.open_rows(build, mask)
+        is_open = open_rows(build, mask)
         x = build.Add(scores, build.Where(is_open, mask, 0.0))
         for later in block.steps[block.steps.index(step) + 1 :]:
             x = x if later == guard else build.make(later.op, x, *later.inputs[1:], **later.attributes)[0]
         return sizes | {block.result: build.Mul(x, build.Cast(is_open, to=x.dtype.value))}
 
-    return each_rewritten(build, region.nodes_of("Softmax") if region.nodes_of("IsNaN") else [], unguard)
+    return each_block_rewritten(build, region, unguard)
 
 
 def _copies_would_go(way: Way) -> bool:
@@ -124,17 +122,16 @@ def _replayed(
 def drop_reshapes_around_softmax(build: Builder, region: Region) -> Replacement:
     """Scores that are stacked anew just for the mask and the Softmax keep the stack of the products."""
 
-    def restack(softmax: Node) -> dict[Value, Value]:
-        block = block_around(softmax)
+    def restack(block: Block) -> dict[Value, Value]:
         x, opening, steps, closing = block.steps[0].result, block.steps[1], block.steps[2:-2], block.steps[-2]
         require([step for step in block.steps if step.op in VIEW_OPS] == [opening, closing])
         require(closing.result.shape == x.shape and not block.guard)
-        sizes, old = block.detached(build), opening.result
+        sizes, old = without_shape_readers(build, block), opening.result
         build.move_to(closing)
         weights = _replayed(build, steps, old, x, lambda mask: _restacked(build, mask, old, x))
         return sizes | {closing.result: weights}
 
-    return each_rewritten(build, region.nodes_of("Softmax"), restack)
+    return each_block_rewritten(build, region, restack)
 
 
 def _restacked(build: Builder, mask: Value, old: Value, new: Value) -> Value:
@@ -150,8 +147,7 @@ def _restacked(build: Builder, mask: Value, old: Value, new: Value) -> Value:
 def stack_grouped_queries(build: Builder, region: Region) -> Replacement:
     """The queries of heads that share keys and values are rows of one matrix, so those are read once."""
 
-    def stack(softmax: Node) -> dict[Value, Value]:
-        block = block_around(softmax)
+    def stack(block: Block) -> dict[Value, Value]:
         first, *steps, last = block.steps
         require(first.op == last.op == "MatMul" and not block.guard)
         require(all(step.op not in VIEW_OPS for step in steps) and first[0].rank > 2)
@@ -159,7 +155,7 @@ def stack_grouped_queries(build: Builder, region: Region) -> Replacement:
         group, rows = queries.shape[-3:-1]
         require(isinstance(group, int) and group > 1)
         require(all(x.rank == queries.rank and x.shape[-3] == 1 for x in (keys, values)))
-        sizes, models = block.detached(build), sizing(block.queries, block.keys)
+        sizes, models = without_shape_readers(build, block), size_sources(block.queries, block.keys)
 
         def stacked(x: Value) -> Value:
             return _operand(build, private_way(x), _as_rows(x.shape), models)
@@ -174,7 +170,7 @@ def stack_grouped_queries(build: Builder, region: Region) -> Replacement:
         y = build.copy(last, _replayed(build, steps, first.result, scores, fitted), stacked(values))[0]
         return sizes | {block.result: viewed(build, y, block.result.shape, models)}
 
-    return each_rewritten(build, region.nodes_of("Softmax"), stack)
+    return each_block_rewritten(build, region, stack)
 
 
 def _as_rows(shape: Dims) -> Dims:

@@ -17,8 +17,8 @@ from folder.rewriting import (
     require,
     sweep,
 )
+from folder.rules.attention.rotations import Rotation, Table, rotation_in
 from folder.rules.support.operands import FIRST_WITH_ATTENTION, each_rewritten
-from folder.rules.support.rotations import Rotation, Table, rotation_in
 from folder.rules.support.shuffles import HEADS_AND_TOKENS, way_of
 from folder.rules.support.spellings import sizes_of, transposed, viewed
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx
 
 from folder.errors import ModelError
+from folder.files.hub_cache import is_repository_file, is_shared_blob
 from folder.files.recognize import is_lfs_pointer
 from folder.files.storage import DiskFile, Extent, quoted
 from folder.files.wire import encoded
@@ -18,9 +19,8 @@ class DataFolder:
     def __init__(self, folder: Path, model: Path | None = None) -> None:
         self._folder = folder
         self._allowed = [folder.resolve()]
-        if model is not None:
-            # In a Hugging Face snapshot, the model and its data are both links into one other folder.
-            self._allowed.append(model.resolve().parent)
+        if model is not None and not is_shared_blob(model.resolve()):
+            self._allowed.append(model.resolve().parent)  # A model and its data may be linked together.
         self._by_location: dict[str, DiskFile] = {}
 
     @property
@@ -56,7 +56,10 @@ class DataFolder:
             raise ModelError("its external data has no valid location")
         relative = Path(os.path.normpath(location))
         path = Path(os.path.realpath(self._folder / location))
-        if relative.anchor or ".." in relative.parts or not any(map(path.is_relative_to, self._allowed)):
+        is_own = any(map(path.is_relative_to, self._allowed)) or is_repository_file(
+            self._folder / location, path
+        )
+        if relative.anchor or ".." in relative.parts or not is_own:
             raise ModelError(f"its data file {quoted(location)} lies outside the model's folder")
         try:
             status = path.stat()

@@ -10,8 +10,6 @@ from folder.files.storage import Data, DiskFile, Extent, append_to
 
 Contents = Iterable[Data]
 
-_LINK_FROM = 64 << 20  # onnx.load refuses a file with two names, so a cheap copy is preferred.
-
 
 class FileSwap:
     """Writes files beside the target, and renames them on `commit`. Leaves none behind."""
@@ -53,8 +51,9 @@ class FileSwap:
         # Two files cannot be renamed at once. A bridge, which reads the new data under its temporary
         # name, stands at the target while the old data file is replaced.
         bridge = self._write("bridge", model_for(new_data.name))
-        twin = self._twin(new_data)
-        self._renames = [(bridge, self._target), (twin, data_path), (new_model, self._target)]
+        file = DiskFile(new_data, new_data.stat())
+        copy = self._write("copy", [Extent(file, 0, file.size)], like=new_data)
+        self._renames = [(bridge, self._target), (copy, data_path), (new_model, self._target)]
         return size
 
     def commit(self) -> None:
@@ -77,11 +76,3 @@ class FileSwap:
                 file.flush()
                 os.fsync(file.fileno())
         return path
-
-    def _twin(self, original: Path) -> Path:
-        file = DiskFile(original, original.stat())
-        if file.size >= _LINK_FROM:
-            with suppress(OSError):  # Not every file system has links.
-                os.link(original, link := self._reserve("link"))
-                return link
-        return self._write("copy", [Extent(file, 0, file.size)], like=original)

@@ -1,16 +1,18 @@
 """The two ways out: a file, and a ModelProto."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
 from folder.errors import ModelError
+from folder.files.data_names import data_path_for, named_after
 from folder.files.encode import encode_model, keep_inline, without_weights
 from folder.files.formats import print_text, text_format_of
+from folder.files.loading import load
 from folder.files.origin import Origin, origin_of
 from folder.files.replace import Contents, FileSwap
 from folder.files.scan import take_in
@@ -19,7 +21,8 @@ from folder.files.tensors import LARGE, raw_data
 from folder.files.wire import Piece, Rope, Weight, flattened, stream
 
 MAX_PROTOBUF = 2**31 - 1
-_EXTERNAL_FROM = 1024  # bytes; shape inference must see smaller tensors in the model itself
+_EXTERNAL_FROM = 1024  # bytes
+_SIZE_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
 _PAGE = 4096
 _CACHE_LINE = 64
 
@@ -51,7 +54,7 @@ def save(
 ) -> Saved:
     """Write the model, in the format of the path's extension; on failure the old files stay.
 
-    Weights go to `<path>.data` if `external_data` is true. None follows the input, up to 2 GB.
+    Weights go to a data file if `external_data` is true. None follows the input, up to 2 GB.
     `before_replacing` runs once the new files are complete; if it raises, the old ones stay too.
     After a model has replaced its own files, its weights can no longer be read.
     """
@@ -60,11 +63,39 @@ def save(
         _check_target(path, origin, path)
         with FileSwap(path, sync=_is_input(path, origin)) as swap:
             saved = _write(model, path, external_data, swap)
+            stale = _stale_files(path, origin, saved.data_file)
+            saved = replace(
+                saved, notes=(*saved.notes, *_left_behind(path, origin, [*stale, saved.data_file]))
+            )
             before_replacing(saved)
             swap.commit()
+        for each in stale:
+            each.unlink()
     except OSError as error:
         raise ModelError(f"cannot write {quoted(path)}: {error.strerror}") from error
     return saved
+
+
+def _stale_files(path: Path, origin: Origin, data_file: Path | None) -> list[Path]:
+    """The data files of the model that is replaced. One with another name may serve other models too."""
+    is_input = _is_input(path, origin)
+    spared = [] if is_input else [*origin.data_files, *filter(None, [origin.path])]
+    named = [each for each in named_after(path) if each != data_file]
+    named = [each for each in named if not any(_replaces(each, needed) for needed in spared)]
+    try:
+        old = origin if is_input or not named else origin_of(load(path))
+    except ModelError:
+        return []
+    return [each for each in named if _entry(each) in map(_entry, old.data_files)]
+
+
+def _left_behind(path: Path, origin: Origin, handled: list[Path | None]) -> list[str]:
+    entries = {_entry(each) for each in handled if each}
+    left = [each for each in origin.data_files if _entry(each) not in entries]
+    if not left or not _is_input(path, origin):
+        return []
+    more = f" and {len(left) - 1} more data files" * (len(left) > 1)
+    return [f"The model no longer reads {quoted(left[0].name)}{more}, which other models may need."]
 
 
 def _write(model: ir.Model, path: Path, external_data: bool | None, swap: FileSwap) -> Saved:
@@ -78,31 +109,57 @@ def _write(model: ir.Model, path: Path, external_data: bool | None, swap: FileSw
 
 
 def _write_external(model: ir.Model, path: Path, swap: FileSwap, *notes: str) -> Saved:
-    data_path = path.with_name(f"{path.name}.data")
-    layout = _Layout(data_path.name)
-    encoded = encode_model(model, layout.place)
+    data_path = data_path_for(path, origin_of(model))
+    for inline in (_read_at_load(model), set()):  # The second is for a model that would not fit otherwise.
+        layout = _Layout(data_path.name, inline)
+        if len(encoded := encode_model(model, layout.place)) <= MAX_PROTOBUF:
+            break
     if not layout.parts:
         return Saved(swap.single(_in_format(encoded, path)), None, ())
 
     def model_for(location: str) -> Contents:
         is_final = location == data_path.name
-        return _in_format(encoded if is_final else encode_model(model, _Layout(location).place), path)
+        return _in_format(encoded if is_final else encode_model(model, _Layout(location, inline).place), path)
 
     _check_target(data_path, origin_of(model), path)
     _check_size(encoded, path)
     return Saved(swap.pair(model_for, stream(Rope(layout.parts)), data_path), data_path, notes)
 
 
+def _read_at_load(model: ir.Model) -> set[int]:
+    """The ids of the tensors that runtimes read before any data file: attributes, and lists of sizes.
+
+    Shape inference follows a vector of integers through many ops, so any such vector may be one.
+    """
+    functions = model.functions.values()
+    nodes = [node for body in (model.graph, *(each.graph for each in functions)) for node in body.all_nodes()]
+    graphs, tensors = [model.graph], []
+    for attribute in (each for owner in (*nodes, *functions) for each in owner.attributes.values()):
+        if attribute.value is None:
+            continue
+        if attribute.type is ir.AttributeType.TENSOR:
+            tensors.append(attribute.value)
+        elif attribute.type is ir.AttributeType.TENSORS:
+            tensors += attribute.value
+        elif attribute.type is ir.AttributeType.GRAPH:
+            graphs.append(attribute.value)
+    stored = (value.const_value for graph in graphs for value in graph.initializers.values())
+    tensors += [
+        each for each in stored if each is not None and each.dtype in _SIZE_TYPES and len(each.shape) < 2
+    ]
+    return set(map(id, tensors))
+
+
 class _Layout:
     """The contents of a data file. A weight of a page or more starts on a page, for memory mapping."""
 
-    def __init__(self, location: str) -> None:
-        self._location = location
+    def __init__(self, location: str, inline: Collection[int]) -> None:
+        self._location, self._inline = location, inline
         self.parts: list[Piece] = []
         self.size = 0
 
     def place(self, tensor: ir.TensorProtocol, size: int) -> dict[str, str] | None:
-        if size < _EXTERNAL_FROM:
+        if size < _EXTERNAL_FROM or id(tensor) in self._inline:
             return None
         padding = -self.size % (_PAGE if size >= _PAGE else _CACHE_LINE)
         offset = self.size + padding

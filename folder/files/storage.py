@@ -1,12 +1,11 @@
 """Bytes that stay on disk: ranges of the model's files, and of temporary files for computed weights."""
 
 import os
-import sys
 import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -90,29 +89,12 @@ class Extent:
 Data = bytes | memoryview | Extent
 
 
-def chunks(data: Data, start: int = 0) -> Iterator[bytes | memoryview]:
-    return (data[at : at + _CHUNK] for at in range(start, len(data), _CHUNK))
+def chunks(data: Data) -> Iterator[bytes | memoryview]:
+    return (data[at : at + _CHUNK] for at in range(0, len(data), _CHUNK))
 
 
 def append_to(file: IO[bytes], data: Data) -> None:
-    copied = _copy_in_kernel(data, file) if isinstance(data, Extent) and len(data) >= _CHUNK else 0
-    file.writelines(chunks(data, copied))
-
-
-def _copy_in_kernel(extent: Extent, file: IO[bytes]) -> int:
-    """Copy as `cp` does, in half the time. Returns how far that got: not every pair of disks allows it."""
-    copied = 0
-    if sys.platform == "linux":
-        file.flush()
-        start = file.tell()
-        with extent.file.opened() as source, suppress(OSError, AttributeError):
-            ends = source.fileno(), file.fileno()
-            with suppress(OSError):  # the copy is quicker where its room is set aside
-                os.posix_fallocate(file.fileno(), start, extent.length)
-            while count := os.copy_file_range(*ends, extent.length - copied, extent.offset + copied):
-                copied += count
-        file.seek(start + copied)
-    return copied
+    file.writelines(chunks(data))
 
 
 _open_spill_files: weakref.WeakValueDictionary[int, SpillFile] = weakref.WeakValueDictionary()

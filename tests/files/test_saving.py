@@ -1,6 +1,5 @@
 """External data, streaming, and what a fault in mid-write leaves behind."""
 
-import errno
 import itertools
 import os
 import resource
@@ -84,23 +83,6 @@ def test_weights_are_streamed(external_data, tmp_path):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 2**22
-
-
-@pytest.mark.skipif(not hasattr(os, "copy_file_range"), reason="this Python cannot copy in the kernel")
-@pytest.mark.parametrize("allowed_calls", [0, 2, 1000])
-def test_a_copy_that_the_kernel_gives_up_is_finished(allowed_calls, tmp_path, monkeypatch):
-    calls, copy = itertools.count(), os.copy_file_range
-
-    def copy_a_little(source, target, count, offset):
-        if next(calls) >= allowed_calls:
-            raise OSError(errno.EXDEV, "another disk")
-        return copy(source, target, min(count, 100_001), offset)
-
-    monkeypatch.setattr(os, "copy_file_range", copy_a_little)
-    model = weighted(size=2**19)
-    files.save(files.load(write(tmp_path / "in.onnx", model)), tmp_path / "out.onnx")
-    assert onnx.load(tmp_path / "out.onnx") == model
-    assert next(calls) > 0
 
 
 def test_many_data_files_need_few_descriptors(tmp_path):
@@ -208,18 +190,9 @@ def version_at(path):
     return {("Identity", 0): "old", ("Neg", 1): "new"}[model.graph[0].op_type, first]
 
 
-def refuse_links(source, target):
-    raise OSError(errno.EPERM, "no links here")
-
-
-@pytest.mark.parametrize("twin", ["copy", "link", "failed link"])
 @pytest.mark.parametrize("external_data", [False, True])
-def test_a_kill_at_any_point_leaves_a_whole_model(twin, external_data, tmp_path, monkeypatch):
+def test_a_kill_at_any_point_leaves_a_whole_model(external_data, tmp_path):
     """A kill leaves the folder as it is at that moment, so each moment is copied and then loaded."""
-    if twin != "copy":
-        monkeypatch.setattr(replace, "_LINK_FROM", 0)
-    if twin == "failed link":
-        monkeypatch.setattr(os, "link", refuse_links)
     (live := tmp_path / "live").mkdir()
     save_pair(live / "m.onnx")
     model, moments = edited(live / "m.onnx"), []
@@ -227,7 +200,7 @@ def test_a_kill_at_any_point_leaves_a_whole_model(twin, external_data, tmp_path,
         files.save(model, live / "m.onnx", external_data=external_data)
     versions = (version_at(moment / "m.onnx") for moment in moments)
     assert [version for version, _ in itertools.groupby(versions)] == ["old", "new"]
-    assert names(live) == ["m.onnx", "m.onnx.data"]
+    assert names(live) == ["m.onnx", "m.onnx.data"][: 1 + external_data]
 
 
 def test_a_first_save_shows_no_model_before_its_data(tmp_path):

@@ -11,9 +11,10 @@ import onnx_ir as ir
 from folder import files, targets
 from folder.engine.journal import Journal, Watcher
 from folder.errors import CheckError
-from folder.options import Options, listed, read_option, read_switch
+from folder.options import Options, listed, read_option, read_switch, read_tolerance
 from folder.results import Report
 from folder.run import pins
+from folder.run.baked_sizes import refuse_baked_sizes, replaces_a_size
 from folder.run.conversion import raised
 from folder.run.pipeline import Pipeline, with_extensions
 from folder.run.sources import FilePath, Source, working_model
@@ -33,12 +34,19 @@ class Job:
         slack: tuple[float, float] = (0, 0),
     ) -> None:
         keywords = dict(keywords)
-        self._inputs, reports = keywords.pop("check_input", None), keywords.pop("report", None)
+        inputs, reports = keywords.pop("check_input", None), keywords.pop("report", None)
         is_asked = read_option("check", keywords.pop("check", None) or False, read_switch)
-        self._checks = is_asked or self._inputs is not None
+        tolerance = keywords.pop("tolerance", None)
+        self._checks = is_asked or inputs is not None or tolerance is not None
         self._options, _ = with_extensions(Options.of(keywords))  # once, however often a model is replayed
         targets.chosen(self._options)
-        self._slack = slack
+        self._terms: dict[str, Any] = {
+            "inputs": inputs,
+            "exact": self._options.exact,
+            "assert_domains": self._options.assert_domains,
+            "tolerance": read_tolerance(tolerance, self._options.exact),
+            "slack": slack,
+        }
         self._watchers, self._tested = list(watchers), Options.of({"input_shapes": test_shapes})
         if self._checks:
             from folder.checking.running.runtime import require_onnxruntime
@@ -85,32 +93,29 @@ class Job:
 
     def _prepared(self, source: Source) -> ir.Model:
         model = working_model(source)
+        pins.record_dims(model, self._options.dims)
         return raised(model) if self._options.opset else model
 
     def _optimized(self, source: Source) -> tuple[ir.Model, Report]:
         journal = Journal(watchers=self._watchers)
         pipeline = Pipeline(lambda: self._prepared(source), self._options, journal)
+        if replaces_a_size(pipeline.model.graph, self._options):
+            refuse_baked_sizes(lambda: self._prepared(source), self._options)
         model, report = pipeline.model, pipeline.run()
         return model, self._checked(source, model, journal, report) if self._checks else report
 
     def _checked(self, source: Source, model: ir.Model, journal: Journal, report: Report) -> Report:
         from folder import checking
 
-        options = self._options
-        terms: dict[str, Any] = {"exact": options.exact, "assert_domains": options.assert_domains}
         self._announce("checking")
-        if result := checking.check(
-            source, self._as_tested(model), slack=self._slack, inputs=self._inputs, **terms
-        ):
+        if result := checking.check(source, self._as_tested(model), **self._terms):
             return dataclasses.replace(report, check=result)
         message = f"{result.status}: {result.reason}"
-        if result.status == "mismatch" and options.dtype:
+        if result.status == "mismatch" and self._options.dtype:
             message = f"{message.rstrip('.')}. If the check passes without --dtype, the type is the cause."
         elif result.status == "mismatch":
             self._announce("finding the rewrite at fault")
-            verdict = checking.blame(
-                source, journal.rewrites, self._replay(source), inputs=self._inputs, **terms
-            )
+            verdict = checking.blame(source, journal.rewrites, self._replay(source), **self._terms)
             message = f"{message.rstrip('.')}. {verdict}"
         raise CheckError(message, result)
 

@@ -26,17 +26,19 @@ def blame(
     inputs: Inputs | None = None,
     exact: bool = False,
     assert_domains: Collection[str] = (),
+    tolerance: float | None = None,
+    slack: tuple[float, float] = (0, 0),
 ) -> str:
     """One line on why the optimized model fails the check that these options describe."""
     with open_comparison(original, replay(None, exact=exact), inputs, assert_domains) as comparison:
+        comparison.tolerate(tolerance, slack)
 
         def first_failing(allowance: Mapping[str, float] | None = None) -> int:
             """The fewest rewrites that fail, given that all of them do."""
 
             def fails(count: int) -> bool:
-                return not comparison.compare(
-                    Subject(replay(count, exact=exact)), exact=exact, allowance=allowance
-                )
+                candidate = Subject(replay(count, exact=exact))
+                return comparison.compare(candidate, exact=exact, allowance=allowance).status == "mismatch"
 
             return bisect.bisect_left(range(len(rewrites)), True, key=fails)
 
@@ -48,9 +50,9 @@ def blame(
             return _accuse(rewrites, count)
         # Rounding may explain this rewrite, and yet hide a wrong one later on.
         allowance = {name: NOISE_MARGIN * response for name, response in comparison.noise_response.items()}
-        if not comparison.compare(comparison.optimized, exact=False, allowance=allowance):
+        if comparison.compare(comparison.optimized, exact=False, allowance=allowance).status == "mismatch":
             return _accuse(rewrites, first_failing(allowance))
-        if not comparison.compare(Subject(replay(None, exact=True)), exact=True):
+        if comparison.compare(Subject(replay(None, exact=True)), exact=True).status == "mismatch":
             return "The model amplifies rounding, but differs with --exact too: use it to find the rule."
         return (
             "The model amplifies rounding: the original moves about as much when its weights and inputs "

@@ -11,20 +11,30 @@ from pathlib import Path
 import onnx_ir as ir
 
 from folder.checking.differences import measure, worst
-from folder.checking.graphs import stored_tensors
+from folder.checking.drift import add_samples, first_drift, shared_layers
+from folder.checking.graphs import stored_tensors, with_types
 from folder.checking.inputs.given import Inputs, read_inputs
 from folder.checking.inputs.rounded_sizes import cut_to_rounded_sizes, rounded_sizes, suspects
 from folder.checking.inputs.search import Search, Trial, failed_assertion
 from folder.checking.inputs.shared import SharedInputs
 from folder.checking.inputs.values import Recipe, make_feed
-from folder.checking.interface import expose_outputs, interface_fault, is_converted, tolerated_shares
+from folder.checking.interface import (
+    expose_outputs,
+    free_sizes,
+    interface_fault,
+    is_converted,
+    merged_samples,
+    tolerated_shares,
+)
 from folder.checking.noise import nudge, nudge_weights
 from folder.checking.overflow import add_probes, first_overflow
+from folder.checking.running.float16 import round_every_value
 from folder.checking.running.guards import COPIED_DIM, guard_reshapes
 from folder.checking.running.runtime import Failure, Feed, Outcome, Program, Runner, require_onnxruntime
-from folder.checking.running.seeds import choose_seeds
+from folder.checking.running.seeds import Seeds
 from folder.checking.running.staging import Edit, ModelSource, Subject, cast_interface
 from folder.ops.assertions import STRIPPED_KEY
+from folder.options import DTYPE_KEY, read_tolerance
 from folder.results import CheckResult, Difference
 
 RUN_SECONDS = 60.0  # for one run, and as much again for each gigabyte of weights
@@ -44,17 +54,20 @@ def check(
     inputs: Inputs | None = None,
     exact: bool = False,
     assert_domains: Collection[str] = (),
+    tolerance: float | None = None,
     slack: tuple[float, float] = (0, 0),
 ) -> CheckResult:
     """Run an original model `a` and an optimized one `b` in ONNX Runtime, and compare their outputs.
 
     Each is a path, a ModelProto or an onnx_ir model. `inputs` is an .npz file, a dict of arrays or a
-    list of dicts; without it, inputs are generated. `exact` demands the same bits. `slack` is a
-    relative and an absolute difference that are tolerated, if the check would not tolerate them anyway.
+    list of dicts; without it, inputs are generated. `exact` demands the same bits. `tolerance` is the
+    share of an output's scale by which it may differ. `slack` is a relative and an absolute difference
+    that are tolerated, if the check would not tolerate them anyway.
     """
     started = time.perf_counter()
+    tolerance = read_tolerance(tolerance, exact)
     with open_comparison(a, b, inputs, assert_domains) as comparison:
-        comparison.loosen(*slack)
+        comparison.tolerate(tolerance, slack)
         result = comparison.compare(comparison.optimized, exact=exact)
     return replace(result, seconds=time.perf_counter() - started)
 
@@ -84,15 +97,19 @@ class Comparison:
         self._assert_domains, self._directory, self._runner = assert_domains, directory, runner
         self._shared = SharedInputs(original.model, optimized.model)
         self._given = None if inputs is None else read_inputs(inputs, self._shared)
-        self._seeds = choose_seeds(original.model, optimized.model)
+        self._seeds = Seeds(original.model, optimized.model)
         self._seconds = RUN_SECONDS * (
             1 + sum(each.size * 4 for each in stored_tensors(original.model)) // 10**9
         )
         self._shares = tolerated_shares(original.model, optimized.model)
-        self._floor = 0.0
+        self._floor, self._max_widening = 0.0, MAX_WIDENING
+        self._blind_spot: str | None = None
 
-    def loosen(self, share: float, floor: float) -> None:
-        self._shares, self._floor = {name: max(each, share) for name, each in self._shares.items()}, floor
+    def tolerate(self, tolerance: float | None, slack: tuple[float, float]) -> None:
+        if tolerance is not None:
+            self._shares, self._max_widening = dict.fromkeys(self._shares, tolerance), 1
+        share, self._floor = slack
+        self._shares = {name: max(each, share) for name, each in self._shares.items()}
 
     def compare(
         self, candidate: Subject, *, exact: bool, allowance: Mapping[str, float] | None = None
@@ -116,7 +133,28 @@ class Comparison:
             (trial, self._judge(trial, found, exact, allowance or {}))
             for trial, found in zip(trials, outcomes, strict=False)
         ]
-        return self._sum_up([pair for pair in verdicts if pair[1] or self._keeps_contract(pair[0])])
+        verdicts = [pair for pair in verdicts if pair[1] or self._keeps_contract(pair[0])]
+        result = self._sum_up(verdicts)
+        if result and self._blind_spot:
+            return replace(result, status="not checked", reason=self._blind_spot)
+        if result.status == "mismatch" and is_converted(self._original.model, candidate.model):
+            feed = next(trial.feed for trial, verdict in verdicts if not verdict)
+            return replace(
+                result, reason="; ".join(filter(None, [result.reason, self._drift(candidate, feed)]))
+            )
+        return result
+
+    def _drift(self, candidate: Subject, feed: Feed) -> str | None:
+        layers = shared_layers(self._original.model, with_types(candidate.model))
+        sample = functools.partial(add_samples, layers)
+        programs = (
+            self._stage_original("our_samples", sample),
+            self._stage(candidate, "their_samples", sample),
+        )
+        wanted, found = (self._runner.run(each, feed, self._seconds * PATIENCE) for each in programs)
+        if isinstance(wanted, Failure) or isinstance(found, Failure):
+            return None
+        return first_drift(layers, wanted, found, max(self._shares.values()))
 
     def _overflow(self, candidate: Subject) -> str | None:
         program = self._stage(candidate, "probed", add_probes)
@@ -147,6 +185,12 @@ class Comparison:
         trials = self._search(program) if self._given is None else self._run_given(program)
         if all(failed_assertion(trial.outcome) for trial in trials):
             raise NotChecked("every input that was tried trips an assertion of the original")
+        for trial in trials if self._shared.replaced else ():
+            if not isinstance(trial.outcome, Failure):
+                merged = merged_samples(
+                    self._original.model, self._shared.replaced, trial.feed, trial.outcome
+                )
+                self._blind_spot = self._blind_spot or merged
         return trials
 
     def _search(self, program: Program) -> list[Trial]:
@@ -163,6 +207,8 @@ class Comparison:
             raise NotChecked(f"the original runs on no generated input, so give it real ones: {cause}")
         if self._shared.size_names:
             search.try_also(self._suspects(search))
+        if search.blind_spot:
+            self._blind_spot = f"{search.blind_spot}, so give it real inputs"
         return search.trials
 
     def _suspects(self, search: Search) -> list[Recipe]:
@@ -225,7 +271,7 @@ class Comparison:
 
     def _widen(self, found: Difference, allowance: float) -> Difference:
         """A deep model may round a little more than its type suggests. Only its own noise can show that."""
-        if found.tolerance and 1 < found.ratio <= MAX_WIDENING:
+        if found.tolerance and 1 < found.ratio <= self._max_widening:
             allowance = max(allowance, min(MAX_WIDENING, NOISE_MARGIN * self.noise_response[found.output]))
         return replace(found, tolerance=max(found.tolerance, allowance * (found.tolerance or 1)))
 
@@ -259,8 +305,12 @@ class Comparison:
         return self._stage(self._original, role, expose, *edits)
 
     def _stage(self, subject: Subject, role: str, *edits: Edit) -> Program:
-        if is_converted(self._original.model, subject.model):
+        if subject is self._original:
+            edits = (functools.partial(free_sizes, self._shared.replaced), *edits)
+        elif is_converted(self._original.model, subject.model):
             graph = self._original.model.graph
             dtypes = {value.name: value.dtype for value in (*graph.inputs, *graph.outputs)}
             edits = (*edits, functools.partial(cast_interface, wanted=lambda value: dtypes.get(value.name)))
+            if subject.model.metadata_props.get(DTYPE_KEY) == "float16":
+                edits = (*edits, round_every_value)
         return subject.stage(self._directory / f"{role}.onnx", self._assert_domains, self._seeds, edits)

@@ -5,12 +5,16 @@ and walks nodes by its own means.
 """
 
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
+from onnx_ir.passes.common import ShapeInferencePass
+
+from folder import files
 
 Array = NDArray[Any]
 
@@ -49,6 +53,35 @@ def constant_tensor(value: ir.Value | None) -> ir.TensorProtocol | None:
     return None
 
 
+def constant_shape(value: ir.Value | None) -> tuple[int, ...] | None:
+    tensor = constant_tensor(before_casts(value))
+    return None if tensor is None else tuple(tensor.shape.numpy())
+
+
+def before_casts(value: ir.Value | None) -> ir.Value | None:
+    """The value before any change of type."""
+    while value and (node := value.producer()):
+        if node.op_type not in ("Cast", "CastLike", "DequantizeLinear", "Identity"):
+            break
+        value = node.inputs[0]
+    return value
+
+
+def with_types(model: ir.Model) -> ir.Model:
+    """The model or, if it declares the type of no inner value, a copy with those that ONNX infers."""
+    if any(value.type and not value.is_graph_output() for node in model.graph for value in node.outputs):
+        return model
+    return ShapeInferencePass(strict_mode=False)(files.working_copy(model)).model
+
+
+def may_be_tensor_of(value: ir.Value, dtype: ir.DataType) -> bool:
+    """A value without a declared type is a tensor, unless its op can make something else."""
+    if value.type is not None:
+        return value.type == ir.TensorType(dtype)
+    op = node.op_type if (node := value.producer()) else ""
+    return not re.search("Sequence|Optional|ZipMap", op) and op not in ("Identity", "If", "Loop")
+
+
 class Tape:
     """Collects new nodes, under names that no model uses."""
 
@@ -73,3 +106,12 @@ class Tape:
     def insert_after(self, node: ir.Node) -> None:
         assert node.graph is not None
         node.graph.insert_after(node, self.nodes)
+
+    def replace(self, node: ir.Node, *results: ir.Value) -> None:
+        """The results take the names and places of the node's."""
+        assert node.graph is not None
+        for old, new in zip(node.outputs, results, strict=True):
+            new.name, new.type, new.shape = old.name or new.name, old.type, old.shape
+            old.replace_all_uses_with(new, replace_graph_outputs=True)
+        self.insert_after(node)
+        node.graph.remove(node, safe=True)

@@ -1,9 +1,12 @@
 """Relates the interface of an optimized model, which may be cut or specialised, to the original's."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import onnx_ir as ir
 
 from folder.checking.differences import TOLERANCES
-from folder.checking.graphs import stored_tensors
+from folder.checking.graphs import all_nodes, stored_tensors
 from folder.ops.types import FLOAT, FLOAT16
 from folder.options import DTYPE_KEY
 
@@ -45,6 +48,39 @@ def expose_outputs(optimized: ir.Model, original: ir.Model) -> bool:
         value.type, value.shape = value.type or (None if is_retyped else cut.type), None
         original.graph.outputs.append(value)
     return bool(cuts)
+
+
+def free_sizes(replaced: Mapping[tuple[str, int], int], original: ir.Model) -> bool:
+    """Lets the original take the sizes that have replaced its own, with no declared shape in the way."""
+    if not replaced:
+        return False
+    for value in original.graph.inputs:
+        if value.shape is not None:
+            sizes = [None if (value.name, axis) in replaced else dim for axis, dim in enumerate(value.shape)]
+            value.shape = ir.Shape(sizes)
+    inner = [value for graph in original.graphs() if graph is not original.graph for value in graph.inputs]
+    for value in (*inner, *(value for node in all_nodes(original) for value in node.outputs)):
+        if value.shape is not None and set(value.shape) != {1}:  # a Loop's condition stays as it is
+            value.shape = ir.Shape([None] * len(value.shape))
+    return True
+
+
+def merged_samples(
+    original: ir.Model,
+    replaced: Mapping[tuple[str, int], int],
+    feed: Mapping[str, Any],
+    outputs: Mapping[str, Any],
+) -> str | None:
+    """An output that keeps the original's batch size for another batch, and grows along another axis."""
+    batches = {
+        old for (name, axis), old in replaced.items() if axis == 0 and name in feed and len(feed[name]) != old
+    }
+    for value in original.graph.outputs if all(axis == 0 for _, axis in replaced) else ():
+        pairs = list(zip(value.shape or (), getattr(outputs[value.name or ""], "shape", ()), strict=False))
+        is_kept = pairs and pairs[0][0] == pairs[0][1] in batches
+        if is_kept and any(isinstance(old, int) and 0 <= old != new for old, new in pairs):
+            return f"at another batch size, the original merges the samples in output {value.name!r}"
+    return None
 
 
 def tolerated_shares(original: ir.Model, optimized: ir.Model) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """Finds the first value that float16 cannot hold.
 
-Outputs may not show it: on a CPU the runtime computes a run of float16 nodes in float32.
+Outputs may not show it, as a Tanh or a Softmax makes an infinity finite again.
 """
 
 from collections.abc import Mapping

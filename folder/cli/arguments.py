@@ -52,6 +52,7 @@ def make_parser() -> Parser:
     check.add_argument("b", metavar="OPTIMIZED", help="the model that must agree with it")
     check.add_argument("--check-input", dest="inputs", metavar="FILE.npz", help="real inputs to run on")
     _switch(check, "--exact", "demand the same bits")
+    _tolerance(check)
     _assert_domain(check)
     check.add_argument("-q", "--quiet", action="store_true", help="print only a failure")
 
@@ -85,6 +86,12 @@ def _repeated(group: argparse._ActionsContainer, usage: str, purpose: str, dest:
 
 def _assert_domain(group: argparse._ActionsContainer) -> None:
     _repeated(group, "--assert-domain DOMAIN", "a domain whose Assert is an assertion", "assert_domains")
+
+
+def _tolerance(group: argparse._ActionsContainer) -> None:
+    group.add_argument(
+        "--tolerance", metavar="X", help="check that outputs agree to this share of their scale"
+    )
 
 
 def _rule_files(group: argparse._ActionsContainer) -> None:
@@ -129,10 +136,11 @@ def _add_results(group: argparse._ActionsContainer) -> None:
     group.add_argument(
         "--external-data",
         action=argparse.BooleanOptionalAction,
-        help="write the weights to OUT.data (default: as IN has them, up to 2 GB)",
+        help="write the weights to a file beside OUT (default: as IN has them, up to 2 GB)",
     )
     _switch(group, "--check", "compare with the original in ONNX Runtime; write OUT only if they agree")
     group.add_argument("--check-input", metavar="FILE.npz", help="check on these real inputs")
+    _tolerance(group)
     _repeated(group, "--report FILE", "write a .json or .html report")
     group.add_argument("-q", "--quiet", action="store_true", help="print only warnings and errors")
     group.add_argument("-v", "--verbose", action="store_true", help="log each rewrite")

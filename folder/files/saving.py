@@ -134,7 +134,8 @@ def _read_at_load(model: ir.Model) -> set[int]:
     functions = model.functions.values()
     nodes = [node for body in (model.graph, *(each.graph for each in functions)) for node in body.all_nodes()]
     graphs, tensors = [model.graph], []
-    for attribute in (each for owner in (*nodes, *functions) for each in owner.attributes.values()):
+    owners: list[ir.Node | ir.Function] = [*nodes, *functions]
+    for attribute in (each for owner in owners for each in owner.attributes.values()):
         if attribute.value is None:
             continue
         if attribute.type is ir.AttributeType.TENSOR:

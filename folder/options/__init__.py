@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
 import operator
@@ -86,6 +87,20 @@ def read_switch(given: Any) -> bool:
     if isinstance(given, str) or given not in (True, False):
         raise ValueError("it takes True or False")
     return bool(given)
+
+
+def read_tolerance(given: Any, exact: bool) -> float | None:
+    if given is not None and exact:
+        raise UsageError("--tolerance allows a difference, which --exact forbids")
+    return None if given is None else read_option("tolerance", given, _share)
+
+
+def _share(given: Any) -> float:
+    text = str(given).strip()
+    with contextlib.suppress(ValueError):
+        if 0 <= (share := float(text.removesuffix("%"))) < math.inf:
+            return share / 100 if text.endswith("%") else share
+    raise ValueError("it takes a number, 0 or more, such as 0.01")
 
 
 def listed(given: Any) -> tuple[Any, ...]:

@@ -1,5 +1,7 @@
 """Specialises a model's inputs as the user asks, and states what the user assumes of their dims."""
 
+import contextlib
+import json
 import operator
 from collections.abc import Callable, Mapping, Sequence
 
@@ -14,6 +16,10 @@ from folder.options.assumptions import METADATA_KEY, SEPARATOR, Assumption, form
 from folder.options.suggestions import no_such
 from folder.symbolic import algebra
 from folder.symbolic.dims import Dim
+
+DIMS_KEY = (
+    "folder.dims"  # in a model's metadata: the dims that `--dim` has fixed, which have lost their names
+)
 
 _ON_DIMS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "+": operator.add,
@@ -46,6 +52,20 @@ def dim_names(graph: ir.Graph) -> list[str]:
     return list(dict.fromkeys(filter(None, names)))
 
 
+def record_dims(model: ir.Model, dims: Mapping[str, int]) -> None:
+    """Adds to the model's record. What an earlier run has fixed is kept in the graph, for `pin_shapes`."""
+    earlier: dict[str, int] = {}
+    with contextlib.suppress(
+        ValueError, TypeError, AttributeError, RecursionError
+    ):  # any tool may write there
+        earlier = {
+            k: operator.index(size) for k, size in json.loads(model.metadata_props.get(DIMS_KEY, "")).items()
+        }
+    model.graph.meta[DIMS_KEY] = earlier
+    if dims:
+        model.metadata_props[DIMS_KEY] = json.dumps(earlier | dict(dims), sort_keys=True)
+
+
 def pin_shapes(
     graph: ir.Graph,
     options: Options,
@@ -54,12 +74,17 @@ def pin_shapes(
 ) -> dict[str, int]:
     """Writes the given shapes and dims into the inputs. Returns the size of each dim that is pinned."""
     names = dim_names(graph)
-    for name in options.dims:
-        if name not in names:
+    earlier = graph.meta.get(DIMS_KEY, {})
+    for name, wanted in options.dims.items():
+        if name not in names and name not in earlier:
             raise no_such("dim", name, names)
+        if name not in names and earlier[name] != wanted:
+            raise UsageError(
+                f"dim {name!r} cannot be {wanted}: an earlier run has fixed it at {earlier[name]}"
+            )
     pins = dict(options.dims)
     for name, shape in options.input_shapes.items():
-        value = _input_named(graph, name)
+        value = input_named(graph, name)
         old = list(value.shape) if value.shape is not None else [ir.SymbolicDim(None)] * len(shape)
         if len(old) != len(shape):
             raise UsageError(
@@ -113,7 +138,7 @@ def _is_open(size: int | str | None) -> bool:
     return size is None or size == "?" or (isinstance(size, int) and size < 0)
 
 
-def _input_named(graph: ir.Graph, name: str) -> ir.Value:
+def input_named(graph: ir.Graph, name: str) -> ir.Value:
     inputs = {value.name or "": value for value in graph.inputs}
     required = [value for value in graph.inputs if not value.is_initializer()]
     if not name and len(required) != 1:

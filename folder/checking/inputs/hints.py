@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from folder.checking.graphs import constant_tensor, small_constant
+from folder import files
+from folder.checking.graphs import before_casts, constant_tensor, small_constant
 from folder.ops.traits import COMPARING_OPS, VIEW_OPS
 
 # Ops whose result holds the elements of their first operand.
 _MOVES = VIEW_OPS | {"Cast", "CastLike", "Identity", "OptionalGetElement"}
-_MOVES |= {"Expand", "Gather", "Slice", "Split", "Tile", "Transpose"}
+_MOVES |= {"ArrayFeatureExtractor", "Expand", "Gather", "Slice", "Split", "Tile", "Transpose"}
 # Pairs of an op and the position of an operand.
 _LENGTHS = frozenset({("GRU", 4), ("LSTM", 4), ("RNN", 4), ("ReverseSequence", 1)})
 _POSITIVES = frozenset({("Div", 1), ("Mod", 1), ("Reciprocal", 0), ("Range", 2)})
@@ -21,7 +22,7 @@ _LEAST_FILL = 1e4
 class Hints:
     table_size: int | None = None  # it indexes a table of this many rows
     thresholds: list[float] = field(default_factory=list)  # it is compared with these
-    words: list[str] = field(default_factory=list)  # it is looked up among these
+    categories: list[object] = field(default_factory=list)  # an encoder looks it up among these
     is_mask: bool = False
     is_length: bool = False
     is_divisor: bool = False
@@ -36,16 +37,26 @@ def read_hints(model: ir.Model, value: ir.Value) -> Hints:
         if node.op_type in ("Gather", "GatherElements") and position == 1 and (rows := _rows(node)):
             hints.table_size = min(rows, hints.table_size or rows)
         elif node.op_type in COMPARING_OPS:
-            other = small_constant(_source(node.inputs[1 - position]))
+            other = small_constant(before_casts(node.inputs[1 - position]))
             if other is None:
                 hints.is_length |= node.op_type != "Equal"
             else:
                 hints.thresholds += [n for n in other.astype(float).flat if abs(n) < 2**31]
         elif node.op_type == "Cast" and node.attributes.get_int("to") == ir.DataType.BOOL:
             hints.thresholds.append(0)
-        for name in ("keys_strings", "cats_strings", "pool_strings"):
-            hints.words += node.attributes.get_strings(name, ())
+        hints.categories += _categories(node)
+    is_text = value.dtype == ir.DataType.STRING
+    hints.categories = [each for each in dict.fromkeys(hints.categories) if isinstance(each, str) == is_text]
     return hints
+
+
+def _categories(node: ir.Node) -> Iterator[object]:
+    for name, attribute in node.attributes.items():
+        if name.startswith(("keys_", "cats_", "classes_", "pool_")) and not attribute.is_ref():
+            if attribute.type is ir.AttributeType.TENSOR:
+                yield from files.read_array(attribute.value).ravel().tolist()
+            elif isinstance(attribute.value, list | tuple):
+                yield from attribute.value
 
 
 def _makes_penalty(node: ir.Node, position: int) -> bool:
@@ -58,7 +69,7 @@ def _makes_penalty(node: ir.Node, position: int) -> bool:
 
 def _magnitude(value: ir.Value | None) -> float:
     """Of a constant with one element, or else 0."""
-    array = small_constant(_source(value))
+    array = small_constant(before_casts(value))
     return abs(float(array.item())) if array is not None and array.size == 1 else 0
 
 
@@ -77,17 +88,8 @@ def _uses(model: ir.Model, start: ir.Value) -> Iterator[tuple[ir.Node, int]]:
             seen.update(onward)
 
 
-def _source(value: ir.Value | None) -> ir.Value | None:
-    """The value before any change of type."""
-    while value and (node := value.producer()):
-        if node.op_type not in ("Cast", "CastLike", "DequantizeLinear", "Identity"):
-            break
-        value = node.inputs[0]
-    return value
-
-
 def _rows(gather: ir.Node) -> int | None:
-    table, axis = _source(gather.inputs[0]), gather.attributes.get_int("axis") or 0
+    table, axis = before_casts(gather.inputs[0]), gather.attributes.get_int("axis") or 0
     tensor = constant_tensor(table)
     shape = tensor.shape if tensor is not None else table.shape if table else None
     if shape is None or not -len(shape) <= axis < len(shape):

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from folder.checking.graphs import Array
+from folder.checking.inputs.geometry import Geometry, widths_of
 from folder.checking.inputs.hints import Hints, read_hints
 from folder.checking.running.staging import fed_type
 from folder.options.assumptions import METADATA_KEY, SEPARATOR, parse_assumption
@@ -29,6 +30,7 @@ class Input:
     presence: tuple[bool, ...]  # both, for an optional that is still one
     default: ir.TensorProtocol | None
     hints: Hints
+    widths: Mapping[int, int]  # the sizes that weights fix, by axis from the end
     elements: list[object] | None = None  # that the optimized model was made for; a lone one fills the shape
 
     def pinned(self, shape: Sequence[int]) -> Array:
@@ -42,6 +44,10 @@ class Input:
 class SharedInputs:
     def __init__(self, original: ir.Model, optimized: ir.Model) -> None:
         self._meanings: dict[str, Axis] = {}  # sizes that the optimized model pins, or ties to another
+        self.replaced: dict[
+            tuple[str, int], int
+        ] = {}  # sizes that only the original fixes, by input and axis
+        self.geometry = Geometry(original)
         theirs = {value.name: value for value in optimized.graph.inputs}
         self._pins = recorded(optimized.metadata_props)
         for name, pin in self._pins.items():
@@ -61,6 +67,12 @@ class SharedInputs:
             text: parse_assumption(text, known) for text in SEPARATOR.join(texts).split(SEPARATOR) if text
         }
         self.assumptions = {text: each for text, each in parsed.items() if known.issuperset(each.names)}
+
+    def fixed_by_original(self) -> Sizes:
+        """The free sizes that have replaced a number, with that number."""
+        axes = {spec.name: spec.axes for spec in self.inputs}
+        pairs = ((axes[name][axis], old) for (name, axis), old in self.replaced.items())
+        return {new: old for new, old in pairs if isinstance(new, str) and new in self.size_names}
 
     def broken_assumptions(self, sizes: Mapping[str, int]) -> list[str]:
         meanings = {name: self._resolve(name) for name in self._meanings}
@@ -87,8 +99,13 @@ class SharedInputs:
                 presence = (True, False)
         our_axes, their_axes = _axes(value), _axes(theirs)
         if our_axes is not None and their_axes is not None:
-            for pair in zip(our_axes, their_axes, strict=False):
-                self._tie(*pair)
+            merged = list(our_axes)
+            for axis, (old, new) in enumerate(zip(our_axes, their_axes, strict=False)):
+                if isinstance(old, int) and old != new and value.const_value is None:
+                    self.replaced[name, axis], merged[axis] = old, new
+                else:
+                    self._tie(old, new)
+            our_axes = tuple(merged)
         axes = their_axes if our_axes is None else our_axes
         guessed = tuple(f"{name}[{axis}]" for axis in range(-MAX_GUESSED_RANK, 0))
         return Input(
@@ -100,6 +117,7 @@ class SharedInputs:
             presence=presence,
             default=None if name in self._pins else value.const_value,
             hints=read_hints(model, value),
+            widths=widths_of(value),
             elements=self._pins[name].elements if name in self._pins else None,
         )
 

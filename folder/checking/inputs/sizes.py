@@ -1,29 +1,56 @@
 """Proposes sizes for the free dims, the likeliest to run first."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterator
+
+import onnx_ir as ir
 
 from folder.checking.inputs.shared import SharedInputs, Sizes
 
 _PRIMES = (2, 3, 5, 7, 11, 13)
 # Multiples of common strides, and the frames of common image and audio models.
 _LADDER = (8, 16, 32, 64, 48, 96, 128, 224, 256, 288, 320, 384, 512, 576, 640, 768, 1024, 2048, 4096, 16000)
+_ID_TYPES = (ir.DataType.INT32, ir.DataType.INT64, ir.DataType.STRING)
 _MAX_SINGLED_OUT = 6
 _SWEPT = (*range(1, 257), *range(288, 1025, 32), *range(1025, 4096, 97))  # memory may grow as a square
 
 
 def first_guesses(shared: SharedInputs, widths: list[int]) -> Iterator[Sizes]:
     """Sizes to try until the model first runs. `widths` are the dims of its weights."""
-    names = shared.size_names
+    demanded = {
+        name: size
+        for spec in shared.inputs
+        for axis, size in spec.widths.items()
+        if spec.has_rank and -axis <= len(spec.axes) and (name := spec.axes[axis]) in shared.size_names
+    }
+    for known in (demanded | shared.fixed_by_original(), {}):
+        yield from (
+            {name: known.get(name, size) for name, size in each.items()} for each in _guesses(shared, widths)
+        )
+
+
+def batch_dims(shared: SharedInputs) -> list[str]:
     leading = {spec.axes[0] for spec in shared.inputs if len(spec.axes) > 1}
-    batches = {name: 2 for name in names if name in leading}
+    return [name for name in shared.size_names if name in leading]
+
+
+def signal_dims(shared: SharedInputs) -> list[str]:
+    """Those of images and sounds, on which strides act."""
+    specs = [spec for spec in shared.inputs if spec.dtype not in _ID_TYPES and not spec.hints.table_size]
+    return [name for name in shared.size_names if any(name in spec.axes for spec in specs)]
+
+
+def _guesses(shared: SharedInputs, widths: list[int]) -> Iterator[Sizes]:
+    names, field = shared.size_names, shared.geometry.coarsest
+    batches = dict.fromkeys(batch_dims(shared), 2)
     singled_out = sorted(names, key=lambda name: name in batches)[:_MAX_SINGLED_OUT]
     yield dict(zip(names, itertools.cycle(_PRIMES), strict=False))
     yield dict.fromkeys(names, 3)
     for name in singled_out:
         yield dict.fromkeys(names, 3) | {name: 6}  # one size is the sum of two others
-    ladder = list(dict.fromkeys([*_LADDER, *widths]))
+    ladder = list(dict.fromkeys([*_LADDER, *widths, 2 * math.ceil(field.stride), field.length_for(2)]))
     for size in ladder:
         yield dict.fromkeys(names, size) | batches
     for size, name in itertools.product(ladder, singled_out):
@@ -41,12 +68,11 @@ def larger_sizes(sizes: Sizes, name: str) -> list[int]:
     return [odd, size + 32, size * 2] if size >= 16 else [odd, size * 2]
 
 
-def full_frames(shared: SharedInputs, sizes: Sizes) -> Iterator[Sizes]:
-    """Sizes at which an image or a sound is still more than one element after a network's strides."""
-    frames = [spec.axes[1:] for spec in shared.inputs if len(spec.axes) > 2]
-    names = [name for name in sizes if any(name in axes for axes in frames)]
-    for first, step in ((45, 56), (48, 48), (64, 32), (64, 0)):
-        yield sizes | {name: first + step * (number % 2) for number, name in enumerate(names)}
+def descending_sizes(wanted: int, least: int, unit: int, stride: int) -> Iterator[int]:
+    """Multiples of `unit`, and of the stride too, from about `wanted` down to above `least`."""
+    while wanted > least:
+        yield from (-(-wanted // each) * each for each in (unit, math.lcm(unit, stride)))
+        wanted = wanted * 4 // 5
 
 
 def swept_sizes(sizes: Sizes, names: list[str]) -> Iterator[Sizes]:

@@ -35,6 +35,7 @@ class Recipe:
     guessed_rank: int = 2
     overrides_defaults: bool = False
     seed: int = 0
+    first_category: int = 0
 
 
 def choices_for(spec: Input) -> list[float | None]:
@@ -88,8 +89,10 @@ def _draw(spec: Input, recipe: Recipe, rng: np.random.Generator) -> Array:
         return spec.pinned(shape)
     if (choice := recipe.choices.get(spec.name)) is not None:
         return np.full(shape, choice)
+    if hints.categories and recipe.style is Style.NATURAL:
+        return _categories(spec, shape, recipe.first_category)
     if spec.dtype == ir.DataType.STRING:
-        words = [*hints.words, *_WORDS] if recipe.style is not Style.ONES else ["1", "2", "3"]
+        words = [*hints.categories, *_WORDS] if recipe.style is not Style.ONES else ["1", "2", "3"]
         return rng.choice(np.array(words, object), shape)
     is_float = spec.dtype.is_floating_point() and not hints.table_size
     if recipe.style is Style.ONES:
@@ -108,6 +111,19 @@ def _draw(spec: Input, recipe: Recipe, rng: np.random.Generator) -> Array:
     if hints.thresholds:
         numbers = np.where(rng.random(shape) < 0.25, rng.choice(hints.thresholds, shape), numbers)
     return numbers * (-0.1 if is_float else -1) if recipe.style is Style.MIRRORED else numbers
+
+
+def _categories(spec: Input, shape: list[int], first: int) -> Array:
+    """Each row has the next one. That holds in every column, as each may have an encoder of its own."""
+    known = np.array(spec.hints.categories, object)
+    return np.asarray(known[(first + np.indices(shape).sum(axis=0, dtype=int)) % len(known)], object)
+
+
+def category_starts(shared: SharedInputs, recipe: Recipe) -> range:
+    """Values of `first_category` with which every input meets all of its categories."""
+    specs = [spec for spec in shared.inputs if spec.hints.categories]
+    rows = min((max([1, *shape_of(spec, recipe)[:1]]) for spec in specs), default=1)
+    return range(0, max((len(spec.hints.categories) for spec in specs), default=0), rows)
 
 
 def _integers(spec: Input, shape: list[int], rng: np.random.Generator) -> Array:

@@ -22,14 +22,7 @@ def lower(model: ir.Model, assert_domains: Collection[str]) -> bool:
     for node in assertions:
         tape = Tape(ASSERTION)
         tape.fail_if_any(tape.add("Not", node.inputs[0]))
-        for token in node.outputs:
-            constant = tape.constant(np.zeros(1, np.int32))
-            constant.name = token.name or constant.name
-            constant.type, constant.shape = token.type, token.shape
-            token.replace_all_uses_with(constant, replace_graph_outputs=True)
-        tape.insert_after(node)
-        assert node.graph is not None
-        node.graph.remove(node, safe=True)
+        tape.replace(node, *(tape.constant(np.zeros(1, np.int32)) for _ in node.outputs))
     if assertions:
         version = model.opset_imports.setdefault("", 13)
         for function in model.functions.values():

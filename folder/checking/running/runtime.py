@@ -41,7 +41,7 @@ class Program:
 
     path: Path
     inputs: frozenset[str]
-    is_random: bool
+    is_stateful: bool  # its random ops go on from where the last run left them
 
 
 def require_onnxruntime() -> None:
@@ -67,7 +67,7 @@ class Runner:
     def run(self, program: Program, feed: Feed, seconds: float) -> Outcome:
         if failure := self.load(program):
             return failure
-        if program.is_random:
+        if program.is_stateful:
             self._loaded = None  # only a new session starts the generators from their seeds again
         return self._ask({name: value for name, value in feed.items() if name in program.inputs}, seconds)
 

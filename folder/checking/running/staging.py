@@ -13,7 +13,7 @@ from folder import files
 from folder.checking.graphs import Tape
 from folder.checking.running.guards import lower
 from folder.checking.running.runtime import Program
-from folder.checking.running.seeds import Seeds, apply_seeds
+from folder.checking.running.seeds import Seeds
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto | ir.Model
 Edit = Callable[[ir.Model], bool]  # says whether it changed the model
@@ -38,15 +38,16 @@ class Subject:
         """A file that needs no change runs as it is, which also puts folder's own reader to the test."""
         model = files.working_copy(self.model)
         edited = [edit(model) for edit in edits]
-        is_random = apply_seeds(model, seeds)
+        is_random = seeds.apply(model)
+        is_stateful = is_random and not seeds.are_tables
         inputs = frozenset(value.name or "" for value in model.graph.inputs)
         if (
             any([*edited, is_random, lower(model, assert_domains), cast_interface(model, _widened)])
             or not self._file
         ):
             files.save(model, path)
-            return Program(path, inputs, is_random)
-        return Program(self._file, inputs, is_random)
+            return Program(path, inputs, is_stateful)
+        return Program(self._file, inputs, is_stateful)
 
 
 def fed_type(dtype: ir.DataType) -> np.dtype[Any]:

@@ -1,0 +1,168 @@
+"""Refuses to replace an input's fixed size where a node holds it too, as `Reshape(x, [1, -1])` holds a batch.
+
+The graph is analysed at its own sizes and at the new ones. A size is baked into a node that fails at the new
+one, that drops what the input has gained, or that moves the gain into another axis.
+"""
+
+from collections.abc import Callable, Iterator
+
+import onnx_ir as ir
+
+from folder.engine.opening import open_graph
+from folder.errors import ModelError, UsageError
+from folder.facts.analysis import Analysis
+from folder.facts.outcomes import Undecided
+from folder.facts.views import Node, Scope
+from folder.graph import walks
+from folder.ops.schemas import OLDEST_OPSET, Operators
+from folder.options import Options
+from folder.run import cutting, functions, pins
+from folder.run.conversion import FIRST_IR_WITH_CONSTANTS
+from folder.symbolic.algebra import exact_quotient
+from folder.symbolic.dims import Dim, Dims, product, symbols
+
+# By input and axis: the declared size, and the one that replaces it.
+Replacements = dict[tuple[ir.Value, int], tuple[int, int | str]]
+
+
+class _StrictAnalysis(Analysis):
+    """Stops at the node whose operands' sizes cannot fit together."""
+
+    def infer(self, scope: Scope, raw: ir.Node) -> None:
+        super().infer(scope, raw)
+        if scope.is_certain and scope.knowledge.contradictory:
+            raise ModelError(f"{walks.describe(raw)}, whose operands would not fit")
+
+
+def replaces_a_size(graph: ir.Graph, options: Options) -> bool:
+    return bool(_replacements(graph, options))
+
+
+def _replacements(graph: ir.Graph, options: Options) -> Replacements:
+    found: Replacements = {}
+    for name, shape in options.input_shapes.items():
+        value = pins.input_named(graph, name)
+        if value.shape is not None and len(value.shape) == len(shape) and value.const_value is None:
+            for axis, (old, new) in enumerate(zip(value.shape, shape, strict=True)):
+                if isinstance(old, int) and old > 0 and new not in (None, old):
+                    found[value, axis] = old, options.dims.get(new, new) if isinstance(new, str) else new
+    return found
+
+
+def refuse_baked_sizes(load: Callable[[], ir.Model], options: Options) -> None:
+    model = load()
+    graph, replacements = model.graph, _replacements(model.graph, options)
+    if model.opset_imports.get("", OLDEST_OPSET) < OLDEST_OPSET:
+        return
+    if options.freeze_inputs or model.ir_version < FIRST_IR_WITH_CONSTANTS:
+        pins.freeze_inputs(graph)
+    functions.inline_functions(model)
+    pins.pin_shapes(graph, options, warn=lambda _: None)
+    if options.outputs:
+        cutting.cut(graph, cutting.named_values(graph, options.outputs), ())
+    operators = Operators(model, graph, options.assert_domains)
+    open_graph(graph, operators)
+
+    def analyse(sizes: dict[tuple[ir.Value, int], int]) -> Analysis:
+        for (value, axis), size in sizes.items():
+            assert value.shape is not None
+            value.shape = ir.Shape([size if at == axis else dim for at, dim in enumerate(value.shape)])
+        analysis = _StrictAnalysis(graph, operators, options)
+        analysis.run([analysis.declarations.read(value, with_shape=True) for value in graph.inputs])
+        return analysis
+
+    # A name stands for any size, so twice the old one must do.
+    sizes = {at: 2 * old if isinstance(new, str) else new for at, (old, new) in replacements.items()}
+    from_one = {size for at, size in sizes.items() if replacements[at][0] == 1}
+    try:
+        before = analyse({at: old for at, (old, _) in replacements.items()})
+    except ModelError:
+        return  # The declared sizes are wrong, and the new ones may mend that.
+    try:
+        cause = next(_causes(before, analyse(sizes), from_one), None)
+    except ModelError as fault:
+        cause = f"it is baked into {fault}"
+    if cause:
+        changes = dict.fromkeys(
+            f"{old} of input {value.name!r} by {new!r}" for (value, _), (old, new) in replacements.items()
+        )
+        raise UsageError(
+            f"cannot replace the size {', '.join(list(changes)[:3])}: {cause}; export the model anew"
+        )
+
+
+def _causes(before: Analysis, after: Analysis, from_one: set[int]) -> Iterator[str]:
+    for raw in walks.walk(before.graph):
+        if raw.graph in before.scopes and raw.graph in after.scopes and raw.inputs and not raw.domain:
+            old, new = (each.scopes[raw.graph].node(raw) for each in (before, after))
+            try:
+                if effect := _effect(old, new, from_one):
+                    yield f"it is baked into {walks.describe(raw)}, which would {effect}"
+            except Undecided:
+                continue
+
+
+def _effect(old: Node, new: Node, from_one: set[int]) -> str | None:
+    """What goes wrong in a node whose operand changes its shape. `from_one`: the sizes that replace a 1."""
+    if old.op not in ("Gather", "Reshape", "Resize", "Slice", "Squeeze"):
+        return None
+    for axis, (was, now) in enumerate(zip(old[0].shape, new[0].shape, strict=False)):
+        if was == now or not (_is_declared(was) and _is_declared(now)):
+            continue
+        if old.op == "Reshape":
+            was_one = any(_divides(was * size, now) for size in from_one)
+            if not _follows(old, new, axis, was_one):
+                return "mix the elements of different axes"
+        elif old.op == "Squeeze":
+            if old.result.rank != new.result.rank:
+                return "change its rank"
+        elif _keeps_old_size(old, new, axis):
+            return "keep the old size"
+    return None
+
+
+def _keeps_old_size(old: Node, new: Node, axis: int) -> bool:
+    """Whether a node that took a whole axis takes no more of it now. `x[-1]` is the last at any size."""
+    size = old[0].shape[axis]
+    if old.op == "Gather":
+        is_along = old[0].axis(old.int("axis", 0)) == axis and old[1].size == new[1].size == size
+        return is_along and min(new[1].ints) >= 0
+    if old.op == "Slice" and min(new.ints("starts")) < 0:
+        return False
+    return old.result.shape[axis] == new.result.shape[axis] == size
+
+
+def _follows(old: Node, new: Node, axis: int, was_one: bool) -> bool:
+    """Whether an axis of the result that changes begins where the operand's axis does, or holds all of it."""
+    shape, target = old[0].shape, old.result.shape
+    changing = [at for at, size in enumerate(target) if size != new.result.shape[at]]
+    if not all(map(_is_declared, (*shape, *target))):
+        return True
+    start = product(shape[:axis])
+    for at in changing:
+        first, last = product(target[:at]), product(target[: at + 1])
+        if _divides(first, start) and _divides(start, last) and (last != start or shape[axis] == 1):
+            # Any axis of size 1 could be the old one, so one that the operand lacks counts as it.
+            rivals = target[:at] if first == start else target
+            is_computed = len(changing) > 1 or -1 not in new[1].elements
+            if (
+                not was_one
+                or is_computed
+                or _ones(rivals, new.result.shape, start) <= _ones(shape, new[0].shape, start)
+            ):
+                return True
+    return False
+
+
+def _ones(old: Dims, new: Dims, start: Dim) -> int:
+    """The axes that stay 1, at this place in the order of elements."""
+    return sum(size == new[at] == 1 and product(old[:at]) == start for at, size in enumerate(old))
+
+
+def _divides(divisor: Dim, dim: Dim) -> bool:
+    return exact_quotient(dim, divisor) is not None
+
+
+def _is_declared(dim: Dim) -> bool:
+    """Only the symbols of inputs are the same in two analyses."""
+    return all(symbol.name is not None for symbol in symbols(dim))

@@ -23,6 +23,7 @@ from folder.facts.infer.reshaping import permutation, strides
 from folder.facts.infer.slicing import cuts, pad_amounts, sliced_axes, split_sizes
 from folder.facts.outcomes import HeldBack, Undecided, known, require
 from folder.facts.views import Ints, Node, Region, Value
+from folder.ops.einsum import parse_equation
 from folder.ops.traits import BROADCASTING_OPS, COMMUTATIVE_OPS, REDUCE_OPS, UNARY_OPS, VIEW_OPS
 from folder.ops.types import (
     BFLOAT16,

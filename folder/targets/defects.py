@@ -16,6 +16,11 @@ def _shares_keys(attention: Node) -> bool:
     return attention[0].shape[1] != attention[1].shape[1]
 
 
+def _is_half(node: Node) -> bool:
+    """By the end of the run."""
+    return node[0].dtype is FLOAT16 or node.options.dtype == "float16"
+
+
 def _mask_heads(node: Node, position: int) -> Dim:
     return product(node[position].shape[-3:-2])
 
@@ -52,7 +57,7 @@ OF_ONNX_RUNTIME = (
     Form(
         "Attention",
         "of three axes in float16, with shared keys and no cache",
-        lambda n: n[0].rank == 3 and n[0].dtype is FLOAT16 and _shares_keys(n) and not n.has("past_key"),
+        lambda node: node[0].rank == 3 and _is_half(node) and _shares_keys(node) and not node.has("past_key"),
         _between(23, 24),
     ),
     EdgeCase.SHUT_ROW.form(_between(23, 27)),

@@ -69,19 +69,21 @@ def drop_nan_guard(build: Builder, region: Region) -> Replacement:
     return each_block_rewritten(build, region, unguard)
 
 
-def _copies_would_go(way: Way) -> bool:
+def _copies_would_go(chain: Way) -> bool:
     """Whether products alone read them."""
-    steps = itertools.dropwhile(lambda step: step.op in MOVE_OPS or scaling(step), way.steps)
+    steps = itertools.dropwhile(lambda step: step.op in MOVE_OPS or scaling(step), chain.steps)
     readers = (reader for step in steps for reader in step.result.readers())
-    return way.has_copies and all(r in way.steps or r.op in ("MatMul", "Attention", "Shape") for r in readers)
+    return chain.has_copies and all(
+        r in chain.steps or r.op in ("MatMul", "Attention", "Shape") for r in readers
+    )
 
 
-def _operand(build: Builder, way: Way, shape: Dims, models: Sequence[Value]) -> Value:
+def _operand(build: Builder, chain: Way, shape: Dims, sources: Sequence[Value]) -> Value:
     """With its factors. A MatMul takes in those, and a Transpose of the matrices, if they stand last."""
-    way, swap = way.viewed(shape), [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
-    is_turned = not way.shuffle.is_view and way.turned(swap).shuffle.is_view
-    x = (way.turned(swap) if is_turned else way).built(build, models)
-    for step in way.steps:
+    chain, swap = chain.viewed(shape), [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
+    is_turned = not chain.shuffle.is_view and chain.turned(swap).shuffle.is_view
+    x = (chain.turned(swap) if is_turned else chain).built(build, sources)
+    for step in chain.steps:
         if scaled := scaling(step):
             x = build.make(step.op, x, step[int(step[0] is scaled.x)].scalar)[0]
     return build.Transpose(x, perm=swap) if is_turned else x
@@ -93,16 +95,16 @@ def regroup_product(build: Builder, region: Region) -> Replacement:
 
     def regroup(node: Node) -> dict[Value, Value]:
         a, b = node.operands
-        require(b.rank > 2 and _copies_would_go(way := way_of(b)))
+        require(b.rank > 2 and _copies_would_go(chain := way_of(b)))
         require(a.shape[:-1] == node.result.shape[:-1])
-        *axes, rows, columns = (way := way.stacked(a.shape[:-2])).runs
+        *axes, rows, columns = (chain := chain.stacked(a.shape[:-2])).runs
         runs = [run for axis in axes for run in axis]
         require(len(runs) <= _MOST_STACKED and not any(run.is_copy for run in (*rows, *columns)))
         build.move_to(node)
-        models, stack = [a, way.source], [1 if run.is_copy else run.size for run in runs]
-        single = _operand(build, way.without_copies(), (*stack, *b.shape[-2:]), models)
-        grouped = _operand(build, private_way(a), (*(run.size for run in runs), *a.shape[-2:]), models)
-        return {node.result: viewed(build, build.MatMul(grouped, single), node.result.shape, models)}
+        sources, stack = [a, chain.source], [1 if run.is_copy else run.size for run in runs]
+        single = _operand(build, chain.without_copies(), (*stack, *b.shape[-2:]), sources)
+        grouped = _operand(build, private_way(a), (*(run.size for run in runs), *a.shape[-2:]), sources)
+        return {node.result: viewed(build, build.MatMul(grouped, single), node.result.shape, sources)}
 
     return each_rewritten(build, region.nodes_of("MatMul"), regroup)
 
@@ -155,20 +157,20 @@ def stack_grouped_queries(build: Builder, region: Region) -> Replacement:
         group, rows = queries.shape[-3:-1]
         require(isinstance(group, int) and group > 1)
         require(all(x.rank == queries.rank and x.shape[-3] == 1 for x in (keys, values)))
-        sizes, models = without_shape_readers(build, block), size_sources(block.queries, block.keys)
+        sizes, sources = without_shape_readers(build, block), size_sources(block.queries, block.keys)
 
         def stacked(x: Value) -> Value:
-            return _operand(build, private_way(x), _as_rows(x.shape), models)
+            return _operand(build, private_way(x), _as_rows(x.shape), sources)
 
         def fitted(mask: Value) -> Value:
             own = (1, 1, 1, *mask.shape)[-3:-1]
             if own not in ((1, 1), (group, rows)):
-                mask = build.Expand(mask, sizes_of(build, (group, 1 if own[1] == rows else rows, 1), models))
-            return viewed(build, mask, _as_rows(mask.shape), [mask, *models]) if mask.rank > 2 else mask
+                mask = build.Expand(mask, sizes_of(build, (group, 1 if own[1] == rows else rows, 1), sources))
+            return viewed(build, mask, _as_rows(mask.shape), [mask, *sources]) if mask.rank > 2 else mask
 
         scores = build.copy(first, stacked(queries), stacked(keys))[0]
         y = build.copy(last, _replayed(build, steps, first.result, scores, fitted), stacked(values))[0]
-        return sizes | {block.result: viewed(build, y, block.result.shape, models)}
+        return sizes | {block.result: viewed(build, y, block.result.shape, sources)}
 
     return each_block_rewritten(build, region, stack)
 
@@ -181,8 +183,8 @@ def _as_rows(shape: Dims) -> Dims:
 def share_heads(build: Builder, node: Node, queries: Value, keys: Value, values: Value) -> Replacement:
     """An Attention reads the keys and values of a group of heads once, so they need no repeating."""
     require(keys.rank == 4 and len(node.outputs) == 1 and not node.has("past_key"))
-    ways, stack = (way_of(keys), way_of(values)), keys.shape[:2]
-    require(all(way.has_copies and way.factor == 1 for way in ways))
-    *shared, group = shared_heads(ways[0], stack, ways[1], stack)
-    require(group > 1 and all(way.shape[0] == stack[0] for way in shared))
-    return build.copy(node, queries, *(way.built(build, [queries]) for way in shared), kv_num_heads=None)
+    chains, stack = (way_of(keys), way_of(values)), keys.shape[:2]
+    require(all(chain.has_copies and chain.factor == 1 for chain in chains))
+    *shared, group = shared_heads(chains[0], stack, chains[1], stack)
+    require(group > 1 and all(chain.shape[0] == stack[0] for chain in shared))
+    return build.copy(node, queries, *(chain.built(build, [queries]) for chain in shared), kv_num_heads=None)

@@ -19,6 +19,7 @@ from folder.rewriting import (
     Value,
     as_ints,
     known,
+    parse_equation,
     require,
 )
 from folder.rules.attention.masks import shuts_out
@@ -66,12 +67,10 @@ class Block:
         return self.queries.shape[-2], self.keys.shape[-2]
 
 
-def size_sources(*ways: Way) -> list[Value]:
+def size_sources(*chains: Way) -> list[Value]:
     """Tensors to read sizes from. No Concat is among them, as an attention op may come to make its result."""
-    nodes = [(way.source, way.source.producer) for way in ways]
-    return [
-        x for source, node in nodes for x in (node.operands if node and node.op == "Concat" else [source])
-    ]
+    pairs = [(chain.source, chain.source.producer) for chain in chains]
+    return [x for whole, node in pairs for x in (node.operands if node and node.op == "Concat" else [whole])]
 
 
 def blocks_in(region: Region) -> dict[Node, Block]:
@@ -110,8 +109,8 @@ def shared_heads(keys: Way, key_stack: Dims, values: Way, value_stack: Dims) -> 
     return keys.after_copies(), values.after_copies(), 1
 
 
-def _group(way: Way) -> int:
-    *stack, tokens, channels = way.runs
+def _group(chain: Way) -> int:
+    *stack, tokens, channels = chain.runs
     require(not any(run.is_copy for run in (*tokens, *channels)))
     runs = [run for axis in stack for run in axis if run.size != 1]
     copies = list(itertools.dropwhile(lambda run: not run.is_copy, runs))
@@ -187,10 +186,9 @@ def _take_in(block: Block, step: Node, scores: Value) -> None:
 
 
 def _letters(einsum: Node) -> tuple[str, str, str]:
-    left, _, out = einsum.text("equation").replace(" ", "").partition("->")
-    require(left.count(",") == 1)
-    a, b = left.split(",")
-    require(all(term.isalpha() and len(set(term)) == len(term) > 1 for term in (a, b, out)))
+    require(len(einsum.inputs) == 2)
+    (a, b), out = known(parse_equation(einsum.text("equation"), [x.rank for x in einsum.operands]))
+    require(all(len(set(term)) == len(term) > 1 for term in (a, b, out)))
     return a, b, out
 
 

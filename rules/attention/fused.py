@@ -50,26 +50,27 @@ class _Heads:
 
     def __init__(self, build: Builder, block: Block) -> None:
         self.build, self.block = build, block
-        self.batch, self.heads = _frame(block)
+        self.batch, self.heads = _batch_and_heads(block)
         self.shared = self.heads // block.group
         self.queries = block.queries.viewed((self.batch, self.heads, *block.queries.shape[-2:]))
-        self.keys, self.values = (
-            way.viewed((self.batch, self.shared, *way.shape[-2:])) for way in (block.keys, block.values)
-        )
-        ways = self.queries, self.keys, self.values
-        require(all(high(size) > 0 for way in ways for size in way.shape))
-        require(all(isinstance(way.shape[-1], int) for way in ways))
-        self.models = [*size_sources(*ways), *(term.operand for term in block.terms)]
-        types = {x.dtype for x in (*(way.source for way in ways), *(term.scores for term in block.terms))}
+        self.keys = block.keys.viewed((self.batch, self.shared, *block.keys.shape[-2:]))
+        self.values = block.values.viewed((self.batch, self.shared, *block.values.shape[-2:]))
+        chains = self.queries, self.keys, self.values
+        require(all(high(size) > 0 for chain in chains for size in chain.shape))
+        require(all(isinstance(chain.shape[-1], int) for chain in chains))
+        self.sources = [*size_sources(*chains), *(term.operand for term in block.terms)]
+        types = {
+            x.dtype for x in (*(chain.source for chain in chains), *(term.scores for term in block.terms))
+        }
         require(types <= {FLOAT, FLOAT16})
         require(FLOAT not in types or not block.terms or block.terms[-1].scores.dtype is FLOAT)
         self.dtype = FLOAT if FLOAT in types else FLOAT16
         self.mask: Value | None = None
         for term in block.terms:
-            operand = self._framed(term.operand, term.scores.shape[:-2])
+            operand = self._by_heads(term.operand, term.scores.shape[:-2])
             self.mask = with_term(build, self.mask, term, operand, FLOAT)
 
-    def _framed(self, x: Value, stack: Dims) -> Value:
+    def _by_heads(self, x: Value, stack: Dims) -> Value:
         """What broadcasts to a stack of this shape, for the stack [batch, heads]."""
         if stack == (self.batch, self.heads) or x.rank <= 2:
             return x
@@ -78,21 +79,20 @@ class _Heads:
             parts = [(own[side], stack[side]) for side in (slice(cut), slice(cut, None))]
             is_whole = all(mine == full or product(mine) == 1 for mine, full in parts)
             if product(own) == 1 or (is_whole and product(stack[:cut]) == self.batch):
-                return viewed(self.build, x, (product(own[:cut]), product(own[cut:]), *matrix), self.models)
+                return viewed(self.build, x, (product(own[:cut]), product(own[cut:]), *matrix), self.sources)
         if own != stack:
-            x = self.build.Expand(x, sizes_of(self.build, (*stack, 1, 1), self.models))
-        return viewed(self.build, x, (self.batch, self.heads, *matrix), self.models)
+            x = self.build.Expand(x, sizes_of(self.build, (*stack, 1, 1), self.sources))
+        return viewed(self.build, x, (self.batch, self.heads, *matrix), self.sources)
 
     def full(self, mask: Value, rank: int) -> Value:
         """Kernels broadcast a mask over the batch and the heads, but not along rows or columns."""
         if mask.rank >= rank and mask.shape[-2:] == self.block.sizes:
             return mask
-        return self.build.Expand(
-            mask, sizes_of(self.build, (1,) * (rank - 2) + self.block.sizes, self.models)
-        )
+        shape = (1,) * (rank - 2) + self.block.sizes
+        return self.build.Expand(mask, sizes_of(self.build, shape, self.sources))
 
-    def operand(self, way: Way, *, is_flat: bool) -> Value:
-        x = (_flat(way) if is_flat else way).built(self.build, self.models)
+    def operand(self, chain: Way, *, is_flat: bool) -> Value:
+        x = (_flat(chain) if is_flat else chain).built(self.build, self.sources)
         return x if x.dtype is self.dtype else self.build.Cast(x, to=self.dtype.value)
 
     def opened(self, mask: Value) -> tuple[Value, Value]:
@@ -100,8 +100,7 @@ class _Heads:
         build, shut = self.build, math.nan if self.block.guard is None else 0
         is_open = open_rows(build, mask)
         factor = build.Where(is_open, build.constant(1, self.dtype), build.constant(shut, self.dtype))
-        factor = viewed(build, factor, (1,) * (4 - factor.rank) + factor.shape, [factor])
-        return build.Where(is_open, mask, 0.0), factor
+        return build.Where(is_open, mask, 0.0), _with_four_axes(build, factor)
 
     def rows_scaled(self, build: Builder, y: Value, factor: Value | None) -> Value:
         if factor is None:
@@ -110,22 +109,20 @@ class _Heads:
             return build.Mul(y, factor)
         if factor.shape[1] == 1:
             return build.Mul(y, build.Squeeze(factor, axes=[1]))
-        apart = viewed(build, y, (*y.shape[:2], self.heads, self.values.shape[-1]), self.models)
-        return viewed(
-            build, build.Mul(apart, transposed(build, factor, HEADS_AND_TOKENS)), y.shape, self.models
-        )
+        apart = viewed(build, y, (*y.shape[:2], self.heads, self.values.shape[-1]), self.sources)
+        scaled = build.Mul(apart, transposed(build, factor, HEADS_AND_TOKENS))
+        return viewed(build, scaled, y.shape, self.sources)
 
     def unless_empty(self, sizes: Dims, queries: Value, attend: Callable[[Builder], Value]) -> Value:
         """For an op that cannot take a 0 among these sizes. The block then gives zeros."""
         if not sizes:
             return attend(self.build)
         build, channels = self.build, self.values.shape[-1] * (self.heads if queries.rank == 3 else 1)
-        is_filled = build.Greater(sizes_of(build, (product(sizes),), self.models), 0)
-        shape = sizes_of(build, (*queries.shape[:-1], channels), self.models)
+        is_filled = build.Greater(sizes_of(build, (product(sizes),), self.sources), 0)
+        shape = sizes_of(build, (*queries.shape[:-1], channels), self.sources)
         filled = build.region(lambda inner, _: [attend(inner)], (), [None])
-        empty = build.region(
-            lambda inner, _: [inner.Expand(inner.constant(0, self.dtype), shape)], (), [None]
-        )
+        zero = build.constant(0, self.dtype)
+        empty = build.region(lambda inner, _: [inner.Expand(zero, shape)], (), [None])
         return build.If(is_filled, then_branch=filled, else_branch=empty)
 
     def maybe_empty(self) -> Dims:
@@ -136,16 +133,20 @@ class _Heads:
         """The block's result, from an op's."""
         build, block = self.build, self.block
         if y.rank == 3:
-            y = viewed(build, y, (*y.shape[:2], self.heads, self.values.shape[-1]), self.models)
+            y = viewed(build, y, (*y.shape[:2], self.heads, self.values.shape[-1]), self.sources)
             y = transposed(build, y, HEADS_AND_TOKENS)
         if block.values.factor != 1:
             y = build.Mul(y, block.values.factor)
         shape = tuple(block.result.shape[block.order.index(axis)] for axis in range(block.result.rank))
-        y = transposed(build, viewed(build, y, shape, self.models), block.order)
+        y = transposed(build, viewed(build, y, shape, self.sources), block.order)
         return y if y.dtype is block.result.dtype else build.Cast(y, to=block.result.dtype.value)
 
 
-def _frame(block: Block) -> tuple[Dim, int]:
+def _with_four_axes(build: Builder, x: Value) -> Value:
+    return viewed(build, x, (1,) * (4 - x.rank) + x.shape, [x])
+
+
+def _batch_and_heads(block: Block) -> tuple[Dim, int]:
     """The batch and the heads: as a mask or the queries have them, or else as the queries were cut."""
     shapes = [*(term.scores.shape for term in block.terms), block.queries.shape]
     counts = [product(shape[cut:-2]) for shape in shapes if len(shape) > 3 for cut in (1, -3)]
@@ -156,31 +157,31 @@ def _frame(block: Block) -> tuple[Dim, int]:
     return known(exact_quotient(product(block.queries.shape[:-2]), heads)), heads
 
 
-def _flat(way: Way) -> Way:
+def _flat(chain: Way) -> Way:
     """As [batch, tokens, heads * channels], which is how a projection gives it."""
-    batch, heads, tokens, channels = way.shape
-    return way.turned(HEADS_AND_TOKENS).viewed((batch, tokens, heads * channels))
+    batch, heads, tokens, channels = chain.shape
+    return chain.turned(HEADS_AND_TOKENS).viewed((batch, tokens, heads * channels))
 
 
-def _come_flat(*ways: Way) -> bool:
-    return all(_flat(way).shuffle.is_view for way in ways)
+def _come_flat(*chains: Way) -> bool:
+    return all(_flat(chain).shuffle.is_view for chain in chains)
 
 
-def _cache(way: Way, reader: Node, added: Dim) -> Node | None:
+def _cache(chain: Way, reader: Node, added: Dim) -> Node | None:
     """The Concat of a cache and so many new tokens, if only this block and the caller read it."""
-    concat, whole = way.source.producer, way.source
+    concat, whole = chain.source.producer, chain.source
     if concat is None or concat.op != "Concat" or len(concat.inputs) != 2 or not concat.is_beside(reader):
         return None
-    is_private = all(step.result.read_count == 1 for step in way.steps)
+    is_private = all(step.result.read_count == 1 for step in chain.steps)
     is_private &= sum(not each.is_port for each in whole.readers()) == 1 < whole.read_count
-    is_plain = way.shuffle.is_view and whole.shape == way.shape and whole.axis(concat.int("axis")) == 2
+    is_plain = chain.shuffle.is_view and whole.shape == chain.shape and whole.axis(concat.int("axis")) == 2
     return concat if is_private and is_plain and concat[1].shape[2] == added else None
 
 
 def _caches(heads: _Heads) -> list[Node]:
     """Those of the keys and of the values, or none."""
     block = heads.block
-    found = (_cache(way, block.steps[-1], block.sizes[0]) for way in (heads.keys, heads.values))
+    found = (_cache(chain, block.steps[-1], block.sizes[0]) for chain in (heads.keys, heads.values))
     caches = [cache for cache in found if cache and cache.result.dtype is heads.dtype]
     return caches if len(set(caches)) == 2 else []
 
@@ -194,14 +195,13 @@ def _may_lack_keys(block: Block) -> bool:
 def _as_attention(heads: _Heads) -> dict[Value, Value]:
     """The standard op, which takes in as much as the target lets it."""
     build, block = heads.build, heads.block
-    doubtful = (*heads.maybe_empty(), *block.sizes[1:] * _may_lack_keys(block))
+    doubtful = heads.maybe_empty() + (block.sizes[1:] if _may_lack_keys(block) else ())
     caches = [] if doubtful else _caches(heads)
     is_widened = heads.dtype is FLOAT16 and any(step.result.dtype is FLOAT for step in block.steps)
-    for taken, precision, may_be_flat, may_be_causal in itertools.product(
-        [caches, []] if caches else [[]], [FLOAT.value] * is_widened + [None], (True, False), (True, False)
-    ):
+    precisions, either = [FLOAT.value, None] if is_widened else [None], (True, False)
+    for form in itertools.product([caches, []] if caches else [[]], precisions, either, either):
         with build.tentatively():
-            return _attention(heads, doubtful, taken, precision, may_be_flat, may_be_causal)
+            return _attention(heads, doubtful, *form)
     raise Undecided
 
 
@@ -220,7 +220,7 @@ def _attention(
         mask, settings["is_causal"] = None, 1
     elif mask:
         mask, factor = _attention_mask(heads, mask)
-    queries, *others = (heads.operand(way, is_flat=is_flat) for way in (heads.queries, keys, values))
+    queries, *others = (heads.operand(chain, is_flat=is_flat) for chain in (heads.queries, keys, values))
     operands = queries, *others, mask and heads.full(mask, 2), *(cache[0] for cache in caches)
     presents: list[Value] = []
 
@@ -249,12 +249,12 @@ def _attention_mask(heads: _Heads, mask: Value) -> tuple[Value, Value | None]:
 def _as_multi_head(heads: _Heads) -> dict[Value, Value]:
     """ONNX Runtime's own op. It beats plain ops only on projections as they come, without a cache."""
     build, block, mask, factor = heads.build, heads.block, heads.mask, None
-    ways, (rows, columns) = (heads.queries, heads.keys, heads.values), block.sizes
+    chains, (rows, columns) = (heads.queries, heads.keys, heads.values), block.sizes
     require(build.target.allows(MULTI_HEAD) and heads.dtype is FLOAT and block.group == 1 and not block.cap)
-    require(_come_flat(*ways) and not _may_lack_keys(block))
+    require(_come_flat(*chains) and not _may_lack_keys(block))
     if mask and block.guard and masks.may_shut_a_row(mask, block.sizes):
         mask, factor = heads.opened(mask)
-    queries, keys, values = (heads.operand(way, is_flat=True) for way in ways)
+    queries, keys, values = (heads.operand(chain, is_flat=True) for chain in chains)
     keys, scale = _without_bias(keys), block.scale
     if mask and rows == columns and product(mask.shape[-2:-1]) == 1:
         # With a mask as an input, the kernel would store all the scores.
@@ -282,13 +282,13 @@ def _without_bias(keys: Value) -> Value:
 
 def _with_mask(heads: _Heads, queries: Value, keys: Value, mask: Value) -> tuple[Value, Value]:
     """With one more channel in each head: 1 for a query and the mask for a key, so their product adds it."""
-    build, models = heads.build, heads.models
+    build, sources = heads.build, heads.sources
 
     def widened(x: Value, channel: Value) -> Value:
         lead, width = (*x.shape[:2], heads.heads), heads.keys.shape[-1]
-        channel = build.Expand(channel, sizes_of(build, (*lead, 1), models))
-        joined = build.Concat(viewed(build, x, (*lead, width), models), channel, axis=3)
-        return viewed(build, joined, (*x.shape[:2], heads.heads * (width + 1)), models)
+        channel = build.Expand(channel, sizes_of(build, (*lead, 1), sources))
+        joined = build.Concat(viewed(build, x, (*lead, width), sources), channel, axis=3)
+        return viewed(build, joined, (*x.shape[:2], heads.heads * (width + 1)), sources)
 
-    column = transposed(build, viewed(build, mask, (1,) * (4 - mask.rank) + mask.shape, models), (0, 3, 1, 2))
+    column = transposed(build, _with_four_axes(build, mask), (0, 3, 1, 2))
     return widened(queries, build.constant(1, FLOAT)), widened(keys, column)

@@ -55,8 +55,8 @@ def _rotated(build: Builder, rotation: Rotation, is_standard: bool) -> Value:
     heads, width = known(as_ints((x.shape[axis] if axis else 1, x.shape[-1])))
     require(heads and width % 2 == 0 and x.dtype in (FLOAT, FLOAT16))
     batch, tokens = (size for a, size in enumerate(x.shape[:-1]) if a != axis)
-    way = way_of(x, only_moves=True)
-    flat = (way.turned(HEADS_AND_TOKENS) if axis == 1 else way).viewed((batch, tokens, heads * width))
+    chain = way_of(x, only_moves=True)
+    flat = (chain.turned(HEADS_AND_TOKENS) if axis == 1 else chain).viewed((batch, tokens, heads * width))
     is_flat = axis != 1 or flat.shuffle.is_view  # Transposes then stand after it, where they may cancel
     turned = 2 * len(rotation.cos.places)
     settings = {"num_heads": heads, "interleaved": int(rotation.is_interleaved)}

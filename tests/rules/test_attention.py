@@ -104,9 +104,10 @@ def test_a_bias_may_be_taken_away_clamped_and_scaled():
     }
 
 
-def test_einsums_are_products():
-    body = """s = Einsum<equation = "bihd,bjhd->bhij">(q, k) p = Softmax(s)
-        y = Einsum<equation = "bhij,bjhd->bihd">(p, v)"""
+@pytest.mark.parametrize("b", ["b", "..."])
+def test_einsums_are_products(b):
+    body = f"""s = Einsum<equation = "{b}ihd,{b}jhd->{b}hij">(q, k) p = Softmax(s)
+        y = Einsum<equation = "{b}hij,{b}jhd->{b}ihd">(p, v)"""
     assert "Transpose" not in fires("compose_attention", model(HEADS, body), **STANDARD).ops
 
 
@@ -189,6 +190,15 @@ def test_shared_keys_that_older_releases_get_wrong_need_a_named_one(dtype, mask)
         "Attention" not in careful.ops or settings(careful)["q_num_heads"] == 2
     )  # a group's queries as rows
     assert settings(fires("compose_attention", made, tolerance=1e-2, **INSTALLED))["kv_num_heads"] == 2
+
+
+def test_shared_keys_that_dtype_will_make_float16_count_as_float16():
+    body = split("x", "q", 4) + split("z", "nk") + split("u", "nv") + repeat("nk", "k") + repeat("nv", "v")
+    made = model(
+        "float[2,3,16] x, float[2,3,8] z, float[2,3,8] u", body + SCORES + "p = Softmax(s) y = MatMul(p, v)"
+    )
+    assert "kv_num_heads" in settings(optimized(made, **STANDARD))
+    assert "kv_num_heads" not in settings(optimized(made, dtype="float16", tolerance=1e-2, **STANDARD))
 
 
 def test_multi_head_attention_takes_a_mask_for_each_item_only_in_a_named_release():

@@ -69,7 +69,17 @@ def test_each_sample_gets_what_it_got_alone(shape, body, batch):
 
 @pytest.mark.parametrize(
     ("old", "new", "body"),
-    [("1,3,4,4", "1,3,8,6", reshape("1, 3, -1")), ("2,1", "2,n", "y = Gather <axis = 1> (x, last)")],
+    [
+        ("5,1,2", "5,n,2", "f = Flatten <axis = 2> (x) s = Shape(x) y = Reshape(f, s)"),
+        (
+            "5,1,2",
+            "5,n,2",
+            "f = Flatten <axis = 2> (x) s = Constant <value_ints = [5, -1, 2]> () y = Reshape(f, s)",
+        ),
+        ("1,4", "2,8", "r = ReduceMax <keepdims = 0> (x, zero) " + reshape("1, -1").replace("(x", "(r")),
+        ("1,3,4,4", "1,3,8,6", reshape("1, 3, -1")),
+        ("2,1", "2,n", "y = Gather <axis = 1> (x, last)"),
+    ],
 )
 def test_another_axis_can_change_too(old, new, body):
     assert folder.optimize(model(old, body), input_shapes=f"x:{new}", check=True).graph.node

@@ -4,7 +4,8 @@ The graph is analysed at its own sizes and at the new ones. A size is baked into
 one, that drops what the input has gained, or that moves the gain into another axis.
 """
 
-from collections.abc import Callable, Iterator
+import contextlib
+from collections.abc import Callable
 
 import onnx_ir as ir
 
@@ -73,13 +74,19 @@ def refuse_baked_sizes(load: Callable[[], ir.Model], options: Options) -> None:
 
     # A name stands for any size, so twice the old one must do.
     sizes = {at: 2 * old if isinstance(new, str) else new for at, (old, new) in replacements.items()}
-    from_one = {size for at, size in sizes.items() if replacements[at][0] == 1}
+    declared = {at: old for at, (old, _) in replacements.items()}
+    ones = {at: sizes[at] for at, old in declared.items() if old == 1}
     try:
-        before = analyse({at: old for at, (old, _) in replacements.items()})
+        before = analyse(declared)
     except ModelError:
         return  # The declared sizes are wrong, and the new ones may mend that.
     try:
-        cause = next(_causes(before, analyse(sizes), from_one), None)
+        after = analyse(sizes)
+        between = after if ones else before
+        if ones and ones != sizes:  # A 1 is hard to follow, so it changes first, unless it is tied to others.
+            with contextlib.suppress(ModelError):
+                between = analyse(declared | ones)
+        cause = _cause(before, between, was_one=True) or _cause(between, after, was_one=False)
     except ModelError as fault:
         cause = f"it is baked into {fault}"
     if cause:
@@ -91,26 +98,24 @@ def refuse_baked_sizes(load: Callable[[], ir.Model], options: Options) -> None:
         )
 
 
-def _causes(before: Analysis, after: Analysis, from_one: set[int]) -> Iterator[str]:
+def _cause(before: Analysis, after: Analysis, was_one: bool) -> str | None:
     for raw in walks.walk(before.graph):
         if raw.graph in before.scopes and raw.graph in after.scopes and raw.inputs and not raw.domain:
             old, new = (each.scopes[raw.graph].node(raw) for each in (before, after))
-            try:
-                if effect := _effect(old, new, from_one):
-                    yield f"it is baked into {walks.describe(raw)}, which would {effect}"
-            except Undecided:
-                continue
+            with contextlib.suppress(Undecided):
+                if effect := _effect(old, new, was_one):
+                    return f"it is baked into {walks.describe(raw)}, which would {effect}"
+    return None
 
 
-def _effect(old: Node, new: Node, from_one: set[int]) -> str | None:
-    """What goes wrong in a node whose operand changes its shape. `from_one`: the sizes that replace a 1."""
+def _effect(old: Node, new: Node, was_one: bool) -> str | None:
+    """What goes wrong in a node whose operand changes its shape. `was_one`: the replaced size was 1."""
     if old.op not in ("Gather", "Reshape", "Resize", "Slice", "Squeeze"):
         return None
     for axis, (was, now) in enumerate(zip(old[0].shape, new[0].shape, strict=False)):
         if was == now or not (_is_declared(was) and _is_declared(now)):
             continue
         if old.op == "Reshape":
-            was_one = any(_divides(was * size, now) for size in from_one)
             if not _follows(old, new, axis, was_one):
                 return "mix the elements of different axes"
         elif old.op == "Squeeze":
@@ -133,23 +138,22 @@ def _keeps_old_size(old: Node, new: Node, axis: int) -> bool:
 
 
 def _follows(old: Node, new: Node, axis: int, was_one: bool) -> bool:
-    """Whether an axis of the result that changes begins where the operand's axis does, or holds all of it."""
+    """Whether an axis of the result changes with the operand's axis, at its place among the elements."""
     shape, target = old[0].shape, old.result.shape
-    changing = [at for at, size in enumerate(target) if size != new.result.shape[at]]
     if not all(map(_is_declared, (*shape, *target))):
         return True
-    start = product(shape[:axis])
-    for at in changing:
+    start, end = product(shape[:axis]), product(shape[: axis + 1])
+    for at in (at for at, size in enumerate(target) if size != new.result.shape[at]):
         first, last = product(target[:at]), product(target[: at + 1])
-        if _divides(first, start) and _divides(start, last) and (last != start or shape[axis] == 1):
+        holds_start = _divides(first, start) and _divides(start, last) and (last != start or start == end)
+        is_factor = _divides(start, first) and _divides(last, end)
+        if new[1].elements[at] != -1:  # the model computes it
+            if holds_start or is_factor:
+                return True
+        elif holds_start or (is_factor and was_one and target[at] == 1):
             # Any axis of size 1 could be the old one, so one that the operand lacks counts as it.
-            rivals = target[:at] if first == start else target
-            is_computed = len(changing) > 1 or -1 not in new[1].elements
-            if (
-                not was_one
-                or is_computed
-                or _ones(rivals, new.result.shape, start) <= _ones(shape, new[0].shape, start)
-            ):
+            rivals = _ones(target[:at] if first == start else target, new.result.shape, start)
+            if not was_one or rivals <= _ones(shape, new[0].shape, start):
                 return True
     return False
 

@@ -59,7 +59,7 @@ from folder.symbolic.dims import (
 )
 from folder.symbolic.proofs import is_nonnegative
 from folder.targets import EdgeCase
-from folder.targets.opsets import NEGATIVE_AXES, is_crossed, keeps_its_meaning
+from folder.targets.opsets import FIRST_TO_ATTEND_TO_THE_LOWEST, NEGATIVE_AXES, is_crossed, keeps_its_meaning
 
 __all__ = [
     "Array",

@@ -1,10 +1,13 @@
-"""The catalogue. Each module is a family; at one node, rules are tried in the order in which they stand.
+"""The catalogue. A family is a module, or `lower/`. At one node, rules are tried in the order they stand in.
 
 Every rule moves downhill in this order, so a run ends: fewer ops that the target lacks; then fewer calls,
 loops, branches and containers; then less work at run time, in copies and in passes over large tensors; then
 fewer nodes; then fewer bytes read; then a shorter path from the inputs; then the canonical spelling. The If
 around an Attention is an exception: a Softmax goes for it, and nothing brings that back.
 """
+
+from dataclasses import replace
+from types import ModuleType
 
 from folder.rewriting import Rule
 from folder.rules import (
@@ -26,7 +29,6 @@ from folder.rules import (
     layout,
     logic,
     loops,
-    lowerings,
     opsets,
     optionals,
     padding,
@@ -41,6 +43,7 @@ from folder.rules import (
     tied,
 )
 from folder.rules.attention import attention, rotary
+from folder.rules.lower import elementwise, functions, layers, moves, sums, transformers
 
 FAMILIES = (
     constants,
@@ -75,6 +78,12 @@ FAMILIES = (
     joined_ifs,
     loops,
     opsets,
-    lowerings,
 )
-RULES = tuple(each for family in FAMILIES for each in vars(family).values() if isinstance(each, Rule))
+_LOWERINGS = (elementwise, moves, sums, layers, transformers, functions)
+
+
+def _rules_of(modules: tuple[ModuleType, ...]) -> list[Rule]:
+    return [each for module in modules for each in vars(module).values() if isinstance(each, Rule)]
+
+
+RULES = (*_rules_of(FAMILIES), *(replace(each, family="lowerings") for each in _rules_of(_LOWERINGS)))

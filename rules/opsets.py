@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 
 from folder.rewriting import (
+    BOOL,
+    FIRST_TO_ATTEND_TO_THE_LOWEST,
     FLOAT,
     NEGATIVE_AXES,
+    RANGES,
     REDUCE_OPS,
     Builder,
     Node,
@@ -59,11 +62,25 @@ def _idle_operands(build: Builder, node: Node) -> dict[str, Any]:
         return {"scales": np.array(node.get("scales"), np.float32)}
     if node.op == "Dropout":
         return {"training_mode": None} if node.is_pure and node.has("training_mode") else {}
-    if node.op in ("QuantizeLinear", "DequantizeLinear") and node[1].size == 1:
-        return {"axis": None}
+    if node.op in ("QuantizeLinear", "DequantizeLinear"):
+        return _idle_quantizer_settings(node)
+    if node.op.endswith("Pool") and set(node.ints("dilations", ())) == {1}:
+        return {"dilations": None}
+    if node.op == "Cast" and (node.result.dtype.bitwidth > 8 or node.result.dtype in RANGES):
+        return {"saturate": None, "round_mode": None}
     if node.op == "Resize" and build.opset < _FIRST_WITH_OPTIONAL_SCALES:
         return {name: np.zeros(0, np.float32) for name in ("roi", "scales") if not node.has(name)}
     return {}
+
+
+def _idle_quantizer_settings(node: Node) -> dict[str, Any]:
+    scale, typed = node[1], node.input("y_zero_point") if node.op == "QuantizeLinear" else node[1]
+    is_idle = {
+        "axis": scale.fact.shape in ((), (1,)),
+        "output_dtype": typed is not None and node.int("output_dtype", 0) == typed.dtype,
+        "precision": node.int("precision", 0) == scale.dtype,
+    }
+    return {name: None for name in is_idle if is_idle[name]}
 
 
 def _counted_from_the_front(build: Builder, node: Node) -> dict[str, Any]:
@@ -83,6 +100,13 @@ def _respelled(build: Builder, node: Node, **changes: Any) -> list[Value]:
 def respell_operands(build: Builder, node: Node) -> Replacement:
     """An attribute becomes an input, or a constant input an attribute, as the new opset has it."""
     require(build.opset != node.opset and keeps_its_meaning(node, build.opset))
+    return _respelled(build, node)
+
+
+@lowering(op.AveragePool(), inexact=True)
+def convert_average_pool(build: Builder, node: Node) -> Replacement:
+    """From opset 19 on, ONNX Runtime rounds an AveragePool in another way."""
+    require(build.opset != node.opset)
     return _respelled(build, node)
 
 
@@ -149,6 +173,17 @@ def spell_allowzero(build: Builder, node: Node, x: Value, target: Value, result:
     return build.respell(node, x, allowzero=None)[0]
 
 
+@lowering(op.Attention("q", "k", "v", "mask"))
+def convert_attention_mask(
+    build: Builder, node: Node, q: Value, k: Value, v: Value, mask: Value
+) -> Replacement:
+    """The lowest float hides a key in ONNX Runtime, and from opset 25 only minus infinity does."""
+    require(node.opset < FIRST_TO_ATTEND_TO_THE_LOWEST <= build.opset and mask.dtype is not BOOL)
+    require(len(node.outputs) <= 3)
+    is_lowest = build.Equal(mask, np.finfo(mask.dtype.numpy()).min)
+    return build.respell(node, q, k, v, build.Where(is_lowest, -np.inf, mask))
+
+
 @lowering(op.Shape("x"))
 def slice_shape(build: Builder, node: Node, x: Value) -> Value:
     """Part of a shape is a Slice of the whole."""
@@ -158,22 +193,42 @@ def slice_shape(build: Builder, node: Node, x: Value) -> Value:
 
 @lowering(op("Resize", "Upsample")("x"))
 def convert_resize(build: Builder, node: Node, x: Value) -> Value:
-    """Upsample, and Resize before opset 11, scale from the corner and take the nearest element below."""
+    """Upsample, and Resize before opset 11, scale from the corner, and round up only where they shrink."""
     mode, scales = node.text("mode"), known(node.get("scales"))
     scales = scales if isinstance(scales, Value) else build.constant(scales, FLOAT)
     require(
         mode != "cubic" and not _is_empty(scales) and not node.int("antialias", 0) and not node.has("axes")
     )
     require(node.text("coordinate_transformation_mode", "asymmetric") == "asymmetric")
-    if node.op == "Resize" and (mode == "nearest" or build.opset < _FIRST_WITH_RESIZE):
-        require((scales.array >= 1).all())  # runtimes disagree on what the old ops take when they shrink
-        require(mode != "nearest" or node.text("nearest_mode", "floor") == "floor")
+    may_shrink = node.op == "Resize" and not (scales.is_constant and (scales.array >= 1).all())
     if build.opset < _FIRST_WITH_RESIZE_MODES:
+        # Runtimes disagree on which element the old op takes when it shrinks.
+        require(not may_shrink or (mode != "nearest" and build.opset == _FIRST_WITH_RESIZE))
+        require(mode != "nearest" or node.text("nearest_mode", "floor") == "floor")
         op_type = "Resize" if build.opset == _FIRST_WITH_RESIZE else "Upsample"
         return build.make(op_type, x, scales=scales, mode=mode)[0]
+    require(node.opset < _FIRST_WITH_RESIZE_MODES)
+    steps = {"floor": scales}
+    if may_shrink and mode == "nearest":
+        steps = {"ceil": build.Min(scales, 1), "floor": build.Max(scales, 1)}
     roi = np.zeros(0, np.float32) if build.opset < _FIRST_WITH_OPTIONAL_SCALES else None
-    return build.Resize(
-        x, roi, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
+    for rounding, factors in steps.items():
+        x = build.Resize(
+            x, roi, factors, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=rounding
+        )
+    return x
+
+
+@lowering(op.Resize("x"))
+def convert_resized_axes(build: Builder, node: Node, x: Value) -> Replacement:
+    """A Resize of some axes states a scale of 1, or the size, for each of the others."""
+    require(build.opset != node.opset and node.text("coordinate_transformation_mode") != "tf_crop_and_resize")
+    axes, name = list(map(x.axis, node.ints("axes"))), "scales" if _is_empty(node.input("sizes")) else "sizes"
+    kept = build.Shape(x) if name == "sizes" else build.constant([1] * x.rank, FLOAT)
+    places = [x.rank + axes.index(axis) if axis in axes else axis for axis in range(x.rank)]
+    require(keeps_its_meaning(node, build.opset))
+    return _respelled(
+        build, node, axes=None, **{name: build.Gather(build.Concat(kept, node.get(name), axis=0), places)}
     )
 
 

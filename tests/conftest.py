@@ -7,7 +7,7 @@ import pytest
 from folder.cli import main
 from tests.samples import custom_model, image_model
 
-pytest_plugins = ["tests.installed"]
+pytest_plugins = ["tests.installed", "tests.firing"]
 
 
 class Outcome(NamedTuple):

@@ -18,12 +18,15 @@ from folder.checking import lower_assertions
 from folder.options import Options
 from folder.rules import RULES
 from folder.run.pipeline import Pipeline
+from tests.installed import require_opset
 
 LEFT_OUT = "left_out_"  # stands for "", which the parser of an old onnx does not read
 SIZES = (3, 2, 1, 0, 5)
+FIRED = set()  # the rules whose results the running test has compared in ONNX Runtime
 
 
 def parse(text, opset=18, ir_version=10, domains=()):
+    require_opset(opset)
     imports = ", ".join([f'"": {opset}', *(f'"{domain}": 1' for domain in domains)])
     text = re.sub(r'(?<=[(,])\s*""(?=\s*[,)])(?![^{}()]*})', LEFT_OUT, text)
     model = onnx.parser.parse_model(f"<ir_version: {ir_version}, opset_import: [{imports}]>\n{text}")
@@ -139,6 +142,7 @@ def optimized(model, *, opset=18, to_opset=None, feeds=None, tolerance=None, run
     the original fails are passed over, but one at least must run.
     """
     model = parse(model, opset) if isinstance(model, str) else model
+    require_opset(to_opset or 0)
     options |= {} if to_opset is None else {"opset": to_opset}
     pipeline = Pipeline(lambda: files.from_proto(model), Options(strict=True, **options))
     report = pipeline.run()
@@ -150,7 +154,8 @@ def optimized(model, *, opset=18, to_opset=None, feeds=None, tolerance=None, run
     if run:
         _keep(model, feeds or list(random_feeds(result, 2)), options)
         inexact = any(rule.inexact and rule.name in report.rules_fired for rule in pipeline.rules)
-        _compare(model, result, feeds, 1e-4 if (inexact or to_opset) and tolerance is None else tolerance)
+        _compare(model, result, feeds, 1e-4 if inexact and tolerance is None else tolerance)
+        FIRED.update(report.rules_fired)
     return Result(result, report)
 
 

@@ -29,11 +29,11 @@ def _named(values, given):
     return {value.name: as_array(each) for value, each in zip(values, given, strict=True)}
 
 
-def _inputs(case):
+def inputs_of(case):
     return _named(case.model.graph.input, case.data_sets[0][0])
 
 
-def _outputs(case):
+def outputs_of(case):
     return _named(case.model.graph.output, case.data_sets[0][1])
 
 
@@ -121,9 +121,9 @@ def _fold(model, wanted, case):
 
 
 def constant_inputs(case):
-    model = closed(case.model, _inputs(case))
+    model = closed(case.model, inputs_of(case))
     if is_deterministic(case):
-        yield _fold(model, _outputs(case), case)
+        yield _fold(model, outputs_of(case), case)
     else:
         assert _stored_outputs(folder.optimize(model, strict=True)) is None, "a random op is folded"
         yield "random, and kept"
@@ -147,8 +147,8 @@ def _converted(case):
         except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError):
             model = _copy(case.model)  # the node is often valid there too, though it may mean another thing
             model.opset_import[0].version = opset
-        if runs(wanted := outcomes(model, [_inputs(case)])[0]):
-            yield model, {name: _as_typed(wanted[name], like) for name, like in _outputs(case).items()}
+        if runs(wanted := outcomes(model, [inputs_of(case)])[0]):
+            yield model, {name: _as_typed(wanted[name], like) for name, like in outputs_of(case).items()}
 
 
 def _as_typed(found, like):
@@ -159,8 +159,8 @@ def _as_typed(found, like):
 def old_opsets(case):
     """What is right at an old opset is what ONNX Runtime gives."""
     for model, wanted in _converted(case):
-        yield _fold(closed(model, _inputs(case)), wanted, case)
-        _compare(_symbolic(model), _inputs(case))
+        yield _fold(closed(model, inputs_of(case)), wanted, case)
+        _compare(symbolic(model), inputs_of(case))
 
 
 def _compare(model, feed):
@@ -168,7 +168,7 @@ def _compare(model, feed):
     assert not fault, fault
 
 
-def _symbolic(model, inputs=slice(None)):
+def symbolic(model, inputs=slice(None)):
     """Each dim of these inputs gets a name of its own, and the outputs declare no sizes."""
     model = _copy(model)
     for value in (*model.graph.input[inputs], *model.graph.output):
@@ -181,42 +181,42 @@ def _symbolic(model, inputs=slice(None)):
 def _audit(case, model, feed):
     """The facts of inputs and outputs against the case's own data; all facts, and the result, in a run."""
     if is_deterministic(case):
-        hold(infer(model), feed | _outputs(case))
+        hold(infer(model), feed | outputs_of(case))
     else:
-        hold(infer(model), feed | {name: np.zeros_like(each) for name, each in _outputs(case).items()})
-    if not is_deterministic(case) or not _all_match(outcomes(model, [feed])[0], _outputs(case), case):
+        hold(infer(model), feed | {name: np.zeros_like(each) for name, each in outputs_of(case).items()})
+    if not is_deterministic(case) or not _all_match(outcomes(model, [feed])[0], outputs_of(case), case):
         folder.optimize(model, strict=True)
         return "facts hold"
     _compare(model, feed)
     return "facts hold, and the result runs alike"
 
 
-def _settings(case):
+def settings_of(case):
     """The inputs after the first that are short, such as axes, sizes and scales."""
-    later = list(_inputs(case).items())[1:]
+    later = list(inputs_of(case).items())[1:]
     return {name: x for name, x in later if isinstance(x, np.ndarray) and x.ndim < 2 and x.size <= 8}
 
 
 def pinned_inputs(case):
-    yield _audit(case, case.model, _inputs(case))
+    yield _audit(case, case.model, inputs_of(case))
 
 
 def symbolic_inputs(case):
-    yield _audit(case, _symbolic(case.model), _inputs(case))
+    yield _audit(case, symbolic(case.model), inputs_of(case))
 
 
 def symbolic_data(case):
     """As in real models: the data's dims are symbols, and the settings are constants."""
-    if settings := _settings(case):
-        feed = {name: each for name, each in _inputs(case).items() if name not in settings}
-        yield _audit(case, _symbolic(closed(case.model, settings)), feed)
+    if settings := settings_of(case):
+        feed = {name: each for name, each in inputs_of(case).items() if name not in settings}
+        yield _audit(case, symbolic(closed(case.model, settings)), feed)
 
 
 def one_open_input(case):
     """Facts alone, where one input has symbolic dims or no known rank."""
     count = len(case.model.graph.input)
     for index in range(count if count > 1 and is_deterministic(case) and len(ops(case.model)) == 1 else 0):
-        model, values = _symbolic(case.model, slice(index, index + 1)), _inputs(case) | _outputs(case)
+        model, values = symbolic(case.model, slice(index, index + 1)), inputs_of(case) | outputs_of(case)
         hold(infer(model), values)
         if (declared := model.graph.input[index].type).HasField("tensor_type"):
             declared.tensor_type.ClearField("shape")

@@ -24,6 +24,7 @@ from folder.facts.outcomes import HeldBack, Undecided, known
 from folder.facts.views import Node, Region, Scope
 from folder.graph import walks
 from folder.targets import Target
+from folder.targets.opsets import RETIRED_OPS
 
 Candidates: TypeAlias = list[tuple[Rule, Pattern]]
 
@@ -100,7 +101,7 @@ class Driver:
         op = node.op
         if node.signature is None:
             op = "Assert" if node.is_assertion else op
-            if node.is_port or not (node.is_assertion or is_matchable(node)):
+            if node.is_port or not (node.is_assertion or is_matchable(node) or op in RETIRED_OPS):
                 return
         else:
             analysis.refresh(node)

@@ -13,9 +13,14 @@ from folder.facts.fact import Fact, Kind
 from folder.facts.outcomes import Undecided
 from folder.facts.views import Node
 from folder.ops.schemas import Signature, find_signature
-from folder.ops.types import FLOATS
+from folder.ops.types import BOOL, FLOATS
 
 NEGATIVE_AXES = 11  # the first opset that has them
+# Before it ONNX Runtime's Attention takes the lowest float in a mask for minus infinity.
+FIRST_TO_ATTEND_TO_THE_LOWEST = 25
+# Experiments that onnx has no schema of any more. Runtimes take them until opset 10.
+RETIRED_OPS = ("Affine", "Crop", "DynamicSlice", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh")
+_FIRST_WITHOUT_RETIRED = 10
 _FIRST_THAT_COPIES = {Kind.SEQUENCE: 11, Kind.OPTIONAL: 16}  # as an output may have to
 _REVIEWED = 29  # of a later version of an op, no more is known than its schema
 _SOFTMAXES = "Hardmax LogSoftmax Softmax"
@@ -27,6 +32,18 @@ def _is_last_axis(node: Node) -> bool:
 
 def _text_is_not(name: str, *values: str) -> Callable[[Node], bool]:
     return lambda node: node.attributes.get(name) not in values
+
+
+def _masks_alike(attention: Node) -> bool:
+    """The older op has another number for a hidden key, and takes no mask that lacks rows or columns."""
+    if len(attention.outputs) > 3 and attention.int("qk_matmul_output_mode") == 2:
+        return False
+    if (mask := attention.input("attn_mask")) is None or mask.dtype is not BOOL:
+        return mask is None
+    if attention.opset < FIRST_TO_ATTEND_TO_THE_LOWEST:
+        return True
+    keys = sum(x.shape[-2] for x in (attention[1], attention.input("past_key")) if x is not None)
+    return mask.shape[-2:] == (attention[0].shape[-2], keys)
 
 
 def _never(_: Node) -> bool:
@@ -49,14 +66,19 @@ _CHANGES: list[tuple[str, int, Callable[[Node], object]]] = [
     ("RoiAlign", 16, _never),
     ("ScatterElements ScatterND", 18, _text_is_not("reduction", "max", "min")),
     ("Split", 18, lambda node: node.has("split")),
+    ("AveragePool", 19, _never),  # ONNX Runtime rounds it in another way
     ("Pad", 19, _text_is_not("mode", "wrap")),
     ("Resize", 19, _text_is_not("coordinate_transformation_mode", "half_pixel_symmetric")),
     ("GridSample", 20, lambda node: node.text("mode") == "nearest" and node[0].rank == 4),
     ("DFT", 20, _never),
     ("GroupNormalization", 21, _never),
+    ("Attention", FIRST_TO_ATTEND_TO_THE_LOWEST, _masks_alike),
+    # ONNX Runtime runs the newer op by the spec's function, which overflows.
+    ("ReduceLogSumExp", 28, lambda node: node.opset >= 28),
     ("Mod", 28, lambda node: node.int("fmod") or node[0].dtype not in FLOATS),
     ("Gemm", 29, lambda node: node.opset < 29 or node[0].rank == 2),
-    ("HammingWindow", 29, _never),
+    ("HammingWindow MeanVarianceNormalization", 29, _never),
+    ("ScatterElements ScatterND", 29, _text_is_not("reduction", "mean")),
 ]
 
 
@@ -79,7 +101,8 @@ def carries_over(node: Node, opset: int) -> bool:
         return True
     own, other = (find_signature("", node.op, each) for each in (node.opset, opset))
     if own is None:
-        return True  # an op that a runtime has put in the standard domain
+        # An op that a runtime has put in the standard domain.
+        return not (node.op in RETIRED_OPS and is_crossed(_FIRST_WITHOUT_RETIRED, node.opset, opset))
     if other is None or other.schema.since_version == own.schema.since_version:
         return other is not None
     if other.schema.deprecated or max(each.schema.since_version for each in (own, other)) > _REVIEWED:

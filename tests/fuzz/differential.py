@@ -12,14 +12,18 @@ from folder.checking.guards import ASSERTION, COPIED_DIM, guard_reshapes
 from folder.checking.runtime import Failure
 from folder.checking.worker import open_session
 from folder.errors import FolderError
+from folder.ops.traits import RANDOM_OPS
 from folder.options import Options
 from folder.run.pipeline import Pipeline
+from folder.targets import chosen
 from tests.facts.audit import FalseFact, audit, lowered
-from tests.fuzz.specialising import options_of
+from tests.fuzz.excuses import has_short_window, spoiled_outputs
+from tests.fuzz.specialising import options_of, without_aim
+from tests.harness import nodes
 
 EXACT = "exact"  # the doc string of a model that is to be optimized with `exact=True`
 TALLY = Counter()  # of this process: the rules that fired, and what was compared
-_AIMS = ("opset", "without", "target")
+_LAST_WITH_RANDOM_KERNELS = 21
 _SHARES = {onnx.TensorProto.FLOAT16: 2e-2, onnx.TensorProto.FLOAT: 1e-4}
 
 
@@ -34,22 +38,38 @@ def compare(model, feeds, optimize):
     """The optimizer's fault on this model as "kind: details", or None.
 
     Outputs must agree bit for bit. Where they are only close, they must agree so with `exact=True`.
+    A model that asks for another float type is judged without that first, and then loosely with it.
     """
+    if "dtype" not in options_of(model):
+        return _fault(model, feeds, optimize)
+    return _fault(without_aim(model, "dtype"), feeds, optimize) or _fault(model, feeds, optimize)
+
+
+def _fault(model, feeds, optimize):
     wanted = outcomes(model, feeds)
     cases = [(feed, each) for feed, each in zip(feeds, wanted, strict=True) if runs(each) or trips(each)]
     if not cases:
         return None
     TALLY.update({"models that run": 1, "runs compared": len(cases)})
     TALLY["models with options"] += any(options_of(model)[k] for k in ("dims", "assume", "input_shapes"))
+    TALLY["models with aims"] += _has_aim(model)
     try:
         result = optimize(_copy(model))
     except FolderError as error:
         if _is_declined_aim(model, error):
+            TALLY["aims refused"] += 1
             return None
         # A model that is sure to fail may be refused.
         return f"refused: {error}" if any(map(runs, wanted)) else None
     except Exception as error:
         return f"raised {type(error).__name__}: {error}"
+    if "dtype" in options_of(model):
+        return (
+            _interface_fault(model, result)
+            or _checker_fault(model, result)
+            or _retyped_fault(model, result, cases)
+            or _fixpoint_fault(result, optimize)
+        )
     return (
         _interface_fault(model, result)
         or _checker_fault(model, result)
@@ -115,6 +135,8 @@ def _interface_fault(model, result):
         inputs = [value for value in proto.graph.input if value.name not in weights]
         sides = [[(value.name, kind(value.type)) for value in side] for side in (inputs, proto.graph.output)]
         asked = options_of(model).get("opset") if proto is model else None
+        if asked and RANDOM_OPS.intersection(node.op_type for node in nodes(result.graph)):
+            asked = min(asked, max(_LAST_WITH_RANDOM_KERNELS, model.opset_import[0].version))
         return sides, [asked or entry.version for entry in proto.opset_import if not entry.domain]
 
     before, after = interface(model), interface(result)
@@ -126,13 +148,42 @@ def _checker_fault(model, result):
     return f"checker fails: {complaint}" if complaint and not checker_complaint(model) else None
 
 
-def _output_fault(model, result, cases, optimize):
-    unequal = []
+def _disagreements(model, result, cases):
+    """Each with its feed and both outcomes, less the outputs that the contract says nothing of."""
     for (feed, wanted), found in zip(cases, outcomes(result, [feed for feed, _ in cases]), strict=True):
-        if (fault := _disagreement(wanted, found)) and keeps_contract(model, feed):
-            if not (runs(wanted) and runs(found) and _may_round(model) and _is_close(model, wanted, found)):
-                return f"{fault}; on {_describe(feed)}"
-            unequal.append((feed, wanted))
+        if not _disagreement(wanted, found):
+            continue
+        spoiled = spoiled_outputs(model, feed, outcomes)
+        if runs(wanted):
+            wanted = {name: each for name, each in wanted.items() if name not in spoiled}
+        fault = _disagreement(wanted, found)
+        if fault and (runs(found) or not spoiled) and _meets_assumptions(model, feed):
+            yield f"{fault}; on {_describe(feed)}", feed, wanted, found
+        else:
+            TALLY["runs excused"] += 1
+
+
+def _retyped_fault(model, result, cases):
+    """It must run, to the same types and sizes. Random graphs overflow and cancel, so a drift only counts."""
+    drifts = False
+    for fault, _, wanted, found in _disagreements(model, result, cases):
+        if not (runs(wanted) and runs(found)) or any(_form(wanted[k]) != _form(found[k]) for k in wanted):
+            return fault
+        drifts |= not _is_close(wanted, found, onnx.TensorProto.FLOAT16)
+    TALLY.update({"models retyped": 1, "models that drift": drifts})
+    return None
+
+
+def _form(value):
+    return list(map(_form, value)) if isinstance(value, list) else (np.shape(value), np.asarray(value).dtype)
+
+
+def _output_fault(model, result, cases, optimize):
+    unequal, dtype = [], onnx.TensorProto.FLOAT16 if _has_float16(model) else onnx.TensorProto.FLOAT
+    for fault, feed, wanted, found in _disagreements(model, result, cases):
+        if not (runs(wanted) and runs(found) and _may_round(model) and _is_close(wanted, found, dtype)):
+            return fault
+        unequal.append((feed, wanted))
     if not unequal or model.doc_string == EXACT:
         return None
     TALLY["models that round"] += 1
@@ -146,8 +197,12 @@ def _output_fault(model, result, cases, optimize):
 
 def _is_declined_aim(model, error):
     """Not every op can be spelled out, or spelled in every opset."""
+    return "must stay" in str(error) and (_has_aim(model) or bool(chosen(Options(**options_of(model))).lacks))
+
+
+def _has_aim(model):
     options = options_of(model)
-    return "must stay" in str(error) and any(options.get(k) not in (None, [], "portable") for k in _AIMS)
+    return bool(options.get("opset") or options.get("without"))
 
 
 def _disagreement(wanted, found):
@@ -169,32 +224,22 @@ def _has_float16(model):
     return "float16" in text or f"to: int = {onnx.TensorProto.FLOAT16}>" in text
 
 
-def _is_close(model, wanted, found):
+def _is_close(wanted, found, dtype):
     """Within a share of the output's scale, or of 1, since terms of about that size may have cancelled."""
-    share = _SHARES[onnx.TensorProto.FLOAT16 if _has_float16(model) else onnx.TensorProto.FLOAT]
+    share = _SHARES[dtype]
     differences = (measure(name, wanted[name], found[name], share) for name in wanted)
     return all(each.difference <= max(each.tolerance, share) for each in differences)
 
 
 def keeps_contract(model, feed):
+    return _meets_assumptions(model, feed) and not spoiled_outputs(model, feed, outcomes)
+
+
+def _meets_assumptions(model, feed):
     guarded = files.from_proto(model)
     guard_reshapes(guarded)
     [outcome] = outcomes(files.to_proto(guarded), [feed])
-    return not _leaves_rows_unwritten(model, feed) if runs(outcome) else COPIED_DIM not in outcome.message
-
-
-def _leaves_rows_unwritten(model, feed):
-    """Against the spec, ONNX Runtime joins an empty operand that has rows, and leaves garbage in them."""
-    exposed = _copy(model)
-    joins = [node for node in model.graph.node if node.op_type == "Concat"]
-    names = {name for node in joins for name in node.output} | {n for node in joins for n in node.input}
-    exposed.graph.output.extend(
-        onnx.ValueInfoProto(name=n) for n in names - {v.name for v in model.graph.output}
-    )
-    [values] = outcomes(exposed, [feed])
-    return runs(values) and any(
-        values[n.output[0]].size > sum(values[x].size for x in n.input) for n in joins
-    )
+    return not has_short_window(model, feed, outcomes) if runs(outcome) else COPIED_DIM not in outcome.message
 
 
 def _fact_fault(model, feeds):

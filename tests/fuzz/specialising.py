@@ -5,10 +5,11 @@ import operator
 import random
 from collections import Counter
 
+import onnx
+
 from folder import files
 from folder.checking.graphs import all_nodes
 from folder.engine.annotation import scan_outputs
-from folder.ops.traits import RANDOM_OPS
 from folder.rules import RULES
 
 SHARE = 0.3
@@ -34,20 +35,24 @@ def specialised(model, feeds, seed):
 
 
 def _aims(rng, model):
-    """A target, and now and then another opset, or ops of the model to do without."""
+    """A target, and now and then another opset, another float type, or ops of the model to do without."""
     aims = {"target": rng.choice(["portable", "portable", "onnxruntime", "onnxruntime", "mnn", "tract"])}
     every = {node.op_type for node in all_nodes(files.from_proto(model)) if not node.domain}
     ops = sorted(every & SPELLED)
     if rng.random() < 0.15:
-        aims["opset"] = rng.randint(9, 21 if every & RANDOM_OPS else 24)  # ONNX Runtime has none after 21
-        # It also runs a pool on an input shorter than the window, which the spec forbids, and averages that
-        # in another way from opset 19 on.
-        own = next(entry.version for entry in model.opset_import if not entry.domain)
-        if "AveragePool" in every:
-            aims["opset"] = min(aims["opset"], 18) if own < 19 else max(aims["opset"], 19)
+        aims["opset"] = rng.randint(9, 26)
     if rng.random() < 0.15:
         aims["without"] = rng.sample(ops, min(len(ops), 2))
+    if rng.random() < 0.25 and not model.doc_string:  # which asks for --exact, and that forbids it
+        aims["dtype"] = rng.choice(["float16", "float16", "float16", "float32"])
     return aims
+
+
+def without_aim(model, name):
+    copy, options = onnx.load_from_string(model.SerializeToString()), json.loads(model.graph.doc_string)
+    del options["aims"][name]
+    copy.graph.doc_string = json.dumps(options)
+    return copy
 
 
 def options_of(model):

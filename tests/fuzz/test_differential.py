@@ -1,16 +1,20 @@
 """The fuzzer must be able to fail: each of these optimizers is wrong in its own way."""
 
+import json
 import os
 
+import numpy as np
 import onnx
 import pytest
 
 from folder import files
 from folder.checking.graphs import all_nodes
 from tests.fuzz import programs
-from tests.fuzz.differential import compare
+from tests.fuzz.differential import compare, keeps_contract, outcomes
+from tests.fuzz.excuses import spoiled_outputs
 from tests.fuzz.runner import faults, main
 from tests.fuzz.shrinking import shrink
+from tests.harness import parse
 
 
 def program(seed):
@@ -111,3 +115,19 @@ def test_the_command_prints_failing_seeds(capsys):
         "seed 4: no fixpoint: a second run changes the bytes",
         "2 of 2 seeds fail",
     ]
+
+
+def test_garbage_from_a_concat_excuses_only_the_outputs_behind_it():
+    model = parse("""g (float[a,b] x, float[2,2] z) => (float[?,?] y, float[2,2] beside) {
+        joined = Concat<axis = 0>(z, x) y = Abs(joined) beside = Sub(z, z) }""")
+    feed = {"x": np.ones((1, 0), np.float32), "z": np.ones((2, 2), np.float32)}
+    assert spoiled_outputs(model, feed, outcomes) == {"y"}
+    assert compare(model, [feed], retyping("Sub", "Add")).startswith("outputs differ")
+
+
+def test_an_average_is_excused_only_where_its_input_is_shorter_than_the_window():
+    model = parse(
+        "g (float[1,1,n] x) => (float[1,1,?] y) { y = AveragePool<kernel_shape = [3], strides = [2]>(x) }"
+    )
+    model.graph.doc_string = json.dumps({"aims": {"opset": 19}})
+    assert [keeps_contract(model, {"x": np.ones((1, 1, n), np.float32)}) for n in (2, 3)] == [False, True]

@@ -18,8 +18,13 @@ def test_graphs_are_valid_and_run_at_most_sizes():
 
 
 def test_the_optimizer_has_no_fault():
+    before = TALLY.copy()
     faults = {seed: compare(*graphs.program(seed), optimize_strictly) for seed in SEEDS}
     assert {seed: fault for seed, fault in faults.items() if fault} == {}
+    tally = TALLY - before
+    assert tally["aims refused"] <= 0.3 * tally["models with aims"]
+    assert tally["runs excused"] <= 0.01 * tally["runs compared"]
+    assert tally["models that drift"] <= 0.1 * tally["models retyped"] != 0
 
 
 def silent_after(generator, names):
@@ -35,6 +40,7 @@ def silent_after(generator, names):
 
 
 def test_every_rule_fires():
+    """The lowerings must fire on ONNX's node tests, which have far more ops."""
     of_programs = {"asserts", "optionals", "sequences", "control_flow", "joined_ifs", "loops"}
     names = [rule.name for rule in RULES if rule.family not in of_programs and not rule.lowers]
     of_attention = {rule.name for rule in RULES if rule.family in ("attention", "rotary", "tied", "kernels")}

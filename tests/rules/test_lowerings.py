@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import folder
-from tests.harness import declines, fires, optimized, random_feeds
+from tests.harness import declines, fires, optimized, parse, random_feeds
 from tests.rules.snippets import model, quantized, special_feeds
 
 INTEGERS = [{"x": np.array([-7, -6, -1, 0, 5, 6, 7, -(2**40)]), "z": np.array([3, -3, 2, 5, -3, 3, -2, 7])}]
@@ -76,19 +76,49 @@ CASES = [
     ),
     ("spell_global_pool", "GlobalAveragePool", "float[n,2,3,4] x", "y = GlobalAveragePool(x)", None),
     ("spell_softplus", "Softplus", "float[n] x", "a = Mul(x, $200.0) y = Softplus(a)", None),
-    ("expand_exact_function", "GreaterOrEqual", "float[8] x", "y = GreaterOrEqual(x, $1.0)", special_feeds()),
+    ("spell_weak_comparison", "GreaterOrEqual", "float[8] x", "y = GreaterOrEqual(x, $1.0)", special_feeds()),
+    ("spell_weak_comparison", "LessOrEqual", "int64[8] x, int64[8] z", "y = LessOrEqual(x, z)", INTEGERS),
+    ("spell_hard_sigmoid", "HardSigmoid", "float[8] x", "y = HardSigmoid(x)", special_feeds()),
+    ("spell_leaky_relu", "LeakyRelu", "float[8] x", "y = LeakyRelu<alpha = 2.0>(x)", special_feeds()),
+    ("spell_leaky_relu", "PRelu", "float[n,4] x", "y = PRelu(x, w)", None),
+    ("spell_elu", "Elu", "float[8] x", "y = Elu(x)", special_feeds()),
+    ("spell_elu", "Selu", "float[n] x", "a = Mul(x, $200.0) y = Selu(a)", None),
+    ("spell_elu", "Celu", "float[n] x", "y = Celu<alpha = 2.0>(x)", None),
+    ("spell_threshold", "Shrink", "float[8] x", "y = Shrink<bias = 0.25>(x)", special_feeds()),
+    ("spell_threshold", "ThresholdedRelu", "float[8] x", "y = ThresholdedRelu(x)", special_feeds()),
+    ("spell_softsign", "Softsign", "float[n] x", "y = Softsign(x)", None),
+    ("spell_split", "Split", "float[n] x", "y1, y2 = Split<num_outputs = 2>(x)", None),
+    ("spell_block_move", "DepthToSpace", "float[n,8,h,w] x", "y = DepthToSpace<blocksize = 2>(x)", None),
+    ("spell_block_move", "SpaceToDepth", "float[n,3,2,4] x", "y = SpaceToDepth<blocksize = 2>(x)", None),
+    (
+        "spell_mean_variance_normalization",
+        "MeanVarianceNormalization",
+        "float[2,3,2,2] x",
+        "y = MeanVarianceNormalization<axes = [0, 2, 3]>(x)",
+        None,
+    ),
+    ("spell_norm", "ReduceL2", "float[n,m] x", "y = ReduceL2(x, $[-1])", None),
+    (
+        "spell_log_sum_exp",
+        "ReduceLogSumExp",
+        "float[n,3] x",
+        "a = Mul(x, $1000.0) y = ReduceLogSumExp<keepdims = 0>(a, $[1])",
+        None,
+    ),
+    ("spell_any_or_all", "ReduceMin", "bool[n,2] x", "y = ReduceMin(x, $[1])", None),
+    ("expand_exact_function", "CenterCropPad", "float[3,4] x", "y = CenterCropPad(x, $[5, 2])", None),
     ("expand_function", "Gelu", "float[n] x", "y = Gelu(x)", None),
     (
-        "expand_function",
+        "spell_rotary_embedding",
         "RotaryEmbedding",
         "float[1,2,3,4] x, float[1,3,2] c",
         "y = RotaryEmbedding(x, c, c)",
         None,
     ),
-    ("expand_function", "HardSwish", "float[n] x", "y = HardSwish(x)", None),
-    ("expand_function", "Softmax", "float[n,4] x", "y = Softmax(x)", None),
+    ("spell_hard_sigmoid", "HardSwish", "float[n] x", "y = HardSwish(x)", None),
+    ("spell_softmax", "Softmax", "float[n,4] x", "y = Softmax(x)", None),
     ("expand_function", "RMSNormalization", "float[n,4] x", "y = RMSNormalization(x, w)", None),
-    ("expand_function", "Attention", "float[2,4,3,8] x, float[2,2,5,8] z", "y = Attention(x, z, z)", None),
+    ("spell_attention", "Attention", "float[2,4,3,8] x, float[2,2,5,8] z", "y = Attention(x, z, z)", None),
 ]
 
 
@@ -96,7 +126,8 @@ CASES = [
     ("rule", "lacked", "inputs", "body", "feeds"), CASES, ids=[case[3] for case in CASES]
 )
 def test_an_op_is_spelled_out_only_where_it_is_lacked(rule, lacked, inputs, body, feeds):
-    made = model(inputs, body, 23, m=(4, 4), **W)
+    opset = 23 if lacked in ("Attention", "RMSNormalization", "RotaryEmbedding") else 21
+    made = model(inputs, body, opset, m=(4, 4), **W)
     assert lacked not in fires(rule, made, without=lacked, feeds=feeds, target="onnxruntime").ops
     declines(rule, made, without="Tan", feeds=feeds)
 
@@ -181,6 +212,60 @@ def test_tract_gets_no_wildcard_beside_a_sum():
     declines("spell_view", made)
 
 
-def test_a_function_takes_a_constant_that_a_rule_has_made():
+def test_a_clip_needs_no_max():
     made = model("float[n] x", "a = Max($-1.0, x) y = Clip(a, $0.0)")
     assert {"Clip", "Max"}.isdisjoint(optimized(made, without="Clip,Max").ops)
+
+
+LOWEST = np.finfo(np.float32).min
+MASK = np.array([[LOWEST] * 3, [-np.inf] * 3, [LOWEST, 0, -np.inf]], np.float32)
+
+
+@pytest.mark.parametrize("settings", ["is_causal = 0", "is_causal = 1", "softcap = 2.0"])
+@pytest.mark.parametrize(("own", "other"), [(23, 17), (25, 17), (25, 23), (23, 25)])
+def test_an_attention_treats_rows_that_are_masked_throughout_as_it_did(settings, own, other):
+    inputs = "float[1,2,3,4] q, float[1,1,3,4] k, float[3,3] mask"
+    made = model(inputs, f"y = Attention<{settings}>(q, k, k, mask)", own)
+    feeds = [feed | {"mask": MASK} for feed in random_feeds(made, 2)]
+    rule = "convert_attention_mask" if other > own else "spell_attention"
+    fires(rule, made, to_opset=other, feeds=feeds, tolerance=1e-5)
+    declines(rule, made, to_opset=own + 1, feeds=feeds)
+
+
+def test_a_causal_attention_sees_all_of_its_cache():
+    text = """g (float[b,s,8] x, float[b,2,p,4] past)
+        => (float[b,s,8] y, float[b,2,?,4] k, float[b,2,?,4] v) {
+        y, k, v = Attention<is_causal = 1, q_num_heads = 2, kv_num_heads = 2>(x, x, x, "", past, past) }"""
+    made = parse(text, 23)
+    feeds = [feed for feed in random_feeds(made, 20) if feed["x"].size]
+    fires("spell_attention", made, to_opset=13, feeds=feeds)
+
+
+def test_a_rotary_embedding_takes_an_empty_batch():
+    body = "y = RotaryEmbedding<num_heads = 2, interleaved = 1, rotary_embedding_dim = 4>(x, c, s)"
+    fires(
+        "spell_rotary_embedding",
+        model("float[n,3,12] x, float[n,3,2] c, float[n,3,2] s", body, 23),
+        to_opset=13,
+    )
+
+
+@pytest.mark.parametrize(
+    "body", ["ImageScaler<scale = 0.5, bias = [1.0, 2.0]>", "Affine<alpha = 0.5, beta = 2.0>"]
+)
+def test_an_op_that_onnx_has_dropped_is_spelled_out_from_opset_10(body):
+    made = parse(f"g (float[n,2,3,2] x) => (float[n,2,3,2] y) {{ y = {body}(x) }}", 8)
+    fires("spell_scaler", made, "Mul Add", to_opset=10)
+    declines("spell_scaler", made, to_opset=9)
+
+
+def test_short_integers_wrap_around_in_an_opset_that_lacks_them():
+    made = model("uint8[n] x", "y = Mul(x, x)", 14)
+    feeds = [{"x": np.arange(256, dtype=np.uint8)}]
+    fires("widen_integers", made, "Cast Mul Cast", to_opset=13, feeds=feeds)
+    declines("widen_integers", made, to_opset=17, feeds=feeds)
+
+
+def test_a_sum_of_exponentials_overflows_in_no_opset():
+    made = model("float[n,3] x", "a = Mul(x, $1000.0) y = ReduceLogSumExp(a, $[1])")
+    fires("spell_log_sum_exp", made, to_opset=28)

@@ -41,6 +41,17 @@ CASES = [
     ("convert_resize", 9, [10, 11, 13], IMAGE, "y = Upsample(x, $[1.0, 1.0, 2.0, 1.5])"),
     ("convert_resize", 10, [13], IMAGE, 'y = Resize<mode = "linear">(x, $[1.0, 1.0, 0.7, 1.5])'),
     ("convert_resize", 13, [9, 10], IMAGE, f'y = Resize<{NEAREST}>(x, "", $[1.0, 1.0, 2.0, 1.5])'),
+    ("convert_resize", 10, [11, 13], "float[n,2,5,4] x", "y = Resize(x, $[1.0, 1.0, 0.6, 1.5])"),
+    ("convert_resized_axes", 18, [13], IMAGE, 'y = Resize<axes = [3, 2]>(x, "", $[2.0, 1.5])'),
+    ("convert_resized_axes", 18, [11], IMAGE, 'y = Resize<axes = [3]>(x, "", "", $[7])'),
+    (
+        "convert_average_pool",
+        19,
+        [18],
+        IMAGE,
+        "y = AveragePool<kernel_shape = [2, 2], dilations = [1, 1]>(x)",
+    ),
+    ("respell_operands", 21, [19], "float[n] x, int8 z", "y = QuantizeLinear<output_dtype = 3>(x, $0.1, z)"),
     ("convert_renamed", 9, [13], "float[3] x, int64[1] i, float[1] u", "y = Scatter(x, i, u)"),
     ("convert_renamed", 11, [16], "float[1,2,3,4] x", "y = RoiAlign(x, boxes, first)"),
     ("convert_renamed", 16, [20], "float[1,2,3,4] x, float[1,2,2,2] g", "y = GridSample(x, g)"),
@@ -64,7 +75,7 @@ def opset_of(converted):
 def test_a_node_is_respelled(rule, own, others, inputs, body):
     made = model(inputs, body, own, **ROI)
     for other in others:
-        assert opset_of(optimized(made, to_opset=other).model) == other
+        assert opset_of(fires(rule, made, to_opset=other).model) == other
         with pytest.raises(folder.ModelError, match=f"opset {other} has"):
             folder.optimize(made, opset=other, skip=[rule, "lowerings"])
 
@@ -77,7 +88,7 @@ def test_a_node_is_respelled(rule, own, others, inputs, body):
         (13, 9, "m = ReduceMax<keepdims = 0>(x) y = Range($0.0, m, $1.0)"),
         (13, 9, "y = Slice(x, $[0], $[3], $[1], $[2])"),
         (13, 10, 'y = Resize(x, "", $[1.0, 2.0, 1.0])'),
-        (10, 13, "y = Resize(x, $[1.0, 0.7, 1.0])"),
+        (13, 10, f'y = Resize<{NEAREST}>(x, "", $[1.0, 0.7, 1.0])'),
         (12, 11, "y = ArgMax<axis = 1, select_last_index = 1>(x)"),
     ],
 )

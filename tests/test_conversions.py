@@ -1,0 +1,63 @@
+"""--opset and --without on ONNX's node tests."""
+
+import random
+
+import pytest
+
+from folder.rules import RULES
+from tests.node_case_conversions import lone_nodes, tally_of
+
+LOWERINGS = [rule for rule in RULES if rule.lowers]
+LOWERED_OPS = {
+    op for rule in LOWERINGS if rule.family == "lowerings" for each in rule.patterns for op in each.ops
+}
+# Another rule gets to a CastLike first, only a target asks for the Pad, and ONNX has dropped the scalers.
+UNREACHED = {"spell_cast_like", "spell_scaler", "spell_pool_padding"}
+# Where to look for the lowerings that few cases need: the start of a name, and the opsets.
+WITNESSES = {
+    "convert_attention_mask": ("test_attention_4d_attn_mask", [25]),
+    "convert_average_pool": ("test_averagepool_2d_default", [18]),
+    "convert_resize": ("test_upsample", [13]),
+    "convert_resized_axes": ("test_resize_upsample_scales_nearest_axes", [13]),
+    "respell_operands": ("test_reduce_sum_keepdims", [11]),
+    "spell_allowzero": ("test_reshape_allowzero", [13]),
+    "spell_any_or_all": ("test_reduce_max_bool", [18]),
+    "widen_integers": ("test_mul_uint8", [13]),
+}
+
+
+def refused_share(tally, way, ops=None):
+    counts = {key: n for key, n in tally.verdicts.items() if key[0] == way and (ops is None or key[1] in ops)}
+    return sum(n for key, n in counts.items() if key[2] == "refused") / sum(counts.values())
+
+
+def test_a_slice_converts_right():
+    tally = tally_of(random.Random(0).sample(lone_nodes(), 50), drawn=1)
+    assert tally.faults == []
+    assert refused_share(tally, "opset") <= 0.4
+    assert refused_share(tally, "without", LOWERED_OPS) <= 0.5
+
+
+@pytest.mark.parametrize(
+    "rule", [rule for rule in LOWERINGS if rule.name not in UNREACHED], ids=lambda rule: rule.name
+)
+def test_every_lowering_fires(rule):
+    """On one of the cases of its ops. It stops at the first."""
+    ops = {op for pattern in rule.patterns for op in pattern.ops}
+    start, opsets = WITNESSES.get(rule.name, ("", [] if rule.family == "lowerings" else [9, 13, 19]))
+    cases = [case for case in lone_nodes() if case.name.startswith(start)]
+    for case in cases if start else (case for case in cases if case.model.graph.node[0].op_type in ops):
+        tally = tally_of([case], opsets)
+        assert tally.faults == []
+        if rule.name in tally.fired:
+            return
+    pytest.fail("it fires on none")
+
+
+@pytest.mark.slow
+def test_all_convert_right():
+    tally = tally_of(lone_nodes())
+    assert tally.faults == []
+    assert {rule.name for rule in LOWERINGS} - tally.fired <= UNREACHED
+    assert refused_share(tally, "opset") <= 0.28
+    assert refused_share(tally, "without", LOWERED_OPS) <= 0.4

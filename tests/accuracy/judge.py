@@ -6,11 +6,11 @@ import onnx
 from folder import files
 from folder.options import Options
 from folder.run.pipeline import Pipeline
+from tests.accuracy.half import half_session
 from tests.accuracy.oracle import Oracle
 from tests.fuzz import attention
 from tests.fuzz.differential import outcomes, runs
 from tests.fuzz.specialising import options_of
-from tests.harness import session
 
 # How many times the original's error the result's may be: about a quarter of the type's digits.
 _MARGINS = {np.dtype(np.float32): 64, np.dtype(np.float16): 8}
@@ -23,25 +23,47 @@ def _optimized(model, fired, **options):
     return files.to_proto(pipeline.model)
 
 
-def fault(model, feeds, fired):
-    """What is wrong with the optimized model, or None. The rules that fire are counted in `fired`."""
-    before, after = session(model), session(_optimized(model, fired, target="onnxruntime"))
-    dtype = feeds[0]["x0"].dtype
-    oracle = None if model.graph.node[-1].op_type in _ROUNDINGS else Oracle(model, dtype)
+def fault(model, feeds, fired, tally):
+    """What is wrong with the optimized model, or None. Counts the rules that fire, and the verdicts."""
+    before, after = half_session(model), half_session(_optimized(model, fired, target="onnxruntime"))
+    judge = Judge(model, feeds[0]["x0"].dtype)
     for feed in feeds:
         old, new = (each.run(None, feed)[0].astype(float) for each in (before, after))
-        if oracle is None:
-            true, allowed = old, 0
-        else:
-            true, error = oracle(feed)
-            with np.errstate(all="ignore"):
-                allowed = _MARGINS[dtype] * (abs(old - true) + error)
-        with np.errstate(all="ignore"):
-            is_wrong = np.isfinite(old) & np.isfinite(allowed) & ~(abs(new - true) <= allowed)
-        if is_wrong.any():
-            at = tuple(np.argwhere(is_wrong)[0])
-            return f"{new[at]} for {old[at]} (in float64 {true[at]}) where x0 is {feed['x0'][at]}"
+        verdicts = judge(feed, old, new)
+        tally.update((judge.dtype.name, verdict) for verdict in verdicts.ravel().tolist())
+        if (verdicts == "wrong").any():
+            at = tuple(np.argwhere(verdicts == "wrong")[0])
+            return f"{new[at]} for {old[at]} where x0 is {feed['x0'][at]}"
     return None
+
+
+def share(tally, dtype, verdict):
+    return tally[dtype, verdict] / max(1, sum(count for key, count in tally.items() if key[0] == dtype))
+
+
+class Judge:
+    """Calls each element right, wrong, excused by an overflow, or unjudged, where any number would pass."""
+
+    def __init__(self, model, dtype):
+        self.model, self.dtype, self.largest = model, dtype, float(np.finfo(dtype).max)
+        self.oracle = None if model.graph.node[-1].op_type in _ROUNDINGS else Oracle(model, dtype)
+
+    @np.errstate(all="ignore")
+    def __call__(self, feed, old, new):
+        is_same = (new == old) | (np.isnan(new) & np.isnan(old))
+        if self.oracle is None:
+            return np.where(is_same, "right", "wrong")
+        true, error = self.oracle(feed)
+        allowed = _MARGINS[self.dtype] * (np.where(np.isfinite(old), abs(old - true), 0) + error)
+        # An infinity stands for any number from the largest on.
+        least, found, most = np.clip([true - allowed, new, true + allowed], -self.largest, self.largest)
+        is_open = ~(most - least < 2 * self.largest)
+        is_right = is_same | ((least <= found) & (found <= most))
+        verdicts = np.where(is_open, "unjudged", np.where(is_right, "right", "wrong")).astype(object)
+        if (is_wrong := verdicts == "wrong").any():
+            is_near_overflow = np.isinf(Oracle(self.model, self.dtype, self.largest / 4)(feed).error)
+            verdicts[is_wrong & is_near_overflow] = "excused"
+        return verdicts
 
 
 def attention_fault(seed, fired):

@@ -22,6 +22,7 @@ _MOVES = {"Reshape", "Unsqueeze", "Transpose", "Pad", "MaxPool"}
 _SUMS = {"ReduceSum", "ReduceMean", "AveragePool"}
 _PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm"}
 _GATES = {"Erf", "Tanh", "Softplus", "HardSigmoid"}  # runtimes compute these to an absolute error
+_FLUSHED = float(np.finfo(np.float32).tiny)  # below this a Softmax's powers are 0 on some processors
 
 
 def _operation(node):
@@ -36,8 +37,10 @@ def _operation(node):
 
 
 class Oracle:
-    def __init__(self, model, dtype):
-        self.graph, self.limits = model.graph, np.finfo(dtype)
+    """The type is taken to have no largest number. Behind a value above `ceiling` the error is infinite."""
+
+    def __init__(self, model, dtype, ceiling=np.inf):
+        self.graph, self.limits, self.ceiling = model.graph, np.finfo(dtype), ceiling
         self.operations = [_operation(node) for node in model.graph.node]
 
     def __call__(self, feed):
@@ -55,9 +58,8 @@ class Oracle:
         return known[self.graph.output[0].name]
 
     def _rounding(self, size):
-        """Close to the largest number anything may happen."""
         error = size * float(self.limits.eps) + float(self.limits.smallest_subnormal)
-        return np.where(size < float(self.limits.max) / 4, error, np.inf)
+        return np.where(size < self.ceiling, error, np.inf)
 
     def _estimate(self, node, run, inputs):
         values, op = [each.value for each in inputs], node.op_type
@@ -80,6 +82,7 @@ class Oracle:
             carried = np.where(inputs[-1].error >= abs(values[-1]), np.inf, carried)
         is_gate = op in _GATES or (op == "Clip" and values[1] == 0)
         error = self._rounding(abs(value) + is_gate * (values[2] if op == "Clip" else 1))
+        error = error + (op == "Exp") * _FLUSHED
         return value, carried + np.where(_is_exact(op, values, value), 0, error)
 
     def _normalization(self, x, *parameters):

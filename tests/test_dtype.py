@@ -4,6 +4,9 @@ import pytest
 from onnx import TensorProto
 
 import folder
+from folder.ops.types import FLOAT16
+from folder.precision.ranges import Format
+from folder.precision.rounding import narrowed
 from tests.accuracy.half import half_session
 from tests.harness import nodes, ops, parse, random_feeds, session
 
@@ -299,3 +302,24 @@ def test_what_float32_cannot_hold_stays_in_float64_and_is_listed(cli, number, bo
     assert why in outcome.out + outcome.err
     results = (session(each).run(None, {"x": np.array([50.0])}) for each in (model, onnx.load("single.onnx")))
     np.testing.assert_allclose(*results, rtol=1e-5)
+
+
+def test_a_range_is_followed_through_a_sequence():
+    text = """g (float[2] x, int64 at) => (float[2] y) <float k = {1e6}> { t = Tanh(x)  a = Mul(x, k)
+        both = SequenceConstruct(a, t)  one = SequenceAt(both, at)  y = Sqrt(one) }"""
+    assert types(halved(text, fed(x=[1, 2], at=np.array(0))), "Sqrt") == {SINGLE}
+
+
+def test_an_operand_of_unknown_type_is_taken_for_an_activation():
+    text = """g (float[1,2] x) => (float[1,2] y) <float[2] k = {1, 2}> {
+        a = other.Op(x)  n = BatchNormalization(a, k, k, k, k)  t = Tanh(x)  y = Add(t, n) }"""
+    model = parse(text, domains=["other"])
+    assert types(folder.optimize(model, dtype="float16", strict=True), "Tanh") == {HALF}
+
+
+def test_weights_are_rounded_as_numpy_rounds_them():
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves[1:] + halves[:-1]) / 2
+    sizes = np.concatenate([halves, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+    numbers = np.concatenate([sizes, -sizes, np.float32([1e-44, np.inf, -np.inf, np.nan])])
+    assert narrowed(numbers, Format(FLOAT16)).tobytes() == numbers.astype(np.float16).tobytes()

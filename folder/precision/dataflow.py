@@ -25,9 +25,13 @@ NORMALIZATIONS = ops(
 )
 
 
+def may_be_float(value: Value) -> bool:
+    """A sequence may hold floats, and an unknown op may give them."""
+    return value.fact.dtype is None or value.fact.dtype in FLOATS
+
+
 def floats(node: Node) -> list[Value]:
-    """The operands that are floats."""
-    return [x for x in node.operands if x.fact.dtype in FLOATS]
+    return list(filter(may_be_float, node.operands))
 
 
 def is_layer(node: Node) -> bool:

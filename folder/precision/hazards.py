@@ -25,6 +25,7 @@ from folder.precision.dataflow import (
     Dataflow,
     floats,
     is_layer,
+    may_be_float,
     ops,
 )
 from folder.precision.ranges import ACTIVATION, INF, SATURATING, Format, Range
@@ -156,7 +157,7 @@ class Hazards:
 
     def _infer(self, node: Node) -> None:
         operands = floats(node)
-        results = [x for x in node.outs if x.fact.dtype in FLOATS]
+        results = list(filter(may_be_float, node.outs))
         if node.regions:
             for value in results:
                 self.range_of(value)
@@ -223,7 +224,7 @@ class Hazards:
             value, poles = node[_POLES[node.op][0]], _POLES[node.op][1]
         else:
             return None
-        if value.fact.dtype not in FLOATS or (node.op == "Pow" and self._is_never_negative(node[1])):
+        if not may_be_float(value) or (node.op == "Pow" and self._is_never_negative(node[1])):
             return None
         return value if any(self._format.is_near(self.range_of(value), pole) for pole in poles) else None
 
@@ -235,7 +236,7 @@ class Hazards:
         brittle = node.scope.analysis.brittle
         if node.is_brittle or (node.op in _STEPS and brittle.touches(node.raw.inputs)):
             self._keep(node, Reason.BRITTLE)
-            self.values |= {raw: Reason.BRITTLE for raw in node.raw.outputs if raw in brittle}
+            self.values |= {x.raw: Reason.BRITTLE for x in (*node.operands, *node.outs) if x.raw in brittle}
         if node.op in _PERIODIC:
             self._keep(node, Reason.ANGLE)
             yield node[0], Reason.ANGLE
@@ -257,7 +258,7 @@ class Hazards:
             node, dtype = self._flow.producers.get(value.raw), value.fact.dtype
             if dtype in FLOATS and not self.range_of(value).is_whole:
                 yield value
-            elif node is None or node.regions or not floats(node):
+            elif node is None or node.regions or dtype is None or not any(x.fact.dtype for x in floats(node)):
                 pending += self._flow.sources(value)
             elif dtype in FLOATS or (node.op == "Cast" and dtype is not BOOL):
                 self._keep(node, Reason.SIZE)
@@ -277,7 +278,7 @@ class Hazards:
             if node:
                 self._keep(node, reason)
             sources = self._flow.sources(value) if node is None or _carries(node, reason) else ()
-            demands += [(x, reason) for x in sources if reason is Reason.SIZE or x.fact.dtype in FLOATS]
+            demands += [(x, reason) for x in sources if reason is Reason.SIZE or may_be_float(x)]
 
     def _may_round(self, node: Node, reason: Reason) -> bool:
         """A layer's weights are worth more in the narrow type than the last digits of its result."""

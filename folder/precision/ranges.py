@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from folder.facts.constant import Array
+from folder.facts.evaluation import LARGE_WEIGHT
 from folder.facts.views import Node, Value
 from folder.ops.traits import Trait, ops_with
 from folder.ops.types import RANGES
@@ -38,6 +39,7 @@ class Range(NamedTuple):
     high: float = INF
     peak: float = ACTIVATION
     is_whole: bool = False
+    gap: float = 0  # no element of this constant is closer to 0
 
     @property
     def is_bounded(self) -> bool:
@@ -45,10 +47,10 @@ class Range(NamedTuple):
 
     @property
     def changes_sign(self) -> bool:
-        return self.low < 0 < self.high
+        return self.low < 0 < self.high and not self.gap
 
     def distance(self, point: float) -> float:
-        return max(self.low - point, point - self.high, 0)
+        return max(self.low - point, point - self.high, self.gap - abs(point), 0)
 
 
 class Format:
@@ -95,7 +97,9 @@ def of_array(numbers: Array) -> Range:
     if not math.isfinite(most - least):
         peak = float(np.abs(numbers[np.isfinite(numbers)]).max(initial=0))
         return Range(-INF, INF, peak) if math.isnan(least) else Range(least, most, peak)
-    return between(least, most, least % 1 == most % 1 == 0 and bool((np.rint(numbers) == numbers).all()))
+    is_whole = least % 1 == most % 1 == 0 and bool((np.rint(numbers) == numbers).all())
+    gap = float(np.abs(numbers).min()) if numbers.size <= LARGE_WEIGHT else max(least, -most, 0)
+    return Range(least, most, max(-least, most), is_whole, gap)
 
 
 def of_integers(value: Value) -> Range:
@@ -108,7 +112,7 @@ def of_integers(value: Value) -> Range:
 
 
 def hull(ranges: Iterable[Range]) -> Range:
-    lows, highs, peaks, wholes = zip(*ranges, strict=True)
+    lows, highs, peaks, wholes, _ = zip(*ranges, strict=True)
     return Range(min(lows), max(highs), max(peaks), all(wholes))
 
 
@@ -174,13 +178,22 @@ def _unchecked(node: Node, range_of: Callable[[Value], Range]) -> Range:
         )
     if op in MEANS:
         return Range(min(x.low, 0), max(x.high, 0), x.peak)
-    if is_layer(node):  # its weights were trained to give an activation, unless constants say otherwise
-        factors = [each.peak for each in operands[:2]]
-        peak = math.prod(factors) if _LARGE < max(factors) < INF else 0
-        return Range(peak=max(peak, ACTIVATION, *(bias.peak for bias in operands[2:])))
+    if is_layer(node):
+        return _layer([each.peak for each in operands[:2]], operands[2:])
+    if op == "BatchNormalization":
+        _, scale, bias, mean, variance = operands
+        spread = math.sqrt(max(variance.low, 0) + node.number("epsilon"))
+        return _layer([max(x.peak, mean.peak), scale.peak / spread if spread else INF], [bias])
     if op in NORMALIZATIONS:
         return Range(peak=max([ACTIVATION, *(scale.peak for scale in operands[1:3])]))
     return Range(peak=INF if op in _EXPLOSIVE else max(every.peak, ACTIVATION * (op in PRODUCTS)))
+
+
+def _layer(factors: list[float], biases: list[Range]) -> Range:
+    """Its weights were trained to give an activation, unless they or earlier constants are plainly large."""
+    factors = [ACTIVATION if factor == INF else factor for factor in factors]
+    peak = math.prod(factors) if max(factors) > _LARGE else 0
+    return Range(peak=max(peak, ACTIVATION, *(bias.peak for bias in biases)))
 
 
 def _negated(x: Range) -> Range:
@@ -206,10 +219,11 @@ def _quotient(x: Range, y: Range) -> Range:
         return Range(peak=x.peak if y.is_whole else INF)
     nearest, farthest = y.distance(0), max(-y.low, y.high)
     inverse = between(1 / farthest if farthest else INF, 1 / nearest if nearest else INF)
-    found = _product(x, inverse if y.low >= 0 else _negated(inverse))
+    signs = [inverse] * (y.high > 0) + [_negated(inverse)] * (y.low < 0)
+    found = _product(x, hull(signs or [inverse]))
     if y.is_bounded and nearest:
         return found
-    return Range(found.low, found.high, x.peak if x.peak > y.peak > 0 else ACTIVATION)
+    return Range(found.low, found.high, x.peak / min(y.peak, 1) if x.peak > y.peak > 0 else ACTIVATION)
 
 
 def _power(x: Range, exponent: float, is_even: bool = False) -> Range:

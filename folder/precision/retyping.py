@@ -20,6 +20,7 @@ from folder.precision.dataflow import MOVES, Dataflow
 from folder.precision.groups import TypeGroup, groups_of, interface_groups
 from folder.precision.hazards import Hazards, Reason
 from folder.precision.ranges import Format
+from folder.precision.rounding import narrowed
 from folder.targets import Target
 
 _CONVERSIONS = {"float16": (FLOAT16, [FLOAT]), "float32": (FLOAT, [FLOAT16, BFLOAT16, DOUBLE])}
@@ -145,7 +146,7 @@ class _Retyper:
             node.raw.attributes.add(ir.AttrInt64("to", self._new.value))
         elif node.op == "ConstantOfShape":
             given = node.raw.attributes.get("value")
-            fill = np.zeros(1) if given is None else files.read_array(given.as_tensor())
+            fill = np.zeros(1, np.float32) if given is None else files.read_array(given.as_tensor())
             node.raw.attributes.add(ir.AttrTensor("value", self._stored(fill)))
 
     def _converted(self, value: ir.Value, reader: ir.Node) -> ir.Value:
@@ -163,13 +164,9 @@ class _Retyper:
         return self._constants[value]
 
     def _stored(self, numbers: Array) -> ir.TensorProtocol:
-        """A number that is too low for the type gets here only as a mask."""
-        with np.errstate(over="ignore"):
-            converted = numbers.astype(self._new.numpy())
         if self._old.bitwidth > self._new.bitwidth:
-            narrow = Format(self._new)
-            converted[(numbers < -narrow.largest) & (numbers > -np.inf)] = narrow.mask
-        return files.tensor_of(converted)
+            return files.tensor_of(narrowed(numbers, Format(self._new)))
+        return files.tensor_of(numbers.astype(self._new.numpy()))
 
     def _cast(self, value: ir.Value, dtype: ir.DataType, reader: ir.Node) -> ir.Value:
         assert reader.graph is not None

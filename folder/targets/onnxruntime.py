@@ -43,7 +43,7 @@ _TYPE_AGNOSTIC = ("If", "Loop", "Scan", "Optional", "Sequence", "SplitToSequence
 _WITHOUT_KERNEL, _WITHOUT_KERNEL_FROM = {*RANDOM_OPS, "GlobalLpPool", "MaxRoiPool", "RoiAlign"}, 22
 _NORMALIZING_OPS = ("LayerNormalization", "ReduceMean")
 PICKY_OPS = ("Div", "Mod", "Resize", "Upsample")
-_SUPPORTED = Releases(first=(1, 20))
+_SUPPORTED = Releases(first=(1, 20, 0))
 _NEWEST_OPSETS = {(1, 20): 21, (1, 22): 22, (1, 23): 23, (1, 24): 25, (1, 31): 26}  # up to each release
 _FIRST_OPSETS = {("Clip", DOUBLE): 12, ("Max", DOUBLE): 8, ("Min", DOUBLE): 8}
 
@@ -161,7 +161,7 @@ TARGET = replace(
 
 
 def newest_opset(release: Release) -> float:
-    return next((opset for last, opset in _NEWEST_OPSETS.items() if release <= last), math.inf)
+    return next((opset for last, opset in _NEWEST_OPSETS.items() if release[:2] <= last), math.inf)
 
 
 def of_releases(named: Releases, opset: int | None) -> Target:
@@ -169,6 +169,6 @@ def of_releases(named: Releases, opset: int | None) -> Target:
     if (releases := named.shared_with(_SUPPORTED)) is None:
         raise UsageError("folder knows the releases of ONNX Runtime from 1.20 on")
     if opset and opset > (newest := newest_opset(releases.last)):
-        raise UsageError(f"ONNX Runtime {releases} loads no opset above {newest}, so not {opset}")
+        raise UsageError(f"that release of ONNX Runtime loads no opset above {newest}, so not {opset}")
     avoids = (form for form in TARGET.avoids if releases.shared_with(form.releases or releases))
     return replace(TARGET, avoids=tuple(avoids))

@@ -91,6 +91,14 @@ class _Heads:
         shape = (1,) * (rank - 2) + self.block.sizes
         return self.build.Expand(mask, sizes_of(self.build, shape, self.sources))
 
+    def stacked(self, x: Value) -> Value:
+        """Queries or their mask, with the rows of a group of heads one after another."""
+        build, group, x = self.build, self.block.group, _with_four_axes(self.build, x)
+        batch, heads, rows, columns = x.shape
+        count = 1 if heads == 1 else self.shared
+        x = x if heads == self.heads else build.Expand(x, [count * group, 1, 1])
+        return viewed(build, x, (batch, count, group * rows, columns), self.sources)
+
     def operand(self, chain: Way, *, is_flat: bool) -> Value:
         x = (_flat(chain) if is_flat else chain).built(self.build, self.sources)
         return x if x.dtype is self.dtype else self.build.Cast(x, to=self.dtype.value)
@@ -202,12 +210,20 @@ def _as_attention(heads: _Heads) -> dict[Value, Value]:
     for form in itertools.product([caches, []] if caches else [[]], precisions, either, either):
         with build.tentatively():
             return _attention(heads, doubtful, *form)
-    raise Undecided
+    require(block.group > 1)
+    return _attention(heads, doubtful, [], None, is_flat=False, is_causal=False, is_stacked=True)
 
 
 def _attention(
-    heads: _Heads, doubtful: Dims, caches: list[Node], precision: int | None, is_flat: bool, is_causal: bool
+    heads: _Heads,
+    doubtful: Dims,
+    caches: list[Node],
+    precision: int | None,
+    is_flat: bool,
+    is_causal: bool,
+    is_stacked: bool = False,
 ) -> dict[Value, Value]:
+    """`is_stacked`: the queries of heads that share keys are the rows of one head."""
     block, mask, factor = heads.block, heads.mask, None
     keys, values = [way_of(cache[1], only_moves=True) for cache in caches] or (heads.keys, heads.values)
     settings: dict[str, Any] = {"scale": block.scale, "softcap": block.cap, "softmax_precision": precision}
@@ -221,11 +237,13 @@ def _attention(
     elif mask:
         mask, factor = _attention_mask(heads, mask)
     queries, *others = (heads.operand(chain, is_flat=is_flat) for chain in (heads.queries, keys, values))
-    operands = queries, *others, mask and heads.full(mask, 2), *(cache[0] for cache in caches)
+    laid_out, mask = heads.stacked if is_stacked else lambda x: x, mask and heads.full(mask, 2)
+    operands = laid_out(queries), *others, mask and laid_out(mask), *(cache[0] for cache in caches)
     presents: list[Value] = []
 
     def attend(inner: Builder) -> Value:
         y, *presents[:] = inner.make("Attention", *operands, outputs=1 + len(caches), **settings)
+        y = viewed(inner, y, (*queries.shape[:3], y.shape[3]), heads.sources) if is_stacked else y
         return heads.rows_scaled(inner, y, factor)
 
     y = heads.restored(heads.unless_empty(doubtful, queries, attend))

@@ -18,6 +18,7 @@ FLAT = "float[b,s,8] x, float[b,s,8] z, float[b,s,8] u"
 STANDARD = {"to_opset": 23}
 EVERY_RELEASE = STANDARD | {"target": "onnxruntime"}
 INSTALLED = STANDARD | {"target": f"onnxruntime=={onnxruntime.__version__}"}
+FROM_1_23_1 = STANDARD | {"target": "onnxruntime>=1.23.1"}
 FIXED = FLAT.replace("b,s", "2,3")
 
 
@@ -185,20 +186,23 @@ def test_shared_keys_that_older_releases_get_wrong_need_a_named_one(dtype, mask)
     body = split("x", "q", 4) + split("z", "nk") + split("u", "nv") + repeat("nk", "k") + repeat("nv", "v")
     body += SCORES + "a = Add(s, m) p = Softmax(a) y = MatMul(p, v)"
     made = model(f"{dtype}[2,3,16] x, {dtype}[2,3,8] z, {dtype}[2,3,8] u, {dtype}[{mask}] m", body)
-    careful = optimized(made, tolerance=1e-2, **EVERY_RELEASE)
+    assert fires("compose_attention", made, tolerance=1e-2, **STANDARD).counts["Attention"] == 1
+    careful = optimized(made, tolerance=1e-2, **FROM_1_23_1)
     assert (
         "Attention" not in careful.ops or settings(careful)["q_num_heads"] == 2
     )  # a group's queries as rows
     assert settings(fires("compose_attention", made, tolerance=1e-2, **INSTALLED))["kv_num_heads"] == 2
 
 
-def test_shared_keys_that_dtype_will_make_float16_count_as_float16():
+def test_heads_share_keys_in_the_op_only_where_every_release_allows_it():
     body = split("x", "q", 4) + split("z", "nk") + split("u", "nv") + repeat("nk", "k") + repeat("nv", "v")
     made = model(
         "float[2,3,16] x, float[2,3,8] z, float[2,3,8] u", body + SCORES + "p = Softmax(s) y = MatMul(p, v)"
     )
-    assert "kv_num_heads" in settings(optimized(made, **STANDARD))
-    assert "kv_num_heads" not in settings(optimized(made, dtype="float16", tolerance=1e-2, **STANDARD))
+    assert settings(optimized(made, **FROM_1_23_1))["q_num_heads"] == 4
+    for options in FROM_1_23_1 | {"dtype": "float16"}, EVERY_RELEASE, STANDARD:
+        result = optimized(made, tolerance=1e-2, **options)
+        assert "Attention" not in result.ops or settings(result).get("q_num_heads") != 4
 
 
 def test_multi_head_attention_takes_a_mask_for_each_item_only_in_a_named_release():
@@ -279,7 +283,7 @@ def test_shared_heads_and_the_cache_go_into_the_op(past):
     assert fires("compose_attention", model(inputs, body, mask=mask), **STANDARD).counts[
         "Concat"
     ] == 2 * bool(past)
-    result = fires("compose_attention", model(inputs, body, mask=mask), **EVERY_RELEASE)
+    result = fires("compose_attention", model(inputs, body, mask=mask), **FROM_1_23_1)
     assert settings(result) == {"scale": 1, "is_causal": 1, "q_num_heads": 4, "kv_num_heads": 2}
     assert not past or result.ops == ["Attention"]
 
@@ -374,10 +378,11 @@ def test_queries_with_keys_of_their_own_stay_apart():
 
 def test_an_attention_reads_shared_heads_once():
     inputs, attend = "float[2,4,3,4] q, float[2,2,3,4] x, float[2,2,3,4] z", "y = Attention(q, k, v)"
-    fires("share_heads", model(inputs, repeat("x", "k") + repeat("z", "v") + attend, opset=23), "Attention")
-    declines(
-        "share_heads", model(inputs, repeat("x", "k") + "v = Tile(z, $[1, 2, 1, 1]) " + attend, opset=23)
-    )
+    made = model(inputs, repeat("x", "k") + repeat("z", "v") + attend, opset=23)
+    fires("share_heads", made, "Attention", **INSTALLED)
+    declines("share_heads", made)  # ONNX Runtime 1.23.0 would pair the wrong heads
+    tiled = model(inputs, repeat("x", "k") + "v = Tile(z, $[1, 2, 1, 1]) " + attend, opset=23)
+    declines("share_heads", tiled, **INSTALLED)
 
 
 def test_a_mask_stays_as_small_as_broadcasting_allows():

@@ -20,8 +20,8 @@ from tests.fuzz.runner import Child
 from tests.fuzz.specialising import options_of
 from tests.harness import assert_same
 
-# The first of each minor release, as a patch only mends.
-RELEASES = [f"1.{minor}.{int(minor == 24)}" for minor in range(20, 33)]
+# The first of each minor release, and the patches that mend a defect.
+RELEASES = [*(f"1.{minor}.{int(minor == 24)}" for minor in range(20, 33)), "1.23.1"]
 SEEDS = range(400)
 RULE_TESTS = [f"tests/rules/test_{name}.py" for name in ("attention", "rotary", "kernels", "composites")]
 
@@ -58,6 +58,14 @@ def test_a_release_is_read_as_people_write_it(target, defects):
 
 
 @pytest.mark.parametrize(
+    ("release", "is_wrong"), [("==1.23", True), ("==1.23.0", True), ("==1.23.1", False), (">1.23.0", False)]
+)
+def test_a_patch_may_mend_a_defect(release, is_wrong):
+    chosen = targets.chosen(Options(target=f"onnxruntime{release}"))
+    assert ("Attention with shared keys (wrong in 1.23.0)" in map(str, chosen.avoids)) == is_wrong
+
+
+@pytest.mark.parametrize(
     ("target", "cause"),
     [
         ("onnxruntime==1.19", "from 1.20 on"),
@@ -66,7 +74,7 @@ def test_a_release_is_read_as_people_write_it(target, defects):
         ("onnxruntime>=1.30,<1.25", "no release is"),
         ("onnxrutime==1.32", "did you mean 'onnxruntime'"),
         ("openvino==2025.1", "only the target onnxruntime"),
-        ("onnxruntime==1.20.1", "1.20 loads no opset above 21"),
+        ("onnxruntime==1.20.1", "loads no opset above 21"),
     ],
 )
 def test_a_release_that_cannot_be_meant_is_refused(target, cause):
@@ -148,7 +156,7 @@ def test_what_a_release_gets_right_it_gets_right_after_folder(
             target = options.get("target", "portable")
             target = f"onnxruntime=={release}" if "==" in target else target
             opset = max(model.opset_import[0].version, options.get("opset") or 0)
-            if opset > targets.onnxruntime.newest_opset((1, int(release.split(".")[1]))):
+            if opset > targets.onnxruntime.newest_opset(tuple(map(int, release.split(".")))):
                 continue
             tolerance = 3e-2 if "float16" in onnx.printer.to_text(model.graph) else 1e-3
             result, judged = optimized(name, target), judged + len(trials)

@@ -154,7 +154,7 @@ def test_what_a_release_gets_right_it_gets_right_after_folder(
         assert child.call(installed_version) == release
         for name, (model, options, trials) in cases.items():
             target = options.get("target", "portable")
-            target = f"onnxruntime=={release}" if "==" in target else target
+            target = f"onnxruntime=={release}" if "=" in target else target
             opset = max(model.opset_import[0].version, options.get("opset") or 0)
             if opset > targets.onnxruntime.newest_opset(tuple(map(int, release.split(".")))):
                 continue

@@ -21,6 +21,7 @@ from folder.run.pipeline import Pipeline
 from tests.installed import require_opset
 
 LEFT_OUT = "left_out_"  # stands for "", which the parser of an old onnx does not read
+_NODE_NAME = re.compile(r"(?<=[\s{])\[(\w+)\] (\w+)(?=[\w, ]* =)")  # nor does it read `[name] y = ...`
 SIZES = (3, 2, 1, 0, 5)
 FIRED = set()  # the rules whose results the running test has compared in ONNX Runtime
 
@@ -29,8 +30,12 @@ def parse(text, opset=18, ir_version=10, domains=()):
     require_opset(opset)
     imports = ", ".join([f'"": {opset}', *(f'"{domain}": 1' for domain in domains)])
     text = re.sub(r'(?<=[(,])\s*""(?=\s*[,)])(?![^{}()]*})', LEFT_OUT, text)
+    node_names = {output: name for name, output in _NODE_NAME.findall(text)}
+    text = _NODE_NAME.sub(r"\2", text)
     model = onnx.parser.parse_model(f"<ir_version: {ir_version}, opset_import: [{imports}]>\n{text}")
     for node in (node for body in (model.graph, *model.functions) for node in nodes(body)):
+        if name := node_names.get(next(iter(node.output), None)):
+            node.name = name
         for names in (node.input, node.output):
             names[:] = ["" if name == LEFT_OUT else name for name in names]
     return model

@@ -4,6 +4,7 @@ With current packages it skips nothing.
 """
 
 import contextlib
+import re
 from pathlib import Path
 
 import onnx
@@ -30,7 +31,8 @@ def require_opset(opset):
 def pytest_collection_modifyitems(items):
     """old_faults.txt names the tests that need more than an opset, each with the reason."""
     lines = Path(__file__).with_name("old_faults.txt").read_text().splitlines() if IS_OLD else ()
-    starts = tuple(f"tests/{line}" for line in lines if line and not line.startswith("#"))
+    starts = (re.escape(f"tests/{line}").replace(r"\*", ".*") for line in lines if line and line[0] != "#")
+    patterns = list(map(re.compile, starts))
     for item in items:
-        if item.nodeid.startswith(starts):
+        if any(pattern.match(item.nodeid) for pattern in patterns):
             item.add_marker(pytest.mark.skip("an old onnx or ONNX Runtime is at fault"))

@@ -24,7 +24,9 @@ def graph_of(nodes, inputs=(), outputs=("y",), initializers=(), **options):
 def model_of(*parts, functions=(), **options):
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("local", 1)]
     graph = graph_of(*parts, **options)
-    return helper.make_model(graph, ir_version=11, opset_imports=opsets, functions=functions)
+    return helper.make_model(
+        graph, ir_version=min(11, onnx.IR_VERSION), opset_imports=opsets, functions=functions
+    )
 
 
 def node(op, inputs="", outputs="y", **attributes):

@@ -1,6 +1,6 @@
 """A plugin for the oldest packages that folder supports: skips a test before it asks them for what they lack.
 
-With current packages it skips nothing.
+With current packages it skips nothing. The harness imports it first, so PYTEST_DONT_REWRITE.
 """
 
 import contextlib

@@ -170,7 +170,7 @@ class Driver:
             return False
         self._journal.record(rule, node, match.inner, proposal)
         expanded = build.draft.inlined or len(proposal.added) * rule.lowers
-        self._budget.allow_for(proposal, node and node.raw, expanded)
+        self._budget.allow_for(proposal, node.raw if node else None, expanded)
         proposal.apply()
         self._budget.spend(rule.name)
         return True

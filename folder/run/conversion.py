@@ -137,7 +137,7 @@ def require_legal(model: ir.Model, target: Target) -> None:
 
 def drop_unused_imports(model: ir.Model) -> None:
     """A tool may refuse a model for a domain, or a version of one, that no node is of."""
-    users = [(function, walks.walk(function)) for function in model.functions.values()]
+    users = [(function.graph, walks.walk(function)) for function in model.functions.values()]
     for body, nodes in (*users, (model.graph, _nodes(model))):
         for domain in body.opset_imports.keys() - {"", *(node.domain for node in nodes)}:
             del body.opset_imports[domain]

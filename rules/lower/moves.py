@@ -11,6 +11,8 @@ from folder.rewriting import (
     INT64,
     VIEW_OPS,
     Builder,
+    Dims,
+    Ints,
     Node,
     Replacement,
     Value,
@@ -132,8 +134,8 @@ def spell_block_move(build: Builder, node: Node, x: Value, result: Value) -> Val
     block, blocks_lead = node.int("blocksize"), node.text("mode", "DCR") == "DCR"
     deep, wide = (x, result) if node.op == "DepthToSpace" else (result, x)
     (batch, channels), (rows, columns) = wide.shape[:2], deep.shape[2:]
-    spread = (batch, channels, rows, block, columns, block)
-    order = (0, 3, 5, 1, 2, 4) if blocks_lead else (0, 1, 3, 5, 2, 4)  # from `spread` to the depth
+    spread: Dims = (batch, channels, rows, block, columns, block)
+    order: Ints = (0, 3, 5, 1, 2, 4) if blocks_lead else (0, 1, 3, 5, 2, 4)  # from `spread` to the depth
     if x is deep:
         spread, order = tuple(spread[axis] for axis in order), tuple(map(order.index, range(len(order))))
     return reshaped(build, transposed(build, reshaped(build, x, spread, [x]), order), result.shape, [x])

@@ -4,6 +4,7 @@ Built-in rules import nothing else of folder. Only the names that docs/writing-r
 """
 
 from folder.engine.annotation import type_of
+from folder.engine.assuming import assume_positive, doubtful_dims, supposing
 from folder.engine.builder import Builder
 from folder.engine.patterns import Either, Operand, Pattern, const, op
 from folder.engine.rule import Replacement, Rule, lowering, rule, sweep

@@ -16,6 +16,7 @@ import folder
 from folder import files
 from folder.checking import lower_assertions
 from folder.options import Options
+from folder.options.assumptions import METADATA_KEY, SEPARATOR, parse_assumption
 from folder.rules import RULES
 from folder.run.pipeline import Pipeline
 from tests.installed import require_opset
@@ -90,6 +91,24 @@ def random_feeds(model, count=10, seed=0):
 
         made = {v.name: value(v.type) for v in model.graph.input if v.name not in defaults}
         yield {name: array for name, array in made.items() if array is not None}
+
+
+def assumptions(model):
+    return [
+        text
+        for each in model.metadata_props
+        if each.key == METADATA_KEY
+        for text in each.value.split(SEPARATOR)
+    ]
+
+
+def meets_assumptions(model, feed):
+    """Those that the model records."""
+    tensors = ((v.type.tensor_type.shape.dim, feed.get(v.name)) for v in model.graph.input)
+    pairs = (pair for dims, x in tensors for pair in zip(dims, getattr(x, "shape", ()), strict=False))
+    sizes = {dim.dim_param: size for dim, size in pairs}
+    parsed = (parse_assumption(text, sizes) for text in assumptions(model))
+    return all(each.holds(sizes) for each in parsed if each.names <= sizes.keys())
 
 
 def assert_same(wanted, found, tolerance):
@@ -177,6 +196,8 @@ def _compare(original, result, feeds, tolerance):
     accepted = {value.name for value in result.graph.input}
     names = [value.name for value in result.graph.output]
     for feed in feeds or random_feeds(original if len(original.graph.input) > len(accepted) else result):
+        if not meets_assumptions(result, feed):
+            continue
         try:
             wanted = before.run(names, feed)
         except Exception:  # ONNX Runtime's errors have no common base

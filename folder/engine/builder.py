@@ -99,10 +99,11 @@ class Builder:
     @contextlib.contextmanager
     def tentatively(self) -> Iterator[int]:
         """If the block declines, only what it built is undone. Gives the number of nodes built before."""
-        start = self.count
+        start, assumed = self.count, len(self.draft.assumptions)
         try:
             yield start
         except Undecided:
+            del self.draft.assumptions[assumed:]
             if self.count > start:
                 self.draft.truncate(start)
 

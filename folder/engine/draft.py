@@ -25,6 +25,7 @@ class Draft:
     superseded: set[ir.Node] = field(default_factory=set)
     named: set[ir.Node] = field(default_factory=set)  # new nodes that keep the name of an old one
     loose_regions: list[ir.Graph] = field(default_factory=list)  # subgraphs that no node owns yet
+    assumptions: list[str] = field(default_factory=list)  # that the new nodes need of the inputs' dims
     added_bytes: int = 0
     inlined: int = 0
 

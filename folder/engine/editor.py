@@ -29,6 +29,7 @@ class Editor:
         self.positions: dict[ir.Node, Position] = {}  # of every live node; a subgraph precedes its owner
         self.touched: list[ir.Node] = []
         self.dropped_unknown: list[str] = []
+        self.assumptions: dict[str, None] = {}  # that rewrites have made
         self.names: set[str | None] = set()  # of the original's values, which no other value may take
         self._analysis: Analysis | None = None
         self.numbers: dict[Hashable, ir.Value] = {}  # the short integer constants that rules have asked for

@@ -41,7 +41,8 @@ class Proposal:
             if replaced.issuperset(node.outputs)
             and (node in draft.superseded or not editor.operators.has_effects(node))
         ]
-        require(self.removed or draft.feeds or any(old.read_count for old in self.values))
+        assumes_more = any(text not in editor.assumptions for text in draft.assumptions)
+        require(self.removed or draft.feeds or assumes_more or any(old.read_count for old in self.values))
         require(editor.pinned.isdisjoint(producers))
         draft.prune([new for old, new in self.values.items() if old.read_count])
         for each in map(scope.node, producers) if editor.operators.has_quantized else ():
@@ -101,6 +102,7 @@ class Proposal:
         editor.touched += sources  # one that stays may now drop an output
         understood = self._draft.superseded.union(node.raw for node in self._matched)
         editor.remove([*self.removed, *filter(editor.is_dead, sources)], understood)
+        editor.assumptions |= dict.fromkeys(self._draft.assumptions)
         for domain, version in self._draft.imports.items():
             editor.import_opset(domain, version)
 

@@ -157,11 +157,18 @@ def read_assumptions(model: ir.Model, texts: Sequence[str], pins: Mapping[str, i
     for name in (name for assumption in given for name in sorted(assumption.names)):
         if name not in names:
             raise no_such("dim", name, names)
-    if given:
-        every = dict.fromkeys(filter(None, [*recorded, *(assumption.text for assumption in given)]))
-        model.metadata_props[METADATA_KEY] = SEPARATOR.join(every)
+    record_assumptions(model, [assumption.text for assumption in given])
     earlier = [parse_assumption(text, names) for text in recorded if text]
     return [*(assumption for assumption in earlier if assumption.names <= set(names)), *given]
+
+
+def record_assumptions(model: ir.Model, texts: Sequence[str]) -> list[Assumption]:
+    """Gives those that still speak of the model's dims."""
+    if not texts:
+        return []
+    recorded, names = model.metadata_props.get(METADATA_KEY, "").split(SEPARATOR), dim_names(model.graph)
+    model.metadata_props[METADATA_KEY] = SEPARATOR.join(dict.fromkeys(filter(None, [*recorded, *texts])))
+    return [each for text in texts if (each := parse_assumption(text, names)).names <= set(names)]
 
 
 def assume(analysis: Analysis, assumptions: Sequence[Assumption], pins: Mapping[str, int]) -> None:

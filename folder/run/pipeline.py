@@ -147,7 +147,8 @@ class Pipeline:
         def analyse() -> Analysis:
             analysis = Analysis(graph, operators, options, editor.pinned, constants)
             inputs = [analysis.declarations.read(value, with_shape=True) for value in graph.inputs]
-            pins.assume(analysis, assumptions, pinned)
+            made = pins.record_assumptions(model, list(editor.assumptions))
+            pins.assume(analysis, [*assumptions, *made], pinned)
             analysis.run(inputs)
             self.journal.analysed(analysis)
             return analysis
@@ -300,6 +301,9 @@ class Pipeline:
                         f"input {value.name!r}", "has a default that a caller may override", "--freeze-inputs"
                     )
                 )
+        if editor.assumptions:
+            made = " and ".join(editor.assumptions)
+            self.notes.append(f"assumed {made}, as attention ops take no empty input; the model records it")
         self.notes += [f"removed {node}, an unknown op that nothing reads" for node in editor.dropped_unknown]
 
 

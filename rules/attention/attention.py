@@ -11,11 +11,14 @@ from folder.rewriting import (
     Region,
     Replacement,
     Value,
+    assume_positive,
+    doubtful_dims,
     known,
     op,
     product,
     require,
     rule,
+    supposing,
     sweep,
 )
 from folder.rules.attention import masks
@@ -42,7 +45,28 @@ def compose_attention(build: Builder, region: Region) -> Replacement:
     is_standard = build.opset >= FIRST_WITH_ATTENTION and build.target.allows("Attention")
     if not (is_standard or build.target.allows(MULTI_HEAD)):
         return None
+    return _each_fused(build, region) or _reveal_blocks(build, region)
+
+
+def _each_fused(build: Builder, region: Region) -> Replacement:
     return each_block_rewritten(build, region, lambda block: fused(build, block))
+
+
+def _reveal_blocks(build: Builder, region: Region) -> Replacement:
+    """A -1 beside a size that may be 0 hides a Reshape's sizes, and with them a block.
+
+    If the block would be an op that takes no empty input anyway, that is assumed first.
+    """
+    blocks = blocks_in(region)
+    shapes = (node.result.fact.shape or () for node in region.nodes_of("Softmax") if node not in blocks)
+    for shape in dict.fromkeys(shapes):
+        with build.tentatively():
+            require(dims := doubtful_dims(shape, slice(-1)))
+            with supposing(build, region, dims) as (scratch, supposed):
+                require(_each_fused(scratch, supposed))
+            require(all(assume_positive(build, region, dim) for dim in dims))
+            return {}
+    return None
 
 
 @sweep(inexact=True, saves=None)

@@ -16,6 +16,7 @@ from folder.rewriting import (
     Node,
     Undecided,
     Value,
+    assume_positive,
     exact_quotient,
     high,
     is_nonnegative,
@@ -134,8 +135,9 @@ class _Heads:
         return build.If(is_filled, then_branch=filled, else_branch=empty)
 
     def maybe_empty(self) -> Dims:
-        """Of the batch and the queries, the sizes that may be 0."""
-        return tuple(size for size in (self.batch, self.block.sizes[0]) if low(size) < 1)
+        """Of the batch and the queries, the sizes that may be 0 and cannot be assumed not to be."""
+        sizes, region = (self.batch, self.block.sizes[0]), self.block.result.region
+        return tuple(size for size in sizes if not assume_positive(self.build, region, size))
 
     def restored(self, y: Value) -> Value:
         """The block's result, from an op's."""

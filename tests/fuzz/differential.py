@@ -19,7 +19,7 @@ from folder.targets import chosen
 from tests.facts.audit import FalseFact, audit, lowered
 from tests.fuzz.excuses import has_short_window, spoiled_outputs
 from tests.fuzz.specialising import options_of, without_aim
-from tests.harness import nodes
+from tests.harness import meets_assumptions, nodes
 
 EXACT = "exact"  # the doc string of a model that is to be optimized with `exact=True`
 TALLY = Counter()  # of this process: the rules that fired, and what was compared
@@ -150,6 +150,7 @@ def _checker_fault(model, result):
 
 def _disagreements(model, result, cases):
     """Each with its feed and both outcomes, less the outputs that the contract says nothing of."""
+    cases = [case for case in cases if meets_assumptions(result, case[0])]
     for (feed, wanted), found in zip(cases, outcomes(result, [feed for feed, _ in cases]), strict=True):
         if not _disagreement(wanted, found):
             continue

@@ -5,7 +5,7 @@ import pytest
 
 import folder
 from folder.rules.attention import blocks
-from tests.harness import declines, fires, nodes, optimized, session
+from tests.harness import assumptions, declines, fires, nodes, optimized, session
 from tests.rules.snippets import model
 
 LOWEST = "-3.4028235e38"
@@ -258,11 +258,50 @@ def test_a_mask_that_is_proved_causal_is_left_out(shift, fill, is_causal):
     assert settings(result).get("is_causal") == is_causal
 
 
-def test_an_if_answers_for_empty_inputs_unless_they_are_ruled_out():
-    made = model(FLAT, projected())
-    assert "If" in fires("compose_attention", made, **STANDARD).ops
-    solid = [dict.fromkeys("xzu", np.arange(48, dtype=np.float32).reshape(2, 3, 8) / 48)]
-    fires("compose_attention", made, "Attention", feeds=solid, assume=["b>=1", "s>=1"], **STANDARD)
+@pytest.mark.parametrize("options", [STANDARD, {"target": "onnxruntime"}])
+def test_a_batch_and_queries_are_assumed_and_that_is_said_and_recorded(options):
+    result = fires("compose_attention", model(FLAT, projected()), **options)
+    assert len(result.ops) == 1
+    assert assumptions(result.model) == ["b>=1", "s>=1"]
+    assert any("assumed b>=1 and s>=1" in note for note in result.report.notes)
+    assert folder.check(model(FLAT, projected()), result.model)
+
+
+@pytest.mark.parametrize("options", [{}, STANDARD | {"exact": True}, {"target": INSTALLED["target"]}])
+def test_nothing_is_assumed_for_ops_that_take_empty_inputs(options):
+    assert assumptions(optimized(model(FLAT, projected()), **options).model) == []
+
+
+def test_nothing_is_assumed_for_a_block_that_stays():
+    made = model(FLAT, projected("c = Tanh(s) p = Softmax(c) "))
+    assert assumptions(declines("compose_attention", made, **STANDARD).model) == []
+
+
+@pytest.mark.parametrize(
+    ("inputs", "assumed"),
+    [
+        ("float[b,s,8] x, float[b,t,8] z, float[b,t,8] u", ["b>=1", "s>=1"]),
+        (FLAT.replace("b,", "?,"), ["s>=1"]),
+    ],
+)
+def test_an_if_answers_for_no_keys_and_for_a_dim_without_a_name(inputs, assumed):
+    body = projected() if "?" not in inputs else projected().replace("(z,", "(x,").replace("(u,", "(x,")
+    result = fires("compose_attention", model(inputs, body), **STANDARD)
+    assert ("If" in result.ops, assumptions(result.model)) == (True, assumed)
+
+
+def test_a_sum_of_dims_is_assumed_as_a_whole():
+    body = "x = Concat<axis = 1>(a, c) z = Relu(x) u = Neg(x) " + projected()
+    result = fires("compose_attention", model("float[2,m,8] a, float[2,n,8] c", body), **STANDARD)
+    assert ("If" in result.ops, assumptions(result.model)) == (False, ["m + n>=1"])
+
+
+@pytest.mark.parametrize("cap", ["Identity", "Tanh"])
+def test_a_block_that_an_empty_batch_hides_is_found_if_it_becomes_an_op(cap):
+    mask = "h = Shape<end = 1>(x) to = Concat<axis = 0>(h, $[1, 1, -1]) r4 = Reshape<allowzero = 1>(m, to) "
+    body = mask + projected(f"c = {cap}(s) a = Add(c, r4) p = Softmax(a) ")
+    result = optimized(model(f"{FLAT}, float[b,s] m", body), **STANDARD)
+    assert ("Attention" in result.ops) == bool(assumptions(result.model)) == (cap == "Identity")
 
 
 @pytest.mark.parametrize("past", [0, 5])

@@ -18,7 +18,7 @@ from tests.fuzz import attention
 from tests.fuzz.differential import keeps_contract, outcomes, runs
 from tests.fuzz.runner import Child
 from tests.fuzz.specialising import options_of
-from tests.harness import assert_same
+from tests.harness import assert_same, meets_assumptions
 
 # The first of each minor release, and the patches that mend a defect.
 RELEASES = [*(f"1.{minor}.{int(minor == 24)}" for minor in range(20, 33)), "1.23.1"]
@@ -159,7 +159,9 @@ def test_what_a_release_gets_right_it_gets_right_after_folder(
             if opset > targets.onnxruntime.newest_opset(tuple(map(int, release.split(".")))):
                 continue
             tolerance = 3e-2 if "float16" in onnx.printer.to_text(model.graph) else 1e-3
-            result, judged = optimized(name, target), judged + len(trials)
+            result = optimized(name, target)
+            trials = [trial for trial in trials if meets_assumptions(result, trial[0])]
+            judged += len(trials)
             for number, fault in tried(child, result, trials, tolerance).items():
                 if tried(child, model, [trials[number]], tolerance) or not keeps_contract(
                     model, trials[number][0]

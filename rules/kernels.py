@@ -15,9 +15,10 @@ from folder.rewriting import (
     require,
     sweep,
 )
-from folder.rules.support.blocks import block_around
+from folder.rules.attention.blocks import blocks_in
+from folder.rules.attention.scores import without_shape_readers
 from folder.rules.support.operands import each_rewritten, private_producer
-from folder.rules.support.shuffles import MODEST, private_way, scaling
+from folder.rules.support.shuffles import MODEST, private_chain, scaling
 
 _FUSED_PRODUCT = "com.microsoft::FusedMatMul"
 
@@ -27,11 +28,11 @@ def keep_add_apart(build: Builder, region: Region) -> Replacement:
     """An Add that the target would fuse into a slower kernel is a Sum, which it leaves alone."""
 
     def respell(add: Node) -> dict[Value, Value]:
-        require(add.result.dtype is FLOAT and build.target.is_misfused(add))
+        require(add.result.dtype is FLOAT and build.target.is_fused_slowly(add))
         build.move_to(add)
         return {add.result: build.Sum(*add.operands)}
 
-    return each_rewritten(build, region.nodes_of("Add"), respell) if build.target.misfuses else None
+    return each_rewritten(build, region.nodes_of("Add"), respell) if build.target.slow_fusions else None
 
 
 @sweep(inexact=True, saves=None)
@@ -39,23 +40,24 @@ def scale_queries_first(build: Builder, region: Region) -> Replacement:
     """Factors that would slow the product of one query and many keys go before the queries' reshapes."""
 
     def scale(softmax: Node) -> dict[Value, Value]:
-        block = block_around(softmax)
+        block = blocks[softmax]
         first, (rows, columns) = block.steps[0], block.sizes
-        require(first.op == "MatMul" and build.target.is_misfused(first) and rows != columns)
-        queries, keys = map(private_way, first.operands)
+        require(first.op == "MatMul" and build.target.is_fused_slowly(first) and rows != columns)
+        queries, keys = map(private_chain, first.operands)
         require(first.result.dtype is FLOAT and not queries.shuffle.is_view)
         later = list(itertools.takewhile(scaling, block.steps[1:]))
         scalings = [scaling(step) for step in (*queries.steps, *keys.steps, *later)]
         require(any(scalings[1:]))
         factor = math.prod(each.factor for each in scalings if each)
         require(1 / MODEST <= factor <= MODEST)
-        sizes = block.detached(build)
+        sizes = without_shape_readers(build, block)
         build.move_to(first)
         early = queries._replace(source=build.Mul(queries.source, factor))
         scores = build.copy(first, early.built(build), keys.built(build))[0]
         return sizes | {[first, *later][-1].result: scores}
 
-    return each_rewritten(build, region.nodes_of("Softmax"), scale) if build.target.misfuses else None
+    blocks = blocks_in(region) if build.target.slow_fusions else {}
+    return each_rewritten(build, blocks, scale)
 
 
 @sweep(inexact=True, saves=0)

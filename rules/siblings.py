@@ -23,7 +23,7 @@ from folder.rewriting import (
     sweep,
     total,
 )
-from folder.rules.support.attention_ops import MULTI_HEAD
+from folder.rules.attention.fused import MULTI_HEAD
 from folder.rules.support.operands import REALS, private_producer, sole_reader
 from folder.rules.support.pieces import split
 from folder.rules.support.spellings import view

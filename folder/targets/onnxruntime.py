@@ -149,7 +149,7 @@ TARGET = replace(
         # On a long cache that stands by heads already, its Attention takes longer than plain ops.
         Form("Attention", "of four axes", lambda node: node[0].rank == 4),
     ),
-    misfuses=(
+    slow_fusions=(
         Form("Add", "that only a layer normalization reads", _is_skip),
         Form("MatMul", "of one row, with the factors around it", _may_have_one_row),
     ),

@@ -67,7 +67,7 @@ class Target:
     joins_weights: bool = False
     takes_value_info: bool = True
     recognizes: tuple[Form, ...] = ()  # parts of what the runtime fuses by itself, which stay as they are
-    misfuses: tuple[Form, ...] = ()  # parts of what it fuses into a kernel that is slower than they are
+    slow_fusions: tuple[Form, ...] = ()  # parts of what it fuses into a kernel that is slower than they are
     erratic: tuple[Form, ...] = ()  # their bits change with what should not matter, which `--exact` heeds
     hidden: Callable[[Region], Iterable[ir.Value]]  # the values whose dynamic sizes it had better not know
     safe_rank: int  # a tensor of a higher rank is brought in only where the model has one
@@ -131,8 +131,8 @@ class Target:
     def is_recognized(self, node: Node) -> bool:
         return _first(self.recognizes, node) is not None
 
-    def is_misfused(self, node: Node) -> bool:
-        return _first(self.misfuses, node) is not None
+    def is_fused_slowly(self, node: Node) -> bool:
+        return _first(self.slow_fusions, node) is not None
 
     def is_erratic(self, node: Node) -> bool:
         return node.options.exact and _first(self.erratic, node) is not None

@@ -26,7 +26,7 @@ from folder.rules.attention.blocks import Block, blocks_in, shared_heads, size_s
 from folder.rules.attention.fused import MULTI_HEAD, fused
 from folder.rules.attention.scores import open_rows, with_term, without_shape_readers
 from folder.rules.support.operands import FIRST_WITH_ATTENTION, MOVE_OPS, each_rewritten
-from folder.rules.support.shuffles import Way, private_way, scaling, way_of
+from folder.rules.support.shuffles import Chain, chain_of, private_chain, scaling
 from folder.rules.support.spellings import sizes_of, viewed
 
 _MOST_STACKED = 3  # axes before the matrices; not every runtime multiplies tensors of a higher rank
@@ -93,7 +93,7 @@ def drop_nan_guard(build: Builder, region: Region) -> Replacement:
     return each_block_rewritten(build, region, unguard)
 
 
-def _copies_would_go(chain: Way) -> bool:
+def _copies_would_go(chain: Chain) -> bool:
     """Whether products alone read them."""
     steps = itertools.dropwhile(lambda step: step.op in MOVE_OPS or scaling(step), chain.steps)
     readers = (reader for step in steps for reader in step.result.readers())
@@ -102,7 +102,7 @@ def _copies_would_go(chain: Way) -> bool:
     )
 
 
-def _operand(build: Builder, chain: Way, shape: Dims, sources: Sequence[Value]) -> Value:
+def _operand(build: Builder, chain: Chain, shape: Dims, sources: Sequence[Value]) -> Value:
     """With its factors. A MatMul takes in those, and a Transpose of the matrices, if they stand last."""
     chain, swap = chain.viewed(shape), [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
     is_turned = not chain.shuffle.is_view and chain.turned(swap).shuffle.is_view
@@ -119,7 +119,7 @@ def regroup_product(build: Builder, region: Region) -> Replacement:
 
     def regroup(node: Node) -> dict[Value, Value]:
         a, b = node.operands
-        require(b.rank > 2 and _copies_would_go(chain := way_of(b)))
+        require(b.rank > 2 and _copies_would_go(chain := chain_of(b)))
         require(a.shape[:-1] == node.result.shape[:-1])
         *axes, rows, columns = (chain := chain.stacked(a.shape[:-2])).runs
         runs = [run for axis in axes for run in axis]
@@ -127,7 +127,7 @@ def regroup_product(build: Builder, region: Region) -> Replacement:
         build.move_to(node)
         sources, stack = [a, chain.source], [1 if run.is_copy else run.size for run in runs]
         single = _operand(build, chain.without_copies(), (*stack, *b.shape[-2:]), sources)
-        grouped = _operand(build, private_way(a), (*(run.size for run in runs), *a.shape[-2:]), sources)
+        grouped = _operand(build, private_chain(a), (*(run.size for run in runs), *a.shape[-2:]), sources)
         return {node.result: viewed(build, build.MatMul(grouped, single), node.result.shape, sources)}
 
     return each_rewritten(build, region.nodes_of("MatMul"), regroup)
@@ -184,7 +184,7 @@ def stack_grouped_queries(build: Builder, region: Region) -> Replacement:
         sizes, sources = without_shape_readers(build, block), size_sources(block.queries, block.keys)
 
         def stacked(x: Value) -> Value:
-            return _operand(build, private_way(x), _as_rows(x.shape), sources)
+            return _operand(build, private_chain(x), _as_rows(x.shape), sources)
 
         def fitted(mask: Value) -> Value:
             own = (1, 1, 1, *mask.shape)[-3:-1]
@@ -207,7 +207,7 @@ def _as_rows(shape: Dims) -> Dims:
 def share_heads(build: Builder, node: Node, queries: Value, keys: Value, values: Value) -> Replacement:
     """An Attention reads the keys and values of a group of heads once, so they need no repeating."""
     require(keys.rank == 4 and len(node.outputs) == 1 and not node.has("past_key"))
-    chains, stack = (way_of(keys), way_of(values)), keys.shape[:2]
+    chains, stack = (chain_of(keys), chain_of(values)), keys.shape[:2]
     require(all(chain.has_copies and chain.factor == 1 for chain in chains))
     *shared, group = shared_heads(chains[0], stack, chains[1], stack)
     require(group > 1 and all(chain.shape[0] == stack[0] for chain in shared))

@@ -23,7 +23,7 @@ from folder.rewriting import (
     require,
 )
 from folder.rules.attention.masks import shuts_out
-from folder.rules.support.shuffles import Way, scaling, way_of
+from folder.rules.support.shuffles import Chain, chain_of, scaling
 
 PRODUCT_OPS = ("MatMul", "Einsum")
 _EXTREME = 2.0**25  # a factor beyond this is no scale, and may be what keeps a product in range
@@ -48,9 +48,9 @@ class Block:
 
     steps: list[Node]  # from the first product to the second
     order: Ints  # the permutation from that layout to the result's
-    queries: Way
-    keys: Way
-    values: Way
+    queries: Chain
+    keys: Chain
+    values: Chain
     group: int  # so many heads of queries in a row share one of keys and values
     guard: Node | None  # the Where that turns NaN weights, as in a row masked throughout, into 0
     scale: float
@@ -67,7 +67,7 @@ class Block:
         return self.queries.shape[-2], self.keys.shape[-2]
 
 
-def size_sources(*chains: Way) -> list[Value]:
+def size_sources(*chains: Chain) -> list[Value]:
     """Tensors to read sizes from. No Concat is among them, as an attention op may come to make its result."""
     pairs = [(chain.source, chain.source.producer) for chain in chains]
     return [x for whole, node in pairs for x in (node.operands if node and node.op == "Concat" else [whole])]
@@ -99,7 +99,7 @@ def block_around(softmax: Node) -> Block:
     return block
 
 
-def shared_heads(keys: Way, key_stack: Dims, values: Way, value_stack: Dims) -> tuple[Way, Way, int]:
+def shared_heads(keys: Chain, key_stack: Dims, values: Chain, value_stack: Dims) -> tuple[Chain, Chain, int]:
     """Keys and values without the copies that a group of heads reads, and the size of such a group."""
     with contextlib.suppress(Undecided):
         all_keys, all_values = keys.stacked(key_stack), values.stacked(value_stack)
@@ -109,7 +109,7 @@ def shared_heads(keys: Way, key_stack: Dims, values: Way, value_stack: Dims) -> 
     return keys.after_copies(), values.after_copies(), 1
 
 
-def _group(chain: Way) -> int:
+def _group(chain: Chain) -> int:
     *stack, tokens, channels = chain.runs
     require(not any(run.is_copy for run in (*tokens, *channels)))
     runs = [run for axis in stack for run in axis if run.size != 1]
@@ -197,30 +197,30 @@ def _order(letters: str, wanted: str) -> Ints:
     return tuple(map(letters.index, wanted))
 
 
-def _queries_and_keys(first: Node) -> tuple[Way, Way]:
+def _queries_and_keys(first: Node) -> tuple[Chain, Chain]:
     a, b = first.operands
     if first.op == "MatMul":
         require(min(a.rank, b.rank) > 1)
-        return way_of(a).after_copies(), way_of(b).turned([*range(b.rank - 2), b.rank - 1, b.rank - 2])
+        return chain_of(a).after_copies(), chain_of(b).turned([*range(b.rank - 2), b.rank - 1, b.rank - 2])
     left, right, out = _letters(first)
     if out[-2] not in left:
         a, b, left, right = b, a, right, left
     channel = "".join(set(left) - set(out))
     require(len(channel) == 1)
-    queries = way_of(a).after_copies().turned(_order(left, out[:-1] + channel))
-    keys = way_of(b).turned(_order(right, out[:-2] + out[-1] + channel))
+    queries = chain_of(a).after_copies().turned(_order(left, out[:-1] + channel))
+    keys = chain_of(b).turned(_order(right, out[:-2] + out[-1] + channel))
     require(queries.shape[-1] == keys.shape[-1])  # an Einsum may broadcast the axis that it sums over
     return queries, keys
 
 
-def _values(last: Node, weights: Value) -> tuple[Way, Ints]:
+def _values(last: Node, weights: Value) -> tuple[Chain, Ints]:
     a, b = last.operands
     if last.op == "MatMul":
         require(a is weights and b.rank > 1)
-        return way_of(b), tuple(range(last.result.rank))
+        return chain_of(b), tuple(range(last.result.rank))
     left, right, out = _letters(last)
     if a is not weights:
         b, left, right = a, right, left
     channel = "".join(set(out) - set(left))
     require(len(channel) == 1)
-    return way_of(b).turned(_order(right, left[:-2] + left[-1] + channel)), _order(left[:-1] + channel, out)
+    return chain_of(b).turned(_order(right, left[:-2] + left[-1] + channel)), _order(left[:-1] + channel, out)

@@ -30,7 +30,7 @@ from folder.rules.attention.blocks import Block, size_sources
 from folder.rules.attention.scores import in_range, open_rows, with_term, without_shape_readers
 from folder.rules.support.coefficients import require_modest
 from folder.rules.support.operands import private_producer
-from folder.rules.support.shuffles import HEADS_AND_TOKENS, Way, way_of
+from folder.rules.support.shuffles import HEADS_AND_TOKENS, Chain, chain_of
 from folder.rules.support.spellings import sizes_of, transposed, viewed
 
 MULTI_HEAD = "com.microsoft::MultiHeadAttention"
@@ -100,7 +100,7 @@ class _Heads:
         x = x if heads == self.heads else build.Expand(x, [count * group, 1, 1])
         return viewed(build, x, (batch, count, group * rows, columns), self.sources)
 
-    def operand(self, chain: Way, *, is_flat: bool) -> Value:
+    def operand(self, chain: Chain, *, is_flat: bool) -> Value:
         x = (_flat(chain) if is_flat else chain).built(self.build, self.sources)
         return x if x.dtype is self.dtype else self.build.Cast(x, to=self.dtype.value)
 
@@ -167,17 +167,17 @@ def _batch_and_heads(block: Block) -> tuple[Dim, int]:
     return known(exact_quotient(product(block.queries.shape[:-2]), heads)), heads
 
 
-def _flat(chain: Way) -> Way:
+def _flat(chain: Chain) -> Chain:
     """As [batch, tokens, heads * channels], which is how a projection gives it."""
     batch, heads, tokens, channels = chain.shape
     return chain.turned(HEADS_AND_TOKENS).viewed((batch, tokens, heads * channels))
 
 
-def _come_flat(*chains: Way) -> bool:
+def _come_flat(*chains: Chain) -> bool:
     return all(_flat(chain).shuffle.is_view for chain in chains)
 
 
-def _cache(chain: Way, reader: Node, added: Dim) -> Node | None:
+def _cache(chain: Chain, reader: Node, added: Dim) -> Node | None:
     """The Concat of a cache and so many new tokens, if only this block and the caller read it."""
     concat, whole = chain.source.producer, chain.source
     if concat is None or concat.op != "Concat" or len(concat.inputs) != 2 or not concat.is_beside(reader):
@@ -227,7 +227,7 @@ def _attention(
 ) -> dict[Value, Value]:
     """`is_stacked`: the queries of heads that share keys are the rows of one head."""
     block, mask, factor = heads.block, heads.mask, None
-    keys, values = [way_of(cache[1], only_moves=True) for cache in caches] or (heads.keys, heads.values)
+    keys, values = [chain_of(cache[1], only_moves=True) for cache in caches] or (heads.keys, heads.values)
     settings: dict[str, Any] = {"scale": block.scale, "softcap": block.cap, "softmax_precision": precision}
     if is_flat:
         require(_come_flat(keys, values))

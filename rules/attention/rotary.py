@@ -19,7 +19,7 @@ from folder.rewriting import (
 )
 from folder.rules.attention.rotations import Rotation, Table, rotation_in
 from folder.rules.support.operands import FIRST_WITH_ATTENTION, each_rewritten
-from folder.rules.support.shuffles import HEADS_AND_TOKENS, way_of
+from folder.rules.support.shuffles import HEADS_AND_TOKENS, chain_of
 from folder.rules.support.spellings import sizes_of, transposed, viewed
 
 _FOREIGN = "com.microsoft::RotaryEmbedding"
@@ -55,7 +55,7 @@ def _rotated(build: Builder, rotation: Rotation, is_standard: bool) -> Value:
     heads, width = known(as_ints((x.shape[axis] if axis else 1, x.shape[-1])))
     require(heads and width % 2 == 0 and x.dtype in (FLOAT, FLOAT16))
     batch, tokens = (size for a, size in enumerate(x.shape[:-1]) if a != axis)
-    chain = way_of(x, only_moves=True)
+    chain = chain_of(x, only_moves=True)
     flat = (chain.turned(HEADS_AND_TOKENS) if axis == 1 else chain).viewed((batch, tokens, heads * width))
     is_flat = axis != 1 or flat.shuffle.is_view  # Transposes then stand after it, where they may cancel
     turned = 2 * len(rotation.cos.places)

@@ -30,7 +30,7 @@ from folder.rules.support.spellings import transposed, viewed
 
 HEADS_AND_TOKENS = (0, 2, 1, 3)  # the permutation that swaps them
 _REPEATING_OPS = ("Expand", "Tile", "Concat", "Gather")
-_LONGEST_WAY = 10
+_LONGEST_CHAIN = 10
 MODEST = 2.0**12  # a factor within this moves past a product without costing much of the range
 
 
@@ -158,7 +158,7 @@ def scaling(node: Node) -> Scaling | None:
     return Scaling(x, number.scalar if node.op == "Mul" else 1 / number.scalar)
 
 
-class Way(NamedTuple):
+class Chain(NamedTuple):
     """A tensor as the elements of `source` moved, repeated and multiplied by `factor`."""
 
     source: Value
@@ -169,7 +169,7 @@ class Way(NamedTuple):
     factor: float
 
     @staticmethod
-    def at(source: Value) -> Way:
+    def at(source: Value) -> Chain:
         return _followed(source, [])
 
     @property
@@ -180,15 +180,15 @@ class Way(NamedTuple):
     def has_copies(self) -> bool:
         return len(self.shuffle.after) > len(self.shuffle.before)
 
-    def viewed(self, shape: Dims) -> Way:
+    def viewed(self, shape: Dims) -> Chain:
         return self._replace(shape=shape)
 
-    def turned(self, perm: Sequence[int]) -> Way:
+    def turned(self, perm: Sequence[int]) -> Chain:
         (shuffle := self.shuffle.copy()).transpose(self.shape, perm)
         shape = tuple(self.shape[axis] for axis in perm)
         return self._replace(turns=(*self.turns, tuple(perm)), shuffle=shuffle, shape=shape)
 
-    def stacked(self, stack: Dims) -> Way:
+    def stacked(self, stack: Dims) -> Chain:
         """Its matrices, broadcast to a stack of this shape."""
         shuffle, shape = self.shuffle.copy(), [1] * (len(stack) + 2 - len(self.shape)) + list(self.shape)
         require(len(shape) == len(stack) + 2)
@@ -199,19 +199,19 @@ class Way(NamedTuple):
                 shape[axis] = size
         return self._replace(shuffle=shuffle, shape=tuple(shape))
 
-    def without_copies(self) -> Way:
+    def without_copies(self) -> Chain:
         """Just one of each."""
         shape = tuple(product(run.size for run in runs if not run.is_copy) for runs in self.runs)
         (shuffle := self.shuffle.copy()).drop_copies()
         return self._replace(shuffle=shuffle, shape=shape)
 
-    def after_copies(self) -> Way:
+    def after_copies(self) -> Chain:
         """The same tensor, from a source that holds the copies already."""
         if not self.has_copies:
             return self
         start = 1 + max(index for index, step in enumerate(self.steps) if step.op in _REPEATING_OPS)
-        way = _followed(self.steps[start - 1].result, self.steps[start:])
-        return functools.reduce(Way.turned, self.turns, way)
+        chain = _followed(self.steps[start - 1].result, self.steps[start:])
+        return functools.reduce(Chain.turned, self.turns, chain)
 
     def built(self, build: Builder, models: Sequence[Value] = ()) -> Value:
         """Without its factor. `models` have the sizes that the source lacks."""
@@ -219,29 +219,29 @@ class Way(NamedTuple):
         return shuffle.spell(build, self.source, self.shape, [self.source, *models])
 
 
-def way_of(value: Value, *, only_moves: bool = False) -> Way:
+def chain_of(value: Value, *, only_moves: bool = False) -> Chain:
     """The longest chain before `value` that one map of axes describes."""
-    chain, source = list[tuple[Value, Node]](), value
+    links, source = list[tuple[Value, Node]](), value
     with contextlib.suppress(Undecided):
-        while len(chain) < _LONGEST_WAY:
+        while len(links) < _LONGEST_CHAIN:
             node = known(source.producer)
             require(node.is_pure and not source.is_constant)
             scaled = scaling(node)
             require(node.op in MOVE_OPS or (not only_moves and (scaled or _repeats(node))))
-            chain.insert(0, (source := scaled.x if scaled else node[0], node))
-    for start, (source, _) in enumerate(chain):
+            links.insert(0, (source := scaled.x if scaled else node[0], node))
+    for start, (source, _) in enumerate(links):
         with contextlib.suppress(Undecided):
-            return _followed(source, [node for _, node in chain[start:]])
-    return Way.at(value)
+            return _followed(source, [node for _, node in links[start:]])
+    return Chain.at(value)
 
 
-def private_way(value: Value) -> Way:
+def private_chain(value: Value) -> Chain:
     """One without copies whose steps nothing else reads, so that it may be spelled anew."""
-    way = way_of(value).after_copies()
-    return Way.at(value) if any(step.result.read_count > 1 for step in way.steps) else way
+    chain = chain_of(value).after_copies()
+    return Chain.at(value) if any(step.result.read_count > 1 for step in chain.steps) else chain
 
 
-def _followed(source: Value, steps: Sequence[Node]) -> Way:
+def _followed(source: Value, steps: Sequence[Node]) -> Chain:
     shuffle, factor = Shuffle(source.shape), 1.0
     for node in steps:
         if node.op == "Transpose":
@@ -254,7 +254,7 @@ def _followed(source: Value, steps: Sequence[Node]) -> Way:
                 shuffle.repeat(tuple(sizes), axis, count, in_place=node.op == "Gather")
                 sizes[axis] *= count
     shuffle.axes(shape := steps[-1].result.shape if steps else source.shape)
-    return Way(source, tuple(steps), (), shuffle, shape, factor)
+    return Chain(source, tuple(steps), (), shuffle, shape, factor)
 
 
 def _repeats(node: Node) -> dict[int, Dim]:

@@ -118,10 +118,10 @@ def fuse_batchnorm(build: Builder, node: Node, layer: Node) -> Value:
 
 @rule(op.BatchNormalization(op.MatMul("x", const("weight")).bind("product")), inexact=True)
 def fuse_batchnorm_into_matmul(build: Builder, node: Node, product: Node, x: Value, weight: Value) -> Value:
-    """A MatMul of matrices and the BatchNormalization after it are one Gemm."""
+    """A BatchNormalization goes into the weights of the MatMul of matrices before it, and leaves an Add."""
     require(x.rank == weight.rank == 2 and x.dtype in REALS)
     scale, shift = _normalization(node)
-    return build.Gemm(x, _scaled_weight(build, product, scale), rounded(build, shift, x.dtype))
+    return build.Add(build.MatMul(x, _scaled_weight(build, product, scale)), rounded(build, shift, x.dtype))
 
 
 def _feeds(node: Node, *ops: str) -> Node | None:

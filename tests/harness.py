@@ -14,7 +14,7 @@ import onnxruntime as ort
 
 import folder
 from folder import files
-from folder.checking import lower_assertions
+from folder.checking.running.guards import lower
 from folder.options import Options
 from folder.options.assumptions import METADATA_KEY, SEPARATOR, parse_assumption
 from folder.rules import RULES
@@ -53,6 +53,13 @@ def nodes(graph):
 def ops(model):
     """The type of every node but Constant, subgraphs included, in order."""
     return [node.op_type for node in nodes(model.graph) if node.op_type != "Constant"]
+
+
+def lower_assertions(proto, assert_domains=()):
+    """A copy in which each assertion is standard ops that fail when its condition is false."""
+    model = files.from_proto(proto)
+    lower(model, assert_domains)
+    return files.to_proto(model)
 
 
 def session(model):

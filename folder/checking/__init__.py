@@ -2,7 +2,6 @@
 
 from folder.checking.bisection import blame
 from folder.checking.comparison import check
-from folder.checking.running.staging import lower_assertions
 from folder.results import CheckResult, Difference
 
-__all__ = ["CheckResult", "Difference", "blame", "check", "lower_assertions"]
+__all__ = ["CheckResult", "Difference", "blame", "check"]

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from folder.checking.differences import TOLERANCES
 from folder.checking.graphs import all_nodes, stored_tensors
-from folder.ops.types import FLOAT, FLOAT16
+from folder.ops.types import FLOAT, FLOATS
 from folder.options import DTYPE_KEY
 
 CONVERTED_SHARE = 2e-2  # every weight and every value of one of the models is rounded to float16
@@ -31,7 +31,7 @@ def interface_fault(original: ir.Model, optimized: ir.Model) -> str | None:
                 return f"the original has no counterpart of {side} {value.name!r}"
             ours = known[value.name]
             is_declared = ours.is_graph_input() or ours.is_graph_output()
-            if is_converted(original, optimized) and {ours.dtype, value.dtype} == {FLOAT, FLOAT16}:
+            if is_converted(original, optimized) and {ours.dtype, value.dtype} <= FLOATS:
                 continue
             if is_declared and ours.dtype and value.dtype and ours.dtype != value.dtype:
                 return f"{side} {value.name!r} is {value.dtype.name.lower()}, not {ours.dtype.name.lower()}"
@@ -44,7 +44,7 @@ def expose_outputs(optimized: ir.Model, original: ir.Model) -> bool:
     cuts = [output for output in optimized.graph.outputs if not values[output.name].is_graph_output()]
     for cut in cuts:
         value = values[cut.name]
-        is_retyped = is_converted(original, optimized) and cut.dtype in (FLOAT, FLOAT16)
+        is_retyped = is_converted(original, optimized) and cut.dtype in FLOATS
         value.type, value.shape = value.type or (None if is_retyped else cut.type), None
         original.graph.outputs.append(value)
     return bool(cuts)

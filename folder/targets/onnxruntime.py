@@ -40,7 +40,11 @@ _KERNELS = {
 }
 _TYPES = {op: frozenset(types) for ops, types in _KERNELS.items() for op in ops.split()}
 _TYPE_AGNOSTIC = ("If", "Loop", "Scan", "Optional", "Sequence", "SplitToSequence", "ConcatFromSequence")
-_WITHOUT_KERNEL, _WITHOUT_KERNEL_FROM = {*RANDOM_OPS, "GlobalLpPool", "MaxRoiPool", "RoiAlign"}, 22
+_FIRST_WITHOUT_KERNEL = {
+    **dict.fromkeys((*RANDOM_OPS, "GlobalLpPool", "MaxRoiPool", "RoiAlign"), 22),
+    **dict.fromkeys(("Optional", "OptionalGetElement", "OptionalHasElement"), 28),
+    **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), 28),
+}
 _NORMALIZING_OPS = ("LayerNormalization", "ReduceMean")
 PICKY_OPS = ("Div", "Mod", "Resize", "Upsample")
 _SUPPORTED = Releases(first=(1, 20, 0))
@@ -50,7 +54,7 @@ _FIRST_OPSETS = {("Clip", DOUBLE): 12, ("Max", DOUBLE): 8, ("Min", DOUBLE): 8}
 
 def has_kernel(op_type: str, dtype: DataType | None, opset: int) -> bool:
     """Ops that the table does not name are trusted for float32 and float16."""
-    if op_type in _WITHOUT_KERNEL and opset >= _WITHOUT_KERNEL_FROM:
+    if opset >= _FIRST_WITHOUT_KERNEL.get(op_type, math.inf):
         return False
     if op_type.startswith(_TYPE_AGNOSTIC) or (dtype is None and _TYPES.get(op_type, frozenset()) >= _PLAIN):
         return True

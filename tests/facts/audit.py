@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 
 from folder import files
-from folder.checking import lower_assertions
 from folder.checking.running.worker import open_session
 from folder.engine.opening import open_graph
 from folder.facts.analysis import Analysis
@@ -20,6 +19,7 @@ from folder.options import Options
 from folder.run import pins
 from folder.symbolic.algebra import substitute
 from folder.symbolic.dims import Symbol, as_atom, high, low
+from tests.harness import lower_assertions
 
 _LARGEST_COMPARED = 1 << 16
 _MOST_TRIPS = 8  # of one loop that are audited

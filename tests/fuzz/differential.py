@@ -8,9 +8,9 @@ import onnx
 
 from folder import files
 from folder.checking.differences import measure
-from folder.checking.guards import ASSERTION, COPIED_DIM, guard_reshapes
-from folder.checking.runtime import Failure
-from folder.checking.worker import open_session
+from folder.checking.running.guards import ASSERTION, COPIED_DIM, guard_reshapes
+from folder.checking.running.runtime import Failure
+from folder.checking.running.worker import open_session
 from folder.errors import FolderError
 from folder.ops.traits import RANDOM_OPS
 from folder.options import Options

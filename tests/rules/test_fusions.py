@@ -41,7 +41,7 @@ def test_batchnorm_that_stays():
 
 def test_batchnorm_after_matmul():
     body = f"a = MatMul(x, w) {NORM}"
-    fires("fuse_batchnorm_into_matmul", model("float[n,4] x", body, w=(4, 6), **STATISTICS), "Gemm")
+    fires("fuse_batchnorm_into_matmul", model("float[n,4] x", body, w=(4, 6), **STATISTICS), "MatMul Add")
     declines("fuse_batchnorm_into_matmul", model("float[n,6,4] x", body, w=(4, 6), **STATISTICS))
 
 

@@ -86,10 +86,3 @@ def cast_interface(model: ir.Model, wanted: Callable[[ir.Value], ir.DataType | N
                 graph.insert_before(graph[0], tape.nodes[-1])
             side[position] = wide
     return bool(tape.nodes)
-
-
-def lower_assertions(proto: onnx.ModelProto, assert_domains: Collection[str] = ()) -> onnx.ModelProto:
-    """A copy in which each assertion is standard ops that fail when its condition is false."""
-    model = files.from_proto(proto)
-    lower(model, assert_domains)
-    return files.to_proto(model)

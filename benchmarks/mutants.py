@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from folder.rules import RULES
+from folder.rules import all_rules
 from tests.fuzz import differential, graphs
 from tests.fuzz.runner import Child
 
@@ -51,7 +51,7 @@ MUTANTS = [
 @functools.cache
 def codes(mutant: Mutant) -> tuple[Callable[..., Any], Any, Any]:
     """The function, with its code as it is and as it is when broken."""
-    function = next(rule.function for rule in RULES if rule.name == mutant.rule)
+    function = next(rule.function for rule in all_rules() if rule.name == mutant.rule)
     function = function.__globals__[mutant.helper] if mutant.helper else function
     source = inspect.getsource(function)
     if mutant.guard not in source:

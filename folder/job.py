@@ -8,16 +8,15 @@ from typing import Any
 
 import onnx_ir as ir
 
-from folder import files, targets
+from folder import files
 from folder.engine.journal import Journal, Watcher
 from folder.errors import CheckError
 from folder.options import Options, listed, read_option, read_switch, read_tolerance
 from folder.results import Report
 from folder.run import pins
-from folder.run.baked_sizes import refuse_baked_sizes, replaces_a_size
-from folder.run.conversion import raised
-from folder.run.pipeline import Pipeline, with_extensions
-from folder.run.sources import FilePath, Source, working_model
+from folder.run.pipeline import Pipeline
+from folder.run.settings import Settings
+from folder.run.sources import FilePath, Source
 
 
 class Job:
@@ -38,8 +37,8 @@ class Job:
         is_asked = read_option("check", keywords.pop("check", None) or False, read_switch)
         tolerance = keywords.pop("tolerance", None)
         self._checks = is_asked or inputs is not None or tolerance is not None
-        self._options, _ = with_extensions(Options.of(keywords))  # once, however often a model is replayed
-        targets.chosen(self._options)
+        self._settings = Settings.of(Options.of(keywords))
+        self._options = self._settings.options
         self._terms: dict[str, Any] = {
             "inputs": inputs,
             "exact": self._options.exact,
@@ -91,16 +90,9 @@ class Job:
         for watcher in self._watchers:
             watcher.stage(stage)
 
-    def _prepared(self, source: Source) -> ir.Model:
-        model = working_model(source)
-        pins.record_dims(model, self._options.dims)
-        return raised(model) if self._options.opset else model
-
     def _optimized(self, source: Source) -> tuple[ir.Model, Report]:
         journal = Journal(watchers=self._watchers)
-        pipeline = Pipeline(lambda: self._prepared(source), self._options, journal)
-        if replaces_a_size(pipeline.model.graph, self._options):
-            refuse_baked_sizes(lambda: self._prepared(source), self._options)
+        pipeline = Pipeline(source, self._settings, journal)
         model, report = pipeline.model, pipeline.run()
         return model, self._checked(source, model, journal, report) if self._checks else report
 
@@ -121,8 +113,7 @@ class Job:
 
     def _replay(self, source: Source) -> Callable[..., ir.Model]:
         def replay(count: int | None, exact: bool = False) -> ir.Model:
-            options = dataclasses.replace(self._options, exact=exact)
-            pipeline = Pipeline(lambda: self._prepared(source), options, Journal(count, silent=True))
+            pipeline = Pipeline(source, self._settings.changed(exact=exact), Journal(count, silent=True))
             pipeline.run()
             return self._as_tested(pipeline.model)
 

@@ -3,7 +3,6 @@
 Built-in rules import nothing else of folder. Only the names that docs/writing-rules.md lists are public.
 """
 
-from folder.engine.annotation import type_of
 from folder.engine.assuming import assume_positive, doubtful_dims, supposing
 from folder.engine.builder import Builder
 from folder.engine.patterns import Either, Operand, Pattern, const, op
@@ -12,6 +11,7 @@ from folder.engine.seen import Seen
 from folder.facts.constant import SMALL_BYTES, Array
 from folder.facts.contents import bounds_of, broadcast_ramp, ramp_of
 from folder.facts.custom import CustomOp
+from folder.facts.declared import type_of
 from folder.facts.evaluation import stored_size
 from folder.facts.fact import MAX_ELEMENTS, Fact, Kind, Ramp, as_ints, of_array
 from folder.facts.infer.assertions import TOKEN
@@ -22,8 +22,10 @@ from folder.facts.infer.elementwise import COMPARISONS, broadcast_shapes, fits
 from folder.facts.infer.reductions import reduced_axes
 from folder.facts.infer.reshaping import permutation, strides
 from folder.facts.infer.slicing import cuts, pad_amounts, sliced_axes, split_sizes
+from folder.facts.node import Node
 from folder.facts.outcomes import HeldBack, Undecided, known, require
-from folder.facts.views import Ints, Node, Region, Value
+from folder.facts.region import Region
+from folder.facts.value import Ints, Value
 from folder.ops.einsum import parse_equation
 from folder.ops.traits import BROADCASTING_OPS, COMMUTATIVE_OPS, REDUCE_OPS, UNARY_OPS, VIEW_OPS
 from folder.ops.types import (

@@ -1,4 +1,4 @@
-"""The catalogue. A family is a module, or `lower/`. At one node, rules are tried in the order they stand in.
+"""The catalogue. At one node, rules are tried in the order in which they stand here and in their modules.
 
 Every rule moves downhill in this order, so a run ends: fewer ops that the target lacks; then fewer calls,
 loops, branches and containers; then less work at run time, in copies and in passes over large tensors; then
@@ -6,84 +6,79 @@ fewer nodes; then fewer bytes read; then a shorter path from the inputs; then th
 around an Attention is an exception: a Softmax goes for it, and nothing brings that back.
 """
 
-from dataclasses import replace
-from types import ModuleType
+import dataclasses
+import functools
+import importlib
+from collections.abc import Collection
+from typing import NamedTuple
 
 from folder.rewriting import Rule
-from folder.rules import (
-    algebra,
-    asserts,
-    broadcasts,
-    casts,
-    channels,
-    composites,
-    concats,
-    constants,
-    control_flow,
-    defaults,
-    fusions,
-    gathers,
-    idle,
-    joined_ifs,
-    kernels,
-    layout,
-    logic,
-    loops,
-    opsets,
-    optionals,
-    padding,
-    products,
-    reductions,
-    redundancy,
-    reshapes,
-    sequences,
-    shapes,
-    siblings,
-    slices,
-    tied,
+
+
+class Entry(NamedTuple):
+    """A module is imported only for a graph with one of the ops that it `starts_from`, if any are given."""
+
+    family: str  # its name for `--skip`
+    module: str
+    starts_from: str = ""
+
+
+_SEQUENCE_OPS = "ConcatFromSequence SequenceAt SequenceErase SequenceInsert SequenceMap SplitToSequence"
+CATALOGUE = (
+    Entry("constants", "simplify.constants"),
+    Entry("idle", "simplify.no_ops"),
+    Entry("redundancy", "simplify.redundancy"),
+    Entry("reshapes", "shapes.reshapes"),
+    Entry("broadcasts", "simplify.broadcasts"),
+    Entry("gathers", "shapes.gathers", "Gather GatherND ScatterND"),
+    Entry("casts", "simplify.casts"),
+    Entry("layout", "layout.moves"),
+    Entry("slices", "shapes.slices"),
+    Entry("concats", "shapes.concats"),
+    Entry("logic", "simplify.logic", "And Equal Not Or Where"),
+    Entry("composites", "fuse.composites"),
+    Entry("fusions", "fuse.scales"),
+    Entry("algebra", "simplify.algebra"),
+    Entry("reductions", "simplify.reductions"),
+    Entry("padding", "fuse.padding", "AveragePool Conv MaxPool"),
+    Entry("products", "fuse.products"),
+    Entry("channels", "layout.transposes", "Transpose"),
+    Entry("defaults", "simplify.defaults", "ConstantOfShape GRU LSTM RNN Resize Squeeze"),
+    Entry("shapes", "shapes.shape_code"),
+    Entry("rotary", "attention.rotary", "Concat Gather"),
+    Entry("attention", "attention.attention", "Einsum MatMul"),
+    Entry("siblings", "fuse.siblings", "MatMul MatMulInteger Split"),
+    Entry("tied", "fuse.tied", "MatMul"),
+    Entry("kernels", "fuse.kernels"),
+    Entry("asserts", "control.asserts", "Assert"),
+    Entry("optionals", "control.optionals", "If Loop Optional OptionalGetElement Scan"),
+    Entry("sequences", "control.sequences", _SEQUENCE_OPS),
+    Entry("control_flow", "control.ifs", "If"),
+    Entry("joined_ifs", "control.joined_ifs", "If"),
+    Entry("loops", "control.loops", "Loop Scan"),
 )
-from folder.rules.attention import attention, rotary
-from folder.rules.lower import elementwise, functions, layers, moves, sums, transformers
-
-FAMILIES = (
-    constants,
-    idle,
-    redundancy,
-    reshapes,
-    broadcasts,
-    gathers,
-    casts,
-    layout,
-    slices,
-    concats,
-    logic,
-    composites,
-    fusions,
-    algebra,
-    reductions,
-    padding,
-    products,
-    channels,
-    defaults,
-    shapes,
-    rotary,
-    attention,
-    siblings,
-    tied,
-    kernels,
-    asserts,
-    optionals,
-    sequences,
-    control_flow,
-    joined_ifs,
-    loops,
-    opsets,
+LOWERINGS = (
+    Entry("opsets", "lower.opsets"),
+    Entry("lowerings", "lower.elementwise"),
+    Entry("lowerings", "lower.moves"),
+    Entry("lowerings", "lower.sums"),
+    Entry("lowerings", "lower.layers"),
+    Entry("lowerings", "lower.transformers"),
+    Entry("lowerings", "lower.functions"),
 )
-_LOWERINGS = (elementwise, moves, sums, layers, transformers, functions)
 
 
-def _rules_of(modules: tuple[ModuleType, ...]) -> list[Rule]:
-    return [each for module in modules for each in vars(module).values() if isinstance(each, Rule)]
+@functools.cache
+def rules_of(entry: Entry) -> tuple[Rule, ...]:
+    members = vars(importlib.import_module(f"{__name__}.{entry.module}")).values()
+    return tuple(dataclasses.replace(each, family=entry.family) for each in members if isinstance(each, Rule))
 
 
-RULES = (*_rules_of(FAMILIES), *(replace(each, family="lowerings") for each in _rules_of(_LOWERINGS)))
+def rules_for(ops: Collection[str], *, with_lowerings: bool) -> list[Rule]:
+    """At least those that may start from one of these ops."""
+    entries = (e for e in CATALOGUE if not e.starts_from or any(op in ops for op in e.starts_from.split()))
+    return [rule for entry in (*entries, *LOWERINGS * with_lowerings) for rule in rules_of(entry)]
+
+
+def all_rules() -> list[Rule]:
+    return [rule for entry in (*CATALOGUE, *LOWERINGS) for rule in rules_of(entry)]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from folder.rules import RULES
+from folder.rules import all_rules
 from tests.harness import FIRED
 from tests.installed import IS_OLD
 
@@ -32,7 +32,7 @@ def pytest_sessionfinish(session):
     config = session.config
     is_narrowed = config.option.keyword or config.option.deselect or any("::" in each for each in config.args)
     is_whole = _files == {path.name for path in _TESTS.glob("test_*.py")} and not is_narrowed
-    silent = [rule.name for rule in RULES if rule.name not in _fired]
+    silent = [rule.name for rule in all_rules() if rule.name not in _fired]
     if silent and is_whole and not (IS_OLD or session.testsfailed or hasattr(config, "workerinput")):
         config.get_terminal_writer().line(f"\nthese rules fire in no test: {', '.join(silent)}", red=True)
         session.exitstatus = pytest.ExitCode.TESTS_FAILED

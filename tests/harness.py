@@ -17,8 +17,9 @@ from folder import files
 from folder.checking.running.guards import lower
 from folder.options import Options
 from folder.options.assumptions import METADATA_KEY, SEPARATOR, parse_assumption
-from folder.rules import RULES
+from folder.rules import all_rules
 from folder.run.pipeline import Pipeline
+from folder.run.settings import Settings
 from tests.installed import require_opset
 
 LEFT_OUT = "left_out_"  # stands for "", which the parser of an old onnx does not read
@@ -175,7 +176,7 @@ def optimized(model, *, opset=18, to_opset=None, feeds=None, tolerance=None, run
     model = parse(model, opset) if isinstance(model, str) else model
     require_opset(to_opset or 0)
     options |= {} if to_opset is None else {"opset": to_opset}
-    pipeline = Pipeline(lambda: files.from_proto(model), Options(strict=True, **options))
+    pipeline = Pipeline(model, Settings.of(Options(strict=True, **options)))
     report = pipeline.run()
     result = files.to_proto(pipeline.model)
     if passes_checker(model):
@@ -184,7 +185,10 @@ def optimized(model, *, opset=18, to_opset=None, feeds=None, tolerance=None, run
     assert folder.optimize(result, strict=True, **lasting) == result, "a second run changes the model"
     if run:
         _keep(model, feeds or list(random_feeds(result, 2)), options)
-        inexact = any(rule.inexact and rule.name in report.rules_fired for rule in pipeline.rules)
+        inexact = any(
+            rule.inexact and rule.name in report.rules_fired
+            for rule in [*all_rules(), *Settings.of(Options(**options)).own_rules]
+        )
         _compare(model, result, feeds, 1e-4 if inexact and tolerance is None else tolerance)
         FIRED.update(report.rules_fired)
     return Result(result, report)
@@ -224,7 +228,7 @@ def fires(rule, model, leaves=None, **options):
 
 def declines(rule, model, **options):
     """Asserts that the rule does not fire on a near miss."""
-    assert rule in {each.name for each in RULES}
+    assert rule in {each.name for each in all_rules()}
     result = optimized(model, **options)
     assert rule not in result.fired, f"{rule} fired and left {result.ops}"
     return result

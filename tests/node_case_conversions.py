@@ -18,6 +18,7 @@ from folder.ops.schemas import OLDEST_OPSET
 from folder.ops.traits import UNARY_OPS
 from folder.options import Options
 from folder.run.pipeline import Pipeline
+from folder.run.settings import Settings
 from tests.fuzz.differential import checker_complaint, outcomes, runs
 from tests.harness import ops
 from tests.installed import NEWEST_OPSET
@@ -89,7 +90,7 @@ def _runs_of(case, model, feed):
 
 def _converted(model, options, tally):
     """None if it is refused."""
-    pipeline = Pipeline(lambda: files.from_proto(model), Options(strict=True, **options))
+    pipeline = Pipeline(model, Settings.of(Options(strict=True, **options)))
     try:
         report = pipeline.run()
     except ModelError as error:

@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from folder.rules import RULES
+from folder.rules import all_rules
 from tests.node_case_conversions import lone_nodes, tally_of
 
-LOWERINGS = [rule for rule in RULES if rule.lowers]
+LOWERINGS = [rule for rule in all_rules() if rule.lowers]
 LOWERED_OPS = {
     op for rule in LOWERINGS if rule.family == "lowerings" for each in rule.patterns for op in each.ops
 }

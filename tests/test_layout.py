@@ -10,10 +10,11 @@ import onnx_ir
 import pytest
 
 import folder
+from folder.rules import CATALOGUE, LOWERINGS
 
 # Each imports only from those before it, even for types or inside a function.
-LAYERS = """wording results errors symbolic options graph files ops evaluator facts targets engine precision
-    rewriting rules extensions run checking reports job api __init__ cli compat __main__""".split()  # noqa: SIM905
+LAYERS = """wording results errors symbolic options graph files ops evaluator facts targets engine closing
+    precision rewriting rules extensions run checking reports job api __init__ cli compat __main__""".split()  # noqa: SIM905
 ROOT = Path(folder.__file__).parent
 FILES = {path.relative_to(ROOT): path for path in (*ROOT.rglob("*.py"), *(ROOT / "rules").rglob("*.py"))}
 MODULES = {".".join(("folder", *name.with_suffix("").parts)): path for name, path in FILES.items()}
@@ -55,7 +56,11 @@ def test_the_check_runs_models_below_its_inputs_and_its_verdict():
 
 def test_no_modules_import_each_other():
     """The sort raises an error that names the cycle, if there is one."""
-    order = graphlib.TopologicalSorter({module: own_imports(module) for module in MODULES}).static_order()
+    wrappers = {
+        f"folder.facts.{name}" for name in ("value", "node", "region", "scope")
+    }  # name each other's types
+    edges = {module: own_imports(module) - (wrappers if module in wrappers else set()) for module in MODULES}
+    order = graphlib.TopologicalSorter(edges).static_order()
     assert set(order) == set(MODULES)
 
 
@@ -67,15 +72,16 @@ def test_the_algebra_of_sizes_stands_alone():
 @pytest.mark.parametrize("module", RULE_MODULES)
 def test_rules_see_one_door(module):
     if module != "folder.rules.__init__":
-        assert not [
-            m
-            for m in own_imports(module)
-            if not re.match(r"folder\.(rewriting|rules\.(support|attention))", m)
-        ]
+        assert not [m for m in own_imports(module) if not re.match(r"folder\.(rewriting|rules\.)", m)]
     members = {
         n.attr for n in ast.walk(ast.parse(MODULES[module].read_text())) if isinstance(n, ast.Attribute)
     }
     assert members.isdisjoint({"raw", "scope", "draft"})
+
+
+def test_rules_share_helpers_and_never_import_each_others_rules():
+    catalogue = {f"folder.rules.{entry.module}" for entry in (*CATALOGUE, *LOWERINGS)}
+    assert [(a, b) for a in RULE_MODULES for b in own_imports(a) & catalogue] == []
 
 
 def test_no_two_classes_share_a_name():

@@ -54,7 +54,7 @@ def targets_as_text() -> str:
         entries = {
             "spells out": target.lacks,
             "does not bring in": (*target.avoids, *target.fallbacks),
-            "may bring in": [*sorted(target.extras or ()), *["joined weights"] * target.joins_weights],
+            "may bring in": [*sorted(target.extras or ()), *["joined weights"] * target.skips_quantizer],
         }
         for verb, things in entries.items():
             text = f"{verb}: {', '.join(map(str, things))}" if things else ""

@@ -13,7 +13,8 @@ from folder.engine.journal import Watcher, logger
 from folder.errors import CheckError
 from folder.job import Job
 from folder.options import Options
-from folder.run.pipeline import with_extensions
+from folder.rules import all_rules
+from folder.run.settings import Settings
 from folder.run.sources import Source
 from folder.wording import printable
 
@@ -78,7 +79,7 @@ def info(src: str, other: str | None = None, as_json: bool = False) -> int:
 def rules(extra_rules: Sequence[str] = (), markdown: bool = False) -> int:
     from folder.cli import catalogue
 
-    _, every = with_extensions(Options(extra_rules=extra_rules))
+    every = [*Settings.of(Options(extra_rules=extra_rules)).own_rules, *all_rules()]
     print(catalogue.as_markdown(every) if markdown else catalogue.as_text(every))
     return 0
 

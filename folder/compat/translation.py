@@ -10,7 +10,7 @@ from folder.errors import UsageError
 from folder.options import Options, listed
 from folder.options.input_shapes import Size
 from folder.options.suggestions import no_such
-from folder.rules import RULES
+from folder.rules import all_rules
 from folder.run.sources import Source, working_model
 
 # Where a pass has no one counterpart, every rule that could do its work is turned off.
@@ -109,7 +109,7 @@ def rules_of(passes: Any) -> list[str]:
 
 
 def all_but_folding() -> list[str]:
-    return [rule.name for rule in RULES if rule.name not in ("fold_constant", "drop_identity")]
+    return [rule.name for rule in all_rules() if rule.name not in ("fold_constant", "drop_identity")]
 
 
 def without_outputs(source: Source, unused: Sequence[str]) -> Source:

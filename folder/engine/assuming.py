@@ -8,7 +8,7 @@ from folder.engine.builder import Builder
 from folder.errors import ModelError, UsageError
 from folder.facts.analysis import Analysis
 from folder.facts.outcomes import Undecided, known, require
-from folder.facts.views import Region
+from folder.facts.region import Region
 from folder.options.assumptions import SEPARATOR, parse_assumption
 from folder.symbolic.algebra import floordiv, mod
 from folder.symbolic.dims import Dim, Dims, from_atom, high, low, symbols
@@ -59,7 +59,7 @@ def doubtful_dims(shape: Dims, axes: slice) -> Dims:
 def supposing(build: Builder, region: Region, dims: Dims) -> Iterator[tuple[Builder, Region]]:
     """A scratch builder, and the region as it would be seen were these named dims at least 1."""
     old = region.scope.analysis
-    new = Analysis(old.graph, old.operators, old.options, old.pinned, old.constants)
+    new = Analysis(old.graph, old.operators, old.options, old.kept_nodes, old.constants)
     inputs = [new.declarations.read(value, with_shape=True) for value in old.graph.inputs]
     for name, dim in old.declarations.named.items():
         least = max(low(old.scopes[old.graph].knowledge.refine(dim)), dim in dims)
@@ -72,7 +72,7 @@ def supposing(build: Builder, region: Region, dims: Dims) -> Iterator[tuple[Buil
     scope = known(new.scopes.get(region.raw))
     scratch = Builder(build.draft.editor, build.target, build.rule, scope)
     try:
-        yield scratch, Region(scope)
+        yield scratch, scope.region
     finally:
         scratch.discard()
         new.forget()

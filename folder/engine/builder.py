@@ -14,19 +14,22 @@ import onnx_ir as ir
 from onnx.defs import OpSchema
 
 from folder import files
-from folder.engine.annotation import type_of
 from folder.engine.draft import Draft
 from folder.engine.editor import Editor
 from folder.engine.formals import respelled_operands, sorted_operands
-from folder.engine.naming import christen
+from folder.engine.naming import name_node
 from folder.engine.opening import add_ports
 from folder.engine.rule import Rule
 from folder.facts import fact as facts
 from folder.facts.constant import SMALL_BYTES, Array, Constant
+from folder.facts.declared import type_of
 from folder.facts.evaluation import stored_size
 from folder.facts.fact import Fact, Kind
+from folder.facts.node import Node
 from folder.facts.outcomes import Undecided, known, require
-from folder.facts.views import Node, Region, Scope, Value
+from folder.facts.region import Region
+from folder.facts.scope import Scope
+from folder.facts.value import Value
 from folder.graph import links, walks
 from folder.graph.cloning import Cloner, copy_declaration
 from folder.ops import calls
@@ -58,7 +61,7 @@ class Builder:
     @property
     def draft(self) -> Draft:
         """The engine's view of what was built. It is made on first use, as most rules decline before that."""
-        self._draft = self._draft or Draft(self._editor, self._scope.analysis, self.rule.least_saving)
+        self._draft = self._draft or Draft(self._editor, self._scope.analysis, self.rule.nodes_to_save)
         return self._draft
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
@@ -85,7 +88,7 @@ class Builder:
 
     def must_save(self, nodes: int) -> None:
         """Take this rewrite only if the graph loses at least so many nodes by it."""
-        self.draft.least_saving = nodes
+        self.draft.nodes_to_save = nodes
 
     def supersede(self, node: Node) -> None:
         """The rule answers for the node's assertions, so it may go. Otherwise such a node always stays."""
@@ -221,7 +224,7 @@ class Builder:
     ) -> list[Value]:
         """Copies a subgraph's nodes here and gives its outputs. `outer` replaces values that it reads."""
         inner = list(walks.walk(region.raw))
-        require(self._editor.pinned.isdisjoint(inner))
+        require(self._editor.kept_nodes.isdisjoint(inner))
         images = {old.raw: new.raw for old, new in (outer or {}).items()}
         for declared, value in zip(region.inputs, inputs, strict=True):
             images[declared.raw] = self.as_declared(value, declared).raw
@@ -302,7 +305,7 @@ class Builder:
                 self.draft.loose_regions.remove(body)
         if not is_verbatim:
             node.version = None if node.domain else self.target.opset
-        if christen(node, like, self._matched, self._anchor, self._editor.names):
+        if name_node(node, like, self._matched, self._anchor, self._editor.names):
             self.draft.named.add(node)
         self.draft.placed.append((node, self._anchor))
         self._scope.analysis.infer(self._scope, node)
@@ -311,14 +314,14 @@ class Builder:
             self._require_support(made, [*self._matched, *([self._scope.node(like)] if like else ())])
         return made.outputs
 
-    def _require_support(self, node: Node, models: Sequence[Node]) -> None:
-        """What the target objects to may stand only where one of `models` had the same flaw."""
+    def _require_support(self, node: Node, replaced: Sequence[Node]) -> None:
+        """What the target objects to may stand only where one of `replaced` had the same flaw."""
         if (objection := self.target.objection(node)) is not None:
-            require(objection in map(self.target.objection, models))
+            require(objection in map(self.target.objection, replaced))
         if self.rule.lowers:
             require(is_well_formed(node, known(node.signature)) and not self.target.rejection(node))
         else:
-            require(self.target.has_room_for(node, models))
+            require(self.target.has_room_for(node, replaced))
         if self.opset < _FIRST_WITH_BROADCASTING_VARIADICS and node.op in _VARIADICS:
             require(len({value.shape for value in node.operands}) == 1)
 

@@ -8,14 +8,16 @@ import onnx_ir as ir
 from folder.engine.editor import Editor
 from folder.facts.fact import Fact
 from folder.facts.findings import Findings
-from folder.facts.views import Node, Scope, Value
+from folder.facts.node import Node
+from folder.facts.scope import Scope
+from folder.facts.value import Value
 
 
 @dataclass
 class Draft:
     editor: Editor
     analysis: Findings[Scope]
-    least_saving: int | None
+    nodes_to_save: int | None
     placed: list[tuple[ir.Node, Node | None]] = field(
         default_factory=list
     )  # with the node that each precedes

@@ -6,7 +6,7 @@ changes nothing, so optimizing the result again changes nothing either.
 
 import dataclasses
 import heapq
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import onnx_ir as ir
@@ -20,20 +20,34 @@ from folder.engine.proposal import Proposal
 from folder.engine.rule import Rule
 from folder.engine.seen import Seen
 from folder.facts.analysis import Analysis
+from folder.facts.fact import MAX_ELEMENTS
+from folder.facts.node import Node
 from folder.facts.outcomes import HeldBack, Undecided, known
-from folder.facts.views import Node, Region, Scope
+from folder.facts.scope import Scope
 from folder.graph import walks
+from folder.symbolic.dims import high
 from folder.targets import Target
 from folder.targets.opsets import RETIRED_OPS
 
 Candidates: TypeAlias = list[tuple[Rule, Pattern]]
+RulesFor: TypeAlias = Callable[[Collection[str], Target], Sequence[Rule]]  # at least those for these ops
+
+
+def _only_feeds_constants(node: Node) -> bool:
+    """Whether the node makes a few integers, from which only other short constants are computed."""
+    if len(node.outs) != 1 or node.result.fact.elements is None:
+        return False
+    return all(
+        not reader.is_port and all(x.is_constant and high(x.size) <= MAX_ELEMENTS for x in reader.outs)
+        for reader in node.result.readers()
+    )
 
 
 class Driver:
     def __init__(
-        self, rules: Sequence[Rule], target: Target, editor: Editor, journal: Journal, budget: Budget
+        self, rules_for: RulesFor, target: Target, editor: Editor, journal: Journal, budget: Budget
     ) -> None:
-        self._rules = [rule for rule in rules if target.lacks or target.opset or not rule.lowers]
+        self._rules_for = rules_for
         self._target, self._editor, self._journal = target, editor, journal
         self._users_target = dataclasses.replace(target, avoids=(), extras=None)  # they know their next tool
         self._by_op: dict[str, Candidates] = {}
@@ -60,10 +74,10 @@ class Driver:
         self._drain(analysis)
         self._editor.touched, self._postponed = self._postponed, None
         self._drain(analysis)
-        for rule in (rule for rule in self._rules if not rule.patterns):
+        for rule in (rule for rule in self._rules_for(analysis.op_types, self._target) if not rule.patterns):
             for scope in list(self._live_scopes(analysis.root)):
                 if scope.parent is None or any(node in self._editor.positions for node in scope.graph):
-                    self._attempt(rule, scope, None, Match({"region": Region(scope)}, ()))
+                    self._attempt(rule, scope, None, Match({"region": scope.region}, ()))
             self._drain(analysis)
 
     def _live_scopes(self, scope: Scope) -> Iterator[Scope]:
@@ -96,7 +110,7 @@ class Driver:
         if editor.is_dead(raw):
             editor.remove([raw])
             return
-        if raw in editor.pinned:
+        if raw in editor.kept_nodes:
             return
         op = node.op
         if node.signature is None:
@@ -111,7 +125,9 @@ class Driver:
                 # Most of it dies once its readers are rewritten, so at first only rules for any op see it.
                 self._postponed.append(raw)
                 op = ""
-            elif self._postponed is not None and node.only_feeds_constants:  # and so dies as they are folded
+            elif self._postponed is not None and _only_feeds_constants(
+                node
+            ):  # and so dies as they are folded
                 self._postponed.append(raw)
                 return
         for rule, pattern in self._candidates(op, tuple(map(source_of, node.ins))):
@@ -125,7 +141,11 @@ class Driver:
         """The patterns that are worth a try, by the root's op and by what makes each operand."""
         if (found := self._by_operands.get((op, sources))) is None:
             if op not in self._by_op:
-                pairs = ((rule, pattern) for rule in self._rules for pattern in rule.patterns)
+                pairs = (
+                    (rule, pattern)
+                    for rule in self._rules_for({op}, self._target)
+                    for pattern in rule.patterns
+                )
                 self._by_op[op] = [pair for pair in pairs if op in pair[1].ops or not pair[1].ops]
             found = [pair for pair in self._by_op[op] if pair[1].may_match(op, sources)]
             self._by_operands[op, sources] = found

@@ -24,8 +24,8 @@ class Editor:
 
     def __init__(self, graph: ir.Graph, operators: Operators) -> None:
         self.graph, self.operators = graph, operators
-        self.pinned: frozenset[ir.Node] = frozenset()  # never removed, rewritten or looked through
-        self.kept: list[ir.Value] = []  # constants that stay though nothing reads them
+        self.kept_nodes: frozenset[ir.Node] = frozenset()  # never removed, rewritten or looked through
+        self.kept_constants: list[ir.Value] = []  # constants that stay though nothing reads them
         self.positions: dict[ir.Node, Position] = {}  # of every live node; a subgraph precedes its owner
         self.touched: list[ir.Node] = []
         self.dropped_unknown: list[str] = []
@@ -81,10 +81,10 @@ class Editor:
         for node in walks.walk(self.graph):
             node.version = None
 
-    def pin(self, names: Collection[str]) -> None:
+    def keep(self, names: Collection[str]) -> None:
         """The nodes that make these values stay as they are, and so do those around them."""
         nodes = walks.walk(self.graph) if names else ()
-        self.pinned = frozenset(
+        self.kept_nodes = frozenset(
             node for node in nodes if not walks.is_port(node) and walks.makes(node, names)
         )
 
@@ -97,7 +97,7 @@ class Editor:
         return not links.is_read(node) and self._may_go(node)
 
     def _may_go(self, node: ir.Node) -> bool:
-        return not (walks.is_port(node) or node in self.pinned or self.operators.has_effects(node))
+        return not (walks.is_port(node) or node in self.kept_nodes or self.operators.has_effects(node))
 
     def remove(self, nodes: Iterable[ir.Node], understood: Container[ir.Node] = ()) -> None:
         """Removes nodes that nothing reads, and then all that only they read."""

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from folder import files
 from folder.facts.outcomes import known, require
-from folder.facts.views import Value
+from folder.facts.value import Value
 from folder.ops.schemas import Signature
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from folder.engine.proposal import Proposal
 from folder.engine.rule import Rule
 from folder.facts.analysis import Analysis
-from folder.facts.views import Node
+from folder.facts.node import Node
 
 logger = logging.getLogger("folder")
 
@@ -46,6 +46,7 @@ class Journal:
         self.rewrites: list[Rewrite] = []
         self.conversions: list[Rewrite] = []  # to another opset
         self.warnings: dict[str, None] = {}
+        self.notes: list[str] = []
         self.watchers = watchers
         self.is_full = limit == 0
         self._limit = limit
@@ -73,6 +74,9 @@ class Journal:
         """Takes over the record of a conversion, whose rewrites do not count towards the limit."""
         self.conversions += other.rewrites
         self.warnings |= other.warnings
+
+    def note(self, message: str) -> None:
+        self.notes.append(message)
 
     def warn(self, message: str) -> None:
         self.warnings[message] = None

@@ -9,14 +9,15 @@ from collections.abc import Container, Sequence
 import onnx_ir as ir
 
 from folder.facts.fact import MAX_ELEMENTS
-from folder.facts.views import Node, Value
+from folder.facts.node import Node
+from folder.facts.value import Value
 from folder.graph import walks
 
 _LAYERS = frozenset({"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"})
 _LONGEST_STEM = 200
 
 
-def christen(
+def name_node(
     node: ir.Node,
     like: ir.Node | None,
     matched: Sequence[Node],

@@ -25,7 +25,7 @@ def editable_graphs(graph: ir.Graph, operators: Operators) -> Iterator[ir.Graph]
 def open_graph(graph: ir.Graph, operators: Operators, keep: Collection[str] = ()) -> Editor:
     editor = Editor(graph, operators)
     bodies = list(editable_graphs(graph, operators))
-    editor.pin(keep)
+    editor.keep(keep)
     values = {value for node in walks.walk(graph) for side in links.ends(node) for value in side}
     editor.names = {value.name for value in values if value is not None}
     for body in bodies:
@@ -76,7 +76,7 @@ def _take_initializers(graph: ir.Graph) -> list[ir.Value]:
 def _take_literals(graph: ir.Graph, editor: Editor) -> Iterator[ir.Value]:
     for node in filter(links.attributes, links.nodes(graph)):
         is_literal = node.op_type == "Constant" and editor.operators.signature(node) is not None
-        if is_literal and node not in editor.pinned and (tensor := files.literal(node)) is not None:
+        if is_literal and node not in editor.kept_nodes and (tensor := files.literal(node)) is not None:
             links.unlink(node)
             links.orphan(value := node.outputs[0])
             value.const_value = tensor
@@ -89,6 +89,6 @@ def _pool_constants(bodies: list[ir.Graph], editor: Editor, keep: Collection[str
     constants += [value for body in bodies for value in _take_literals(body, editor)]
     for value in constants:
         if value.name in keep:
-            editor.kept.append(value)
+            editor.kept_constants.append(value)
         elif walks.uses(value) and (twin := editor.intern(value)) is not value:
             editor.redirect(value, twin)

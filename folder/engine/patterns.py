@@ -17,8 +17,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from folder.facts.node import Node
 from folder.facts.outcomes import Undecided
-from folder.facts.views import Node, Value
+from folder.facts.value import Value
 from folder.ops.traits import COMMUTATIVE_OPS
 from folder.ops.types import FLOATS
 

@@ -9,8 +9,10 @@ from folder import files
 from folder.engine.builder import Builder
 from folder.engine.naming import folded_name
 from folder.engine.rule import Replacement
+from folder.facts.node import Node
 from folder.facts.outcomes import HeldBack, known, require
-from folder.facts.views import Node, Scope, Value
+from folder.facts.scope import Scope
+from folder.facts.value import Value
 from folder.graph import walks
 from folder.options import advice
 from folder.options.byte_counts import format_size
@@ -43,7 +45,7 @@ class Proposal:
         ]
         assumes_more = any(text not in editor.assumptions for text in draft.assumptions)
         require(self.removed or draft.feeds or assumes_more or any(old.read_count for old in self.values))
-        require(editor.pinned.isdisjoint(producers))
+        require(editor.kept_nodes.isdisjoint(producers))
         draft.prune([new for old, new in self.values.items() if old.read_count])
         for each in map(scope.node, producers) if editor.operators.has_quantized else ():
             if each.is_quantized and not build.rule.lowers:
@@ -66,11 +68,11 @@ class Proposal:
         """Refuses a rewrite that would do work twice, add nodes, or grow the file too much."""
         draft, inner, allowance = self._draft, self._matched[1:], self.scope.analysis.options.max_growth
         added = self.added
-        if draft.least_saving is None and not (added and inner) and draft.added_bytes <= allowance:
+        if draft.nodes_to_save is None and not (added and inner) and draft.added_bytes <= allowance:
             return
         doomed, freed = self.doomed()
-        if draft.least_saving is not None:
-            require(_count(list(doomed)) - _count(added) >= draft.least_saving)
+        if draft.nodes_to_save is not None:
+            require(_count(list(doomed)) - _count(added) >= draft.nodes_to_save)
         elif added:
             require(all(node.raw in doomed for node in inner))
         growth = draft.added_bytes - sum(files.stored_bytes(known(value.const_value)) for value in freed)

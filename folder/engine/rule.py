@@ -11,8 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from folder.engine.patterns import Either, Pattern, alternatives
+from folder.facts.node import Node
 from folder.facts.outcomes import known
-from folder.facts.views import Node, Value
+from folder.facts.value import Value
 from folder.symbolic.dims import Poly
 
 # One value for the first output; one for each output (None where nothing reads it); or any values, each
@@ -35,7 +36,7 @@ class Rule:
     family: str
     doc: str
     inexact: bool = False
-    least_saving: int | None = None  # of nodes; None asks instead that every matched node goes
+    nodes_to_save: int | None = None  # of nodes; None asks instead that every matched node goes
     lowers: bool = False
 
     @functools.cached_property
@@ -85,12 +86,12 @@ def sweep(*, inexact: bool = False, saves: int | None = 1) -> Definition:
 
 
 def _definition(
-    patterns: tuple[Pattern, ...], inexact: bool, least_saving: int | None, lowers: bool = False
+    patterns: tuple[Pattern, ...], inexact: bool, nodes_to_save: int | None, lowers: bool = False
 ) -> Definition:
     def define(function: Callable[..., Replacement]) -> Rule:
         family = function.__module__.rpartition(".")[2]
         doc = inspect.cleandoc(function.__doc__ or "")
-        return Rule(function, patterns, function.__name__, family, doc, inexact, least_saving, lowers)
+        return Rule(function, patterns, function.__name__, family, doc, inexact, nodes_to_save, lowers)
 
     return define
 

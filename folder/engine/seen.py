@@ -5,7 +5,8 @@ from collections.abc import Hashable
 import onnx_ir as ir
 
 from folder.engine.editor import Editor
-from folder.facts.views import Node, Scope
+from folder.facts.node import Node
+from folder.facts.scope import Scope
 
 
 class Seen:

@@ -27,7 +27,7 @@ from folder.evaluator import (  # noqa: F401 (each module registers its kernels)
 from folder.evaluator.arrays import Array, DType, text_bytes
 from folder.evaluator.exactness import rounds
 from folder.evaluator.kernels import KERNELS, run_kernel
-from folder.evaluator.limits import MAX_BYTES, MAX_TEXT_BYTES, Declined, demand
+from folder.evaluator.limits import MAX_BYTES, MAX_TEXT_BYTES, Declined, insist
 from folder.ops.schemas import Signature, find_signature
 from folder.ops.types import TYPE_CODES
 
@@ -63,14 +63,14 @@ def evaluate(
     """
     try:
         with np.errstate(all="ignore"):
-            demand(not (exact and rounds(op_type, attributes, inputs)))
+            insist(not (exact and rounds(op_type, attributes, inputs)))
             operands = list(inputs)
             while operands and operands[-1] is None:
                 operands.pop()
             dtypes = tuple(None if array is None else array.dtype for array in operands)
             signature = _accepting(domain, op_type, opset, dtypes, tuple(attributes), output_count)
-            demand(all(value in (0, 1) for name, value in attributes.items() if name in _FLAGS))
-            demand(all(array is None or array.nbytes <= MAX_BYTES for array in operands))
+            insist(all(value in (0, 1) for name, value in attributes.items() if name in _FLAGS))
+            insist(all(array is None or array.nbytes <= MAX_BYTES for array in operands))
             defaults = {name: value for name, value in signature.defaults.items() if value is not None}
             if not domain and op_type in KERNELS:
                 return run_kernel(op_type, opset, {**defaults, **attributes}, operands, output_count)
@@ -95,10 +95,10 @@ def _accepting(
         raise Declined
     schema, typed = signature.schema, [(i, dtype) for i, dtype in enumerate(dtypes) if dtype is not None]
     required = {name for name, attribute in schema.attributes.items() if attribute.required}
-    demand(required <= set(names) <= set(signature.defaults) and (domain or opset >= _FIRST_OPSET))
-    demand(signature.takes(dtypes) and schema.min_output <= outputs <= schema.max_output)
-    demand(all(dtype in TYPE_CODES for _, dtype in typed))
-    demand(signature.allows(None if dtype is None else TYPE_CODES[dtype] for dtype in dtypes))
+    insist(required <= set(names) <= set(signature.defaults) and (domain or opset >= _FIRST_OPSET))
+    insist(signature.takes(dtypes) and schema.min_output <= outputs <= schema.max_output)
+    insist(all(dtype in TYPE_CODES for _, dtype in typed))
+    insist(signature.allows(None if dtype is None else TYPE_CODES[dtype] for dtype in dtypes))
     bound: dict[str, DType] = {}
-    demand(all(bound.setdefault(signature.formal(i).type_str, dtype) == dtype for i, dtype in typed))
+    insist(all(bound.setdefault(signature.formal(i).type_str, dtype) == dtype for i, dtype in typed))
     return signature

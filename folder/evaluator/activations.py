@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Chebyshev
 
-from folder.evaluator.arrays import Array, axis_index, demand_no_nan, double, is_float
+from folder.evaluator.arrays import Array, axis_index, double, insist_on_no_nan, is_float
 from folder.evaluator.kernels import Function, kernel, register_all
-from folder.evaluator.limits import MAX_PYTHON_STEPS, demand
+from folder.evaluator.limits import MAX_PYTHON_STEPS, insist
 
 _ERF_SATURATES = 4.0  # from here on, erf is 1 in float32
 _ERF_BLOCK = 1 << 13  # elements whose temporaries stay in the cache
@@ -19,7 +19,7 @@ _ERF_BLOCK = 1 << 13  # elements whose temporaries stay in the cache
 
 def _in_double(function: Function) -> Function:
     def run(x: Array, **attributes: object) -> Array:
-        demand(is_float(x.dtype))
+        insist(is_float(x.dtype))
         return np.asarray(function(double(x), **attributes), x.dtype)
 
     return run
@@ -27,10 +27,10 @@ def _in_double(function: Function) -> Function:
 
 @kernel("Erf")
 def _erf(x: Array) -> Array:
-    demand(is_float(x.dtype))
+    insist(is_float(x.dtype))
     if x.size > _ERF_BLOCK and x.itemsize < 8:
         return _erf_by_polynomial(x)
-    demand(x.size <= MAX_PYTHON_STEPS * 16)  # one C call each
+    insist(x.size <= MAX_PYTHON_STEPS * 16)  # one C call each
     return np.fromiter(map(math.erf, double(x).flat), np.float64, x.size).astype(x.dtype).reshape(x.shape)
 
 
@@ -50,7 +50,7 @@ def _erf_by_polynomial(x: Array) -> Array:
 
 @kernel("Gelu")
 def _gelu(x: Array, *, approximate: str) -> Array:
-    demand(approximate in ("none", "tanh"))
+    insist(approximate in ("none", "tanh"))
     wide = double(x)
     if approximate == "tanh":
         gate = np.tanh(math.sqrt(2 / math.pi) * (wide + 0.044715 * wide**3))
@@ -101,13 +101,13 @@ register_all(
 
 def _log_softmax(x: Array, axis: int) -> Any:
     peak = x.max(axis, keepdims=True)
-    demand(np.isfinite(peak).all())  # runtimes differ on rows that have no finite peak
+    insist(np.isfinite(peak).all())  # runtimes differ on rows that have no finite peak
     shifted = x - peak
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
 def _hardmax(x: Array, axis: int) -> Array:
-    demand_no_nan(x)
+    insist_on_no_nan(x)
     result = np.zeros_like(x)
     np.put_along_axis(result, x.argmax(axis, keepdims=True), 1, axis)
     return result

@@ -8,9 +8,9 @@ import numpy as np
 from folder.evaluator.arrays import (
     Array,
     convert,
-    demand_exact_integers,
-    demand_no_nan,
     double,
+    insist_on_exact_integers,
+    insist_on_no_nan,
     is_float,
     is_negative_zero,
     scalar,
@@ -18,13 +18,13 @@ from folder.evaluator.arrays import (
     widen,
 )
 from folder.evaluator.kernels import Function, kernel, register_all
-from folder.evaluator.limits import MAX_TEXT_BYTES, demand, demand_room
+from folder.evaluator.limits import MAX_TEXT_BYTES, insist, insist_on_room
 
 
 def _demand_room_to_broadcast(*operands: Array) -> None:
     if len(operands) > 1 and any(operand.shape != operands[0].shape for operand in operands):
         shape = np.broadcast_shapes(*{operand.shape for operand in operands})
-        demand_room(shape, max((operand.dtype for operand in operands), key=lambda dtype: dtype.itemsize))
+        insist_on_room(shape, max((operand.dtype for operand in operands), key=lambda dtype: dtype.itemsize))
 
 
 def _predicate(function: Function) -> Function:
@@ -42,9 +42,9 @@ def _same_type(function: Function) -> Function:
 
 
 def _demand_defined_quotient(a: Array, b: Array) -> None:
-    demand(b.all())
+    insist(b.all())
     if a.dtype.kind == "i" and (b == -1).any():
-        demand(not ((a == np.iinfo(a.dtype).min) & (b == -1)).any())
+        insist(not ((a == np.iinfo(a.dtype).min) & (b == -1)).any())
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -58,29 +58,29 @@ def _divide(a: Array, b: Array) -> Any:
 def _modulo(a: Array, b: Array, *, fmod: int, opset: int) -> Any:
     _demand_room_to_broadcast(a, b)
     if is_float(a.dtype):
-        demand(fmod or opset >= 28)
+        insist(fmod or opset >= 28)
     else:
         _demand_defined_quotient(a, b)
         if fmod and a.itemsize == 8:
-            demand_exact_integers(np.maximum(abs(double(a)), abs(double(b))), a.dtype)
+            insist_on_exact_integers(np.maximum(abs(double(a)), abs(double(b))), a.dtype)
     return _same_type(np.fmod if fmod else np.mod)(a, b)
 
 
 def _power(base: Array, exponent: Array) -> Any:
-    demand_room(np.broadcast(base, exponent).shape, np.float64)
+    insist_on_room(np.broadcast(base, exponent).shape, np.float64)
     estimate = np.power(double(base), double(exponent))
     if is_float(base.dtype):
         return estimate
     # The spec does not say how a fraction becomes an integer.
-    demand(((exponent >= 0) & (exponent < 2**31) & (np.floor(exponent) == exponent)).all())
-    demand_exact_integers(abs(estimate), base.dtype)
+    insist(((exponent >= 0) & (exponent < 2**31) & (np.floor(exponent) == exponent)).all())
+    insist_on_exact_integers(abs(estimate), base.dtype)
     return np.power(base, convert(exponent, base.dtype))
 
 
 def _extreme(pick: np.ufunc, *operands: Array) -> Any:
     def of_two(a: Array, b: Array) -> Any:
         if is_float(a.dtype):  # which of 0 and -0 wins is left open
-            demand(not ((a == b) & (np.signbit(a) != np.signbit(b))).any())
+            insist(not ((a == b) & (np.signbit(a) != np.signbit(b))).any())
         return pick(a, b)
 
     return reduce(of_two, operands)
@@ -88,21 +88,21 @@ def _extreme(pick: np.ufunc, *operands: Array) -> Any:
 
 @kernel("Clip")
 def _clip(x: Array, min: Array | float | None = None, max: Array | float | None = None) -> Array:
-    demand(not (isinstance(min, float) and isinstance(max, float) and min > max))  # refused as attributes
+    insist(not (isinstance(min, float) and isinstance(max, float) and min > max))  # refused as attributes
     result = widen(x)
     for bound, pick, sign in ((min, np.maximum, -1), (max, np.minimum, 1)):
         if bound is None:  # the default is the type's greatest number, which an infinity exceeds
-            demand(not is_float(x.dtype) or not (result == sign * np.inf).any())
+            insist(not is_float(x.dtype) or not (result == sign * np.inf).any())
             continue
         limit = scalar(np.asarray(bound, result.dtype))
-        demand(limit == limit)
+        insist(limit == limit)
         result = _extreme(pick, result, limit)
     return np.asarray(result, x.dtype)
 
 
 @kernel("BitShift")
 def _shift(x: Array, bits: Array, *, direction: str, opset: int) -> Any:
-    demand(opset >= 28 or (bits < 8 * x.itemsize).all())  # longer shifts were left open until then
+    insist(opset >= 28 or (bits < 8 * x.itemsize).all())  # longer shifts were left open until then
     return _same_type({"LEFT": np.left_shift, "RIGHT": np.right_shift}[direction])(x, bits)
 
 
@@ -110,14 +110,14 @@ def _shift(x: Array, bits: Array, *, direction: str, opset: int) -> Any:
 def _where(condition: Array, x: Array, y: Array) -> Array:
     _demand_room_to_broadcast(condition, x, y)
     if is_float(x.dtype):  # ONNX Runtime drops the sign of a zero taken from x
-        demand(not (condition & is_negative_zero(x)).any())
+        insist(not (condition & is_negative_zero(x)).any())
     return np.where(condition, x, y)
 
 
 @kernel("StringConcat")
 def _concatenate_strings(a: Array, b: Array) -> Array:
     count = np.broadcast(a, b).size
-    demand(not count or sum(text_bytes(x) * (count // x.size) for x in (a, b)) <= MAX_TEXT_BYTES)
+    insist(not count or sum(text_bytes(x) * (count // x.size) for x in (a, b)) <= MAX_TEXT_BYTES)
     return np.asarray(a + b, object)
 
 
@@ -126,12 +126,12 @@ def _is_infinite(x: Array, *, detect_negative: int, detect_positive: int) -> Any
 
 
 def _sign(x: Array) -> Any:
-    demand_no_nan(x)  # ONNX Runtime gives NaN or 0, by the type
+    insist_on_no_nan(x)  # ONNX Runtime gives NaN or 0, by the type
     return np.sign(x)
 
 
 def _prelu(x: Array, slope: Array) -> Array:
-    demand(np.isfinite(slope).all())
+    insist(np.isfinite(slope).all())
     return np.where(x > 0, x, x * np.broadcast_to(slope, x.shape))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from folder.evaluator.limits import demand, demand_room
+from folder.evaluator.limits import insist, insist_on_room
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -31,7 +31,7 @@ def is_narrow_float(dtype: DType) -> bool:
 
 
 def convert(x: Array, dtype: DTypeLike) -> Array:
-    demand_room(x.shape, dtype)
+    insist_on_room(x.shape, dtype)
     return x.astype(dtype, copy=False)
 
 
@@ -51,17 +51,17 @@ def dense(x: Array) -> Array:
 
 def agreed(first: Array, second: Array) -> Array:
     """A result that two lawful ways of rounding both give."""
-    demand(np.array_equal(first, second, equal_nan=True))
+    insist(np.array_equal(first, second, equal_nan=True))
     return first
 
 
-def demand_exact_integers(magnitudes: Array, dtype: DType) -> None:
+def insist_on_exact_integers(magnitudes: Array, dtype: DType) -> None:
     """Declines unless integers this large neither overflow `dtype` nor round in a double."""
-    demand((magnitudes <= min(np.iinfo(dtype).max, DOUBLE_EXACT - 1)).all())
+    insist((magnitudes <= min(np.iinfo(dtype).max, DOUBLE_EXACT - 1)).all())
 
 
-def demand_no_nan(x: Array) -> None:
-    demand(not (is_float(x.dtype) and np.isnan(x).any()))
+def insist_on_no_nan(x: Array) -> None:
+    insist(not (is_float(x.dtype) and np.isnan(x).any()))
 
 
 def is_negative_zero(x: Array) -> Array:
@@ -80,25 +80,25 @@ def zero(dtype: DType) -> Array:
 
 def ints(operand: Ints) -> list[int]:
     if isinstance(operand, np.ndarray):
-        demand(operand.ndim == 1)
+        insist(operand.ndim == 1)
         return list(operand.tolist())
     return list(operand)
 
 
 def scalar(operand: Array) -> Array:
     """The one element of a 0-d or 1-d tensor."""
-    demand(operand.ndim <= 1)
+    insist(operand.ndim <= 1)
     return operand.reshape(())
 
 
 def axis_index(axis: int, rank: int) -> int:
-    demand(-rank <= axis < rank)
+    insist(-rank <= axis < rank)
     return axis % rank
 
 
 def axis_indices(axes: Ints, rank: int) -> tuple[int, ...]:
     indices = tuple(axis_index(axis, rank) for axis in ints(axes))
-    demand(len(set(indices)) == len(indices))
+    insist(len(set(indices)) == len(indices))
     return indices
 
 

@@ -18,7 +18,7 @@ from folder.evaluator.arrays import (
     widen,
 )
 from folder.evaluator.kernels import kernel
-from folder.evaluator.limits import MAX_PYTHON_STEPS, demand, demand_room
+from folder.evaluator.limits import MAX_PYTHON_STEPS, insist, insist_on_room
 from folder.ops.types import NUMPY_TYPES
 
 _FNUZ_TYPES = {np.dtype(ml_dtypes.float8_e4m3fnuz), np.dtype(ml_dtypes.float8_e5m2fnuz)}
@@ -32,15 +32,15 @@ def _cast(
 ) -> Array:
     target = like[0].dtype if like else NUMPY_TYPES[to]
     # Until opset 24 the spec made NaN of an infinity in the FNUZ types, but ONNX Runtime saturates it.
-    demand(opset >= 24 or target not in _FNUZ_TYPES or not np.isinf(convert(x, np.float32)).any())
+    insist(opset >= 24 or target not in _FNUZ_TYPES or not np.isinf(convert(x, np.float32)).any())
     return _cast_to(x, target, bool(saturate), round_mode)
 
 
 def _cast_to(x: Array, target: DType, saturate: bool, round_mode: str) -> Array:
     if x.dtype == target:
         return x
-    demand(target.kind != "c")
-    demand_room(x.shape, target)
+    insist(target.kind != "c")
+    insist_on_room(x.shape, target)
     if target.kind == "O":
         return _format(x)
     if x.dtype.kind == "O":
@@ -55,9 +55,9 @@ def _cast_to(x: Array, target: DType, saturate: bool, round_mode: str) -> Array:
 
 def _truncate(x: Array, target: DType) -> Array:
     whole, limits = np.trunc(x), ml_dtypes.iinfo(target)  # type: ignore[no-untyped-call]
-    demand(x.size == 0 or (limits.min <= whole.min().item() and whole.max().item() <= limits.max))
+    insist(x.size == 0 or (limits.min <= whole.min().item() and whole.max().item() <= limits.max))
     if target.kind == "V":  # ONNX Runtime rounds to the nearest 4-bit or 2-bit integer
-        demand((abs(x - whole) < 0.5).all())
+        insist((abs(x - whole) < 0.5).all())
     return np.asarray(whole).astype(target)
 
 
@@ -66,12 +66,12 @@ def _to_narrow_float(x: Array, target: DType, saturate: bool, round_mode: str) -
     if target == ml_dtypes.float8_e8m0fnu:
         # ONNX and ONNX Runtime differ at both ends of the range, and the spec leaves negatives open.
         ordinary = (single >= 2.0**-126) & (single <= 2.0**127)
-        demand((ordinary | ((single == 0) & saturate)).all() and not np.signbit(single).any())
-        demand(hasattr(onnx.numpy_helper, "to_float8e8m0"))
+        insist((ordinary | ((single == 0) & saturate)).all() and not np.signbit(single).any())
+        insist(hasattr(onnx.numpy_helper, "to_float8e8m0"))
         return onnx.numpy_helper.to_float8e8m0(single, saturate, round_mode).astype(target)
     if target.name.startswith("float8"):
         if saturate:
-            demand(hasattr(onnx.numpy_helper, "saturate_cast"))
+            insist(hasattr(onnx.numpy_helper, "saturate_cast"))
             return np.asarray(onnx.numpy_helper.saturate_cast(single, target))
         _demand_clear_of_overflow(single, target)
     result = single.astype(target)
@@ -83,21 +83,21 @@ def _to_narrow_float(x: Array, target: DType, saturate: bool, round_mode: str) -
 def _demand_clear_of_overflow(x: Array, target: DType) -> None:
     """Without saturation, ONNX Runtime departs from the spec just above a float8's greatest number."""
     greatest = float(ml_dtypes.finfo(target).max)  # type: ignore[no-untyped-call]
-    demand(not ((abs(x) > greatest) & (abs(x) < 2 * greatest)).any())
+    insist(not ((abs(x) > greatest) & (abs(x) < 2 * greatest)).any())
 
 
 def _format(x: Array) -> Array:
     """The spec fixes no spelling for floats and booleans."""
-    demand(is_integer(x.dtype) and x.size <= MAX_PYTHON_STEPS)
+    insist(is_integer(x.dtype) and x.size <= MAX_PYTHON_STEPS)
     return np.array([str(int(number)) for number in x.flat], object).reshape(x.shape)
 
 
 def _parse(x: Array, target: DType) -> Array:
-    demand(x.size <= MAX_PYTHON_STEPS)
+    insist(x.size <= MAX_PYTHON_STEPS)
     if target.kind in "iu":
-        demand(all(map(_INTEGER_TEXT.fullmatch, x.flat)))
+        insist(all(map(_INTEGER_TEXT.fullmatch, x.flat)))
         numbers, limits = [int(text) for text in x.flat], np.iinfo(target)
-        demand(all(limits.min <= number <= limits.max for number in numbers))
+        insist(all(limits.min <= number <= limits.max for number in numbers))
         return np.array(numbers, target).reshape(x.shape)
-    demand(is_float(target) and all(map(_FLOAT_TEXT.fullmatch, x.flat)))
+    insist(is_float(target) and all(map(_FLOAT_TEXT.fullmatch, x.flat)))
     return double(x)

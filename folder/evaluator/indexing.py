@@ -8,15 +8,15 @@ from folder.evaluator.arrays import (
     Array,
     along,
     axis_index,
-    demand_exact_integers,
-    demand_no_nan,
     double,
+    insist_on_exact_integers,
+    insist_on_no_nan,
     is_float,
     is_narrow_float,
     is_negative_zero,
 )
 from folder.evaluator.kernels import Function, kernel
-from folder.evaluator.limits import demand, demand_room
+from folder.evaluator.limits import insist, insist_on_room
 
 Index = tuple[Array, ...]
 
@@ -24,15 +24,15 @@ _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np
 
 
 def _wrapped(indices: Array, length: int) -> Array:
-    demand_room(indices.shape, np.int64)
-    demand(indices.size == 0 or (-length <= int(indices.min()) and int(indices.max()) < length))
+    insist_on_room(indices.shape, np.int64)
+    insist(indices.size == 0 or (-length <= int(indices.min()) and int(indices.max()) < length))
     return np.where(indices < 0, indices.astype(np.int64) + length, indices)
 
 
 def _element_index(x: Array, indices: Array, axis: int) -> Index:
     axis = axis_index(axis, x.ndim)
-    demand(all(other == axis or indices.shape[other] <= dim for other, dim in enumerate(x.shape)))
-    demand(indices.ndim == x.ndim)
+    insist(all(other == axis or indices.shape[other] <= dim for other, dim in enumerate(x.shape)))
+    insist(indices.ndim == x.ndim)
     index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[axis] = _wrapped(indices, x.shape[axis])
     return tuple(index)
@@ -40,9 +40,9 @@ def _element_index(x: Array, indices: Array, axis: int) -> Index:
 
 def _nd_index(x: Array, indices: Array, batch_dims: int = 0) -> Index:
     depth = indices.shape[-1]
-    demand(0 <= batch_dims < indices.ndim and 1 <= depth <= x.ndim - batch_dims)
-    demand(x.shape[:batch_dims] == indices.shape[:batch_dims])
-    demand_room(indices.shape[:-1] + x.shape[batch_dims + depth :], x.dtype)
+    insist(0 <= batch_dims < indices.ndim and 1 <= depth <= x.ndim - batch_dims)
+    insist(x.shape[:batch_dims] == indices.shape[:batch_dims])
+    insist_on_room(indices.shape[:-1] + x.shape[batch_dims + depth :], x.dtype)
     batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
     return (*batches, *(_wrapped(indices[..., axis], x.shape[batch_dims + axis]) for axis in range(depth)))
 
@@ -51,9 +51,9 @@ def _nd_index(x: Array, indices: Array, batch_dims: int = 0) -> Index:
 def _gather(x: Array, indices: Array, *, axis: int) -> Array:
     axis = axis_index(axis, x.ndim)
     dims = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
-    demand_room(dims, x.dtype)
+    insist_on_room(dims, x.dtype)
     # ONNX Runtime copies only the first string of each slice.
-    demand(x.dtype.kind != "O" or math.prod(x.shape[axis + 1 :]) == 1)
+    insist(x.dtype.kind != "O" or math.prod(x.shape[axis + 1 :]) == 1)
     if 0 in dims:  # numpy checks indices only as it reads
         _wrapped(indices, x.shape[axis])
     return np.asarray(x[along(axis, indices)], x.dtype)
@@ -73,13 +73,13 @@ def _gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
 def _scatter_elements(
     x: Array, indices: Array, updates: Array, *, axis: int, reduction: str = "none"
 ) -> Array:
-    demand(updates.shape == indices.shape)
+    insist(updates.shape == indices.shape)
     return _scatter(x, _element_index(x, indices, axis), updates, reduction)
 
 
 @kernel("ScatterND")
 def _scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
-    demand(updates.shape == indices.shape[:-1] + x.shape[indices.shape[-1] :])
+    insist(updates.shape == indices.shape[:-1] + x.shape[indices.shape[-1] :])
     return _scatter(x, _nd_index(x, indices), updates, reduction)
 
 
@@ -88,16 +88,16 @@ def _scatter(x: Array, index: Index, updates: Array, reduction: str) -> Array:
     if not updates.size:
         return result
     if reduction == "none":
-        demand(_are_distinct(index, x.shape))  # the spec does not say which update wins
+        insist(_are_distinct(index, x.shape))  # the spec does not say which update wins
         result[index] = updates if updates.ndim else updates[()]
         return result
-    demand(x.dtype.kind not in "Ocb" and not is_narrow_float(x.dtype))  # ONNX Runtime fails on most of these
+    insist(x.dtype.kind not in "Ocb" and not is_narrow_float(x.dtype))  # ONNX Runtime fails on most of these
     if reduction == "mean":
         return _scatter_mean(x, index, updates)
     if reduction in ("max", "min") and is_float(x.dtype):
         for operand in (x, updates):
-            demand_no_nan(operand)
-            demand(not is_negative_zero(operand).any())
+            insist_on_no_nan(operand)
+            insist(not is_negative_zero(operand).any())
     _REDUCTIONS[reduction].at(result, index, updates)
     return result
 
@@ -108,7 +108,7 @@ def _scatter_mean(x: Array, index: Index, updates: Array) -> Array:
 
     if is_float(x.dtype):
         return np.asarray(totals(np.asarray) / totals(np.ones_like), x.dtype)
-    demand_exact_integers(totals(np.abs), np.dtype(np.int64))
+    insist_on_exact_integers(totals(np.abs), np.dtype(np.int64))
     return np.asarray(totals(np.asarray) // totals(np.ones_like), x.dtype)
 
 
@@ -122,6 +122,6 @@ def _are_distinct(index: Index, shape: tuple[int, ...]) -> bool:
 
 @kernel("NonZero")
 def _non_zero(x: Array) -> Array:
-    demand(x.ndim and x.dtype.kind != "O")  # runtimes disagree on the shape for a scalar
-    demand_room([x.ndim, int(np.count_nonzero(x))], np.int64)
+    insist(x.ndim and x.dtype.kind != "O")  # runtimes disagree on the shape for a scalar
+    insist_on_room([x.ndim, int(np.count_nonzero(x))], np.int64)
     return np.array(x.nonzero(), np.int64)

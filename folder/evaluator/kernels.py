@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from folder.evaluator.arrays import Array
-from folder.evaluator.limits import demand
+from folder.evaluator.limits import insist
 
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
@@ -44,5 +44,5 @@ def run_kernel(
     asked = {name: value for name, value in context.items() if name in _signature(function).parameters}
     results = function(*inputs, **attributes, **asked)
     results = results if isinstance(results, list) else [results]
-    demand(len(results) >= outputs)
+    insist(len(results) >= outputs)
     return [np.asarray(result) for result in results[:outputs]]

@@ -26,12 +26,12 @@ class Declined(Exception):
     """The op is not to be folded for these inputs."""
 
 
-def demand(condition: object) -> None:
+def insist(condition: object) -> None:
     if not condition:
         raise Declined
 
 
-def demand_room(shape: Iterable[int], dtype: DTypeLike) -> None:
+def insist_on_room(shape: Iterable[int], dtype: DTypeLike) -> None:
     """Declines unless an array of this shape exists and is within the limit."""
     dims = [int(dim) for dim in shape]
-    demand(min(dims, default=0) >= 0 and math.prod(dims) * np.dtype(dtype).itemsize <= MAX_BYTES)
+    insist(min(dims, default=0) >= 0 and math.prod(dims) * np.dtype(dtype).itemsize <= MAX_BYTES)

@@ -4,21 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from folder.evaluator.arrays import Array, agreed, demand_exact_integers, double, scalar
+from folder.evaluator.arrays import Array, agreed, double, insist_on_exact_integers, scalar
 from folder.evaluator.convolutions import convolve
 from folder.evaluator.kernels import kernel
-from folder.evaluator.limits import demand
+from folder.evaluator.limits import insist
 from folder.evaluator.linear import matrix_product
 
 
 def _parameter(values: Array, shape: tuple[int, ...] = ()) -> Array:
     """A scale or a zero point: one for the tensor, or a vector that takes this shape."""
-    demand(values.ndim <= 1)
+    insist(values.ndim <= 1)
     return values.reshape(() if values.size == 1 else shape)
 
 
 def _centered(x: Array, zero_point: Array | None, shape: tuple[int, ...] = ()) -> Array:
-    demand(x.dtype.kind in "iu")
+    insist(x.dtype.kind in "iu")
     return double(x) if zero_point is None else double(x) - _parameter(zero_point, shape)
 
 
@@ -26,11 +26,11 @@ def _demand_no_saturation(*factors: Array | None) -> None:
     """On some x86 processors ONNX Runtime adds pairs of uint8 * int8 products in saturating 16 bits."""
     arrays = [factor for factor in factors if factor is not None]
     if len({array.dtype for array in arrays}) > 1:
-        demand(all(2 * 255 * abs(double(array)).max() < 2**15 for array in arrays if array.dtype == np.int8))
+        insist(all(2 * 255 * abs(double(array)).max() < 2**15 for array in arrays if array.dtype == np.int8))
 
 
 def _int32(sums: Array) -> Array:
-    demand_exact_integers(abs(sums), np.dtype(np.int32))
+    insist_on_exact_integers(abs(sums), np.dtype(np.int32))
     return sums.astype(np.int32)
 
 
@@ -39,7 +39,7 @@ def _requantize(sums: Array, x_scale: Array, w_scale: Array, y_scale: Array, zer
 
     def rounded(real: type[np.floating[Any]]) -> Array:
         scale = scalar(x_scale).astype(real) * w_scale.astype(real) / scalar(y_scale).astype(real)
-        demand(np.isfinite(scale).all())
+        insist(np.isfinite(scale).all())
         return np.asarray(
             (np.rint(sums.astype(real) * scale) + scalar(zero_point)).clip(limits.min, limits.max)
         )

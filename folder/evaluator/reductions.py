@@ -11,16 +11,16 @@ from folder.evaluator.arrays import (
     along,
     axis_index,
     axis_indices,
-    demand_exact_integers,
-    demand_no_nan,
     double,
+    insist_on_exact_integers,
+    insist_on_no_nan,
     is_float,
     is_negative_zero,
     scalar,
     widen,
 )
 from folder.evaluator.kernels import Function, kernel, register_all
-from folder.evaluator.limits import demand, demand_room
+from folder.evaluator.limits import insist, insist_on_room
 
 Axes = tuple[int, ...]
 
@@ -31,7 +31,7 @@ def _reduction(function: Function) -> Function:
         if not reduced and not noop_with_empty_axes:
             reduced = tuple(range(x.ndim))
         dims = [1 if axis in reduced else dim for axis, dim in enumerate(x.shape)]
-        demand_room(dims, np.float64)
+        insist_on_room(dims, np.float64)
         result = np.asarray(function(widen(x), reduced)).astype(x.dtype)
         return result.reshape(dims) if keepdims else result
 
@@ -41,53 +41,53 @@ def _reduction(function: Function) -> Function:
 def _sum(x: Array, axes: Axes) -> Any:
     if is_float(x.dtype):
         return x.sum(axes, np.float64)
-    demand_exact_integers(abs(double(x)).sum(axes), x.dtype)
+    insist_on_exact_integers(abs(double(x)).sum(axes), x.dtype)
     return x.sum(axes)
 
 
 def _sum_of_squares(x: Array, axes: Axes) -> Any:
     total = np.square(double(x)).sum(axes)
     if is_float(x.dtype):
-        demand(np.array_equal(np.isfinite(total), np.isfinite(total.astype(x.dtype))))  # runtimes overflow
+        insist(np.array_equal(np.isfinite(total), np.isfinite(total.astype(x.dtype))))  # runtimes overflow
     else:
-        demand_exact_integers(total, x.dtype)
+        insist_on_exact_integers(total, x.dtype)
     return total
 
 
 def _product(x: Array, axes: Axes) -> Any:
     if is_float(x.dtype):
         return x.prod(axes, np.float64)
-    demand_exact_integers(np.maximum(abs(double(x)), 1).prod(axes), x.dtype)
+    insist_on_exact_integers(np.maximum(abs(double(x)), 1).prod(axes), x.dtype)
     return x.prod(axes)
 
 
 def _mean(x: Array, axes: Axes) -> Any:
     count = math.prod(x.shape[axis] for axis in axes)
-    demand(count)
+    insist(count)
     return _sum(x, axes) / count
 
 
 def _log_sum(x: Array, axes: Axes) -> Any:
-    demand(is_float(x.dtype))
+    insist(is_float(x.dtype))
     return np.log(_sum(x, axes))
 
 
 def _log_sum_exp(x: Array, axes: Axes) -> Any:
-    demand(is_float(x.dtype) and (x < np.inf).all())
+    insist(is_float(x.dtype) and (x < np.inf).all())
     peak = x.max(axes, keepdims=True, initial=np.finfo(x.dtype).min)
     return np.log(np.exp(double(x) - peak).sum(axes)) + peak.squeeze(axes)
 
 
 def _extreme(x: Array, axes: Axes, *, greatest: bool) -> Any:
-    demand_no_nan(x)
-    demand(greatest or x.size or x.dtype != bool)  # ONNX Runtime fails on it
+    insist_on_no_nan(x)
+    insist(greatest or x.size or x.dtype != bool)  # ONNX Runtime fails on it
     if is_float(x.dtype):
         bounds: tuple[float, float] = (-np.inf, np.inf)
     else:
         bounds = (False, True) if x.dtype == bool else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
     result = x.max(axes, initial=bounds[0]) if greatest else x.min(axes, initial=bounds[1])
     if is_float(x.dtype) and not result.all():  # which of 0 and -0 wins is left open
-        demand(not (is_negative_zero(x).any(axes) & (result == 0)).any())
+        insist(not (is_negative_zero(x).any(axes) & (result == 0)).any())
     return result
 
 
@@ -110,7 +110,7 @@ register_all(
 
 def _position(find: Function) -> Function:
     def run(x: Array, *, axis: int, keepdims: int, select_last_index: int = 0) -> Array:
-        demand_no_nan(x)
+        insist_on_no_nan(x)
         axis = axis_index(axis, x.ndim)
         found = find(widen(np.flip(x, axis) if select_last_index else x), axis, keepdims=bool(keepdims))
         return np.asarray(x.shape[axis] - 1 - found if select_last_index else found, np.int64)
@@ -142,9 +142,9 @@ register_all(_scan, {"CumSum": np.add, "CumProd": np.multiply})
 def _top_k(x: Array, k: Array | int, *, axis: int, largest: int = 1, sorted: int = 1) -> list[Array]:
     axis = axis_index(axis, x.ndim)
     least, (count,) = (1, [k]) if isinstance(k, int) else (0, k.tolist())
-    demand(least <= count <= x.shape[axis] and (sorted or count <= 1))  # unsorted, the order is open
-    demand_no_nan(x)
-    demand_room(x.shape, np.int64)
+    insist(least <= count <= x.shape[axis] and (sorted or count <= 1))  # unsorted, the order is open
+    insist_on_no_nan(x)
+    insist_on_room(x.shape, np.int64)
     keys = widen(x)
     if largest:
         keys = -keys if is_float(x.dtype) else ~keys

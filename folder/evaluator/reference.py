@@ -10,7 +10,7 @@ from onnx.defs import OpSchema
 from onnx.reference import ReferenceEvaluator
 
 from folder.evaluator.arrays import Array, DType, widen
-from folder.evaluator.limits import Declined, demand, demand_room
+from folder.evaluator.limits import Declined, insist, insist_on_room
 from folder.evaluator.trusted import ACCUMULATING, FIRST_OPSET, TRUSTED, Call
 from folder.ops.schemas import Signature, tensor_proto
 from folder.ops.types import NUMPY_TYPES, TYPE_CODES
@@ -26,22 +26,22 @@ def run(
     output_count: int,
 ) -> list[Array]:
     schema = signature.schema
-    demand(schema.name in TRUSTED)
+    insist(schema.name in TRUSTED)
     node = _make_node(schema, attributes, inputs, output_count)
     feeds = {name: array for name, array in zip(node.input, inputs, strict=True) if array is not None}
     types = {name: _type_of(array) for name, array in feeds.items()}
     small = {name: array for name, array in feeds.items() if array.size <= _MAX_SHAPE_OPERAND}
     inferred = signature.infer(node, types, small, {schema.domain: opset}) or []
-    demand(inferred and all(each.tensor_type.elem_type for each in inferred))
+    insist(inferred and all(each.tensor_type.elem_type for each in inferred))
     predicted = [_read_type(each.tensor_type) for each in inferred]
     largest = max(math.prod(dim or 1 for dim in dims or ()) for _, dims in predicted)
-    demand_room([largest], np.float64)
+    insist_on_room([largest], np.float64)
     call = Call(attributes, inputs, largest, output_count)
-    demand(all(check(call) for check in TRUSTED[schema.name]))
+    insist(all(check(call) for check in TRUSTED[schema.name]))
     if schema.name in ACCUMULATING:
         feeds = {name: widen(array) for name, array in feeds.items()}
     for array in feeds.values():
-        demand_room(array.shape, np.float64)
+        insist_on_room(array.shape, np.float64)
     results = _evaluate(node, max(opset, FIRST_OPSET.get(schema.name, 0)), feeds)
     return [_conform(result, *expected) for result, expected in zip(results, predicted, strict=True)]
 
@@ -83,5 +83,5 @@ def _read_type(tensor: onnx.TypeProto.Tensor) -> tuple[DType, list[int | None] |
 
 def _conform(result: Array, dtype: DType, dims: list[int | None] | None) -> Array:
     if dims is not None:
-        demand(all(dim in (None, actual) for dim, actual in zip(dims, result.shape, strict=True)))
+        insist(all(dim in (None, actual) for dim, actual in zip(dims, result.shape, strict=True)))
     return result.astype(dtype, copy=False)

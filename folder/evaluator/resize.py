@@ -13,7 +13,7 @@ import numpy as np
 
 from folder.evaluator.arrays import Array, agreed, along, axis_indices, double, ints, is_float
 from folder.evaluator.kernels import Function, kernel
-from folder.evaluator.limits import MAX_NUMPY_STEPS, MAX_PYTHON_STEPS, Declined, demand, demand_room
+from folder.evaluator.limits import MAX_NUMPY_STEPS, MAX_PYTHON_STEPS, Declined, insist, insist_on_room
 
 _PRECISIONS = (np.float32, np.float64)
 _NEAREST: dict[str, Function] = {
@@ -68,18 +68,18 @@ def _plan(
 ) -> list[_Axis]:
     old = [x.shape[axis] for axis in axes]
     if sizes is None or not sizes.size:
-        demand(scales is not None and policy == "stretch")
+        insist(scales is not None and policy == "stretch")
         factors = np.asarray(scales).tolist()
         new = _lengths(old, factors)
     else:
-        demand(scales is None or not scales.size)
+        insist(scales is None or not scales.size)
         new = ints(sizes)
         factors = [after / before for before, after in zip(old, new, strict=True)]
         if policy != "stretch":
             factors = [{"not_larger": min, "not_smaller": max}[policy](factors)] * len(axes)
             new = _lengths(old, factors, 0.5)
-    demand(min(new) > 0)
-    demand_room([max(new)], np.float64)
+    insist(min(new) > 0)
+    insist_on_room([max(new)], np.float64)
     crops = [(0, 1)] * len(axes) if roi is None else zip(*double(roi).reshape(2, -1).tolist(), strict=True)
     return [_Axis(*fields) for fields in zip(axes, old, new, factors, crops, strict=True)]
 
@@ -95,8 +95,8 @@ def _interpolate(
 ) -> Array:
     squeeze = min(axis.scale, 1) if antialias else 1
     reach = math.ceil((1 if cubic_a is None else 2) / squeeze)
-    demand(reach <= MAX_PYTHON_STEPS and x.size // axis.old * axis.new * 2 * reach <= MAX_NUMPY_STEPS)
-    demand_room([2 * reach, axis.new], np.float64)
+    insist(reach <= MAX_PYTHON_STEPS and x.size // axis.old * axis.new * 2 * reach <= MAX_NUMPY_STEPS)
+    insist_on_room([2 * reach, axis.new], np.float64)
     taps = np.floor(at) + np.arange(1 - reach, reach + 1)[:, None]
     distance = abs(taps - at) * squeeze
     weights = np.maximum(1 - distance, 0) if cubic_a is None else _cubic(distance, cubic_a)
@@ -125,12 +125,12 @@ def _resize(
     keep_aspect_ratio_policy: str = "stretch",
 ) -> Array:
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
-    demand(x.size and (not crops or (roi is not None and is_float(x.dtype))))
-    demand(not exclude_outside or antialias or mode == "cubic")  # ONNX Runtime refuses the rest
+    insist(x.size and (not crops or (roi is not None and is_float(x.dtype))))
+    insist(not exclude_outside or antialias or mode == "cubic")  # ONNX Runtime refuses the rest
     if mode == "nearest":
-        demand(not antialias)
+        insist(not antialias)
     else:  # runtimes round integers in different ways, and skip different taps of weight 0
-        demand(mode in ("linear", "cubic") and is_float(x.dtype) and np.isfinite(x).all())
+        insist(mode in ("linear", "cubic") and is_float(x.dtype) and np.isfinite(x).all())
     resized = axis_indices(axes or range(x.ndim), x.ndim)
     plan = _plan(x, roi if crops else None, scales, sizes, resized, keep_aspect_ratio_policy)
     result, outside = x, []
@@ -139,8 +139,8 @@ def _resize(
         if axis.new == axis.old:  # ONNX Runtime may take such an axis for unchanged
             if np.array_equal(places[1], np.arange(axis.old)):
                 continue
-            demand(axis.scale != 1 and not antialias and any(other.new != other.old for other in plan))
-        demand_room([result.size // axis.old, axis.new], x.dtype if mode == "nearest" else np.float64)
+            insist(axis.scale != 1 and not antialias and any(other.new != other.old for other in plan))
+        insist_on_room([result.size // axis.old, axis.new], x.dtype if mode == "nearest" else np.float64)
         if mode == "nearest":
             nearest = agreed(*[_NEAREST[nearest_mode](at).clip(0, axis.old - 1) for at in places])
             result = result.take(nearest.astype(np.intp), axis.index)
@@ -160,7 +160,7 @@ def _resize_by_opset(*operands: Array, opset: int, **attributes: Any) -> Array:
 
 
 def _resize_from_origin(x: Array, scales: Array, *, mode: str) -> Array:
-    demand(mode == "linear" or (mode == "nearest" and scales.min() >= 1))  # else no rounding is specified
+    insist(mode == "linear" or (mode == "nearest" and scales.min() >= 1))  # else no rounding is specified
     return _resize(
         x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
     )
@@ -168,5 +168,5 @@ def _resize_from_origin(x: Array, scales: Array, *, mode: str) -> Array:
 
 @kernel("Upsample")
 def _upsample(x: Array, scales: Array | Sequence[float], *, mode: str) -> Array:
-    demand(min(scales) >= 1)
+    insist(min(scales) >= 1)
     return _resize_from_origin(x, np.asarray(scales, np.float32), mode=mode)

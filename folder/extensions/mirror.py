@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator
 
 import onnx_ir as ir
 
-from folder.engine.annotation import type_of
-from folder.facts.views import Node, Value
+from folder.facts.declared import type_of
+from folder.facts.node import Node
+from folder.facts.value import Value
 from folder.graph import walks
 from folder.symbolic.dims import Dim, spell
 
@@ -28,7 +29,7 @@ def neighbourhood(root: Node, ops: Collection[str] | None, reach: int, *, sidewa
     def is_eligible(node: Node) -> bool:
         raw, analysis = node.raw, root.scope.analysis
         is_plain = not (walks.is_port(raw) or walks.subgraphs(raw) or node.has_effects)
-        is_free = raw not in analysis.pinned and raw not in analysis.faults
+        is_free = raw not in analysis.kept_nodes and raw not in analysis.faults
         return raw.graph is root.raw.graph and is_plain and is_free
 
     distances, pending = {root: 0}, deque([root])

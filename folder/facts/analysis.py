@@ -11,8 +11,10 @@ from folder.facts import fact as facts
 from folder.facts.fact import UNKNOWN, Fact
 from folder.facts.findings import Findings
 from folder.facts.inference import infer
+from folder.facts.node import Node
 from folder.facts.outcomes import Fault
-from folder.facts.views import Node, Scope, Value
+from folder.facts.scope import Scope
+from folder.facts.value import Value
 from folder.graph import walks
 from folder.ops.traits import BROADCASTING_OPS, CONTROL_FLOW_OPS, UNARY_OPS
 from folder.symbolic.knowledge import Knowledge
@@ -42,12 +44,12 @@ class Analysis(Findings[Scope]):
         """Frees the facts at once. They refer to each other, and the collector may be paused."""
         self.listings.clear()
         for scope in self.scopes.values():
-            scope.views.clear()
+            scope.values.clear()
             scope.nodes.clear()
 
     def fed(self, reader: ir.Node, index: int, value: ir.Value) -> None:
         """Keeps the views of a node abreast of a new operand."""
-        for scope in (self.scopes.get(reader.graph), *self.other_viewers.get(reader, ())):
+        for scope in (self.scopes.get(reader.graph), *self.other_scopes.get(reader, ())):
             if scope is not None and reader in scope.nodes:
                 scope.node(reader).ins[index] = scope.value(value)
 
@@ -68,7 +70,7 @@ class Analysis(Findings[Scope]):
             fact = found[index] if index < len(found) else UNKNOWN
             if fact.item is None and fact.dtype is None:
                 fact = self._declared(output.raw, fact)
-            output.learn(self.named(fact.like() if raw in self.pinned and fact.dtype else fact))
+            output.learn(self.named(fact.like() if raw in self.kept_nodes and fact.dtype else fact))
 
     def refresh(self, node: Node) -> None:
         """Infers the node again if rewrites have made constants of all its inputs, or uniform tensors."""

@@ -9,7 +9,7 @@ from folder.facts import fact as facts
 from folder.facts.constant import Array
 from folder.facts.evaluation import evaluate_on
 from folder.facts.fact import MAX_ELEMENTS, Fact, Ramp, as_ints, whole_elements
-from folder.facts.views import Node
+from folder.facts.node import Node
 from folder.ops.types import INTEGERS, RANGES
 from folder.symbolic.algebra import maximum, minimum
 from folder.symbolic.dims import Dim, Dims, high, low, total

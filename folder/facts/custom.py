@@ -11,8 +11,8 @@ import onnx_ir as ir
 from folder.errors import UsageError
 from folder.facts import fact as facts
 from folder.facts.fact import Fact
+from folder.facts.node import Node
 from folder.facts.outcomes import Undecided
-from folder.facts.views import Node
 from folder.symbolic.dims import Dim, Poly
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 import onnx_ir as ir
 
 from folder.facts import fact as facts
-from folder.facts.fact import UNKNOWN, Fact
+from folder.facts.fact import UNKNOWN, Fact, Kind
 from folder.symbolic.dims import Dim, Dims
 from folder.symbolic.knowledge import Symbols
 
@@ -16,6 +16,13 @@ UNKNOWN_PREFIX = "unk__"  # with a number, how ONNX's inference names a size tha
 def dim_name(dim: int | ir.SymbolicDim) -> str | None:
     """The name of a declared dim, unless it is a number or a placeholder."""
     return None if isinstance(dim, int) or dim.value in _PLACEHOLDERS else dim.value
+
+
+def type_of(fact: Fact) -> ir.TypeProtocol | None:
+    if fact.item is None:
+        return None if fact.dtype is None else ir.TensorType(fact.dtype)
+    element = type_of(fact.item)
+    return element and (ir.SequenceType(element) if fact.kind is Kind.SEQUENCE else ir.OptionalType(element))
 
 
 class Declarations:

@@ -10,8 +10,8 @@ from folder.facts import fact as facts
 from folder.facts.constant import SMALL_BYTES, Array, Constant
 from folder.facts.enclosures import ENCLOSED_OPS, enclose
 from folder.facts.fact import Fact
+from folder.facts.node import Node
 from folder.facts.outcomes import Obstacle
-from folder.facts.views import Node
 from folder.ops.types import BOOL, FLOATS, INT32, INT64, STRING, byte_size
 from folder.options.advice import WITHOUT_EXACT
 

@@ -32,10 +32,10 @@ class Findings(abc.ABC, Generic[ScopeT]):
         graph: ir.Graph,
         operators: Operators,
         options: Options,
-        pinned: frozenset[ir.Node] = frozenset(),
+        kept_nodes: frozenset[ir.Node] = frozenset(),
         constants: dict[ir.Value, Fact] | None = None,
     ) -> None:
-        self.graph, self.operators, self.options, self.pinned = graph, operators, options, pinned
+        self.graph, self.operators, self.options, self.kept_nodes = graph, operators, options, kept_nodes
         self.constants = {} if constants is None else constants  # may outlive this analysis
         nodes = walks.walk(graph)
         samples = dict(zip(map(links.op_key, nodes), nodes, strict=True)).values()  # one node of each op
@@ -43,7 +43,7 @@ class Findings(abc.ABC, Generic[ScopeT]):
         self.symbols = Symbols()
         self.declarations = Declarations(self.symbols)
         self.scopes: dict[ir.Graph | None, ScopeT] = {}
-        self.other_viewers: dict[ir.Node, list[ScopeT]] = {}  # those that view a node of another scope
+        self.other_scopes: dict[ir.Node, list[ScopeT]] = {}  # those that view a node of another scope
         self.listings: dict[ScopeT, list[Any]] = {}  # the views of each graph's nodes, until the next rewrite
         self.faults: dict[ir.Node, str] = {}
         self.obstacles: dict[ir.Node, Obstacle] = {}

@@ -4,10 +4,10 @@ from folder.facts.custom import infer_custom
 from folder.facts.evaluation import with_constants
 from folder.facts.fact import Fact
 from folder.facts.infer import assertions, calls, contrib
+from folder.facts.node import Node
 from folder.facts.onnx_inference import infer_with_onnx
 from folder.facts.outcomes import Obstacle, Undecided
 from folder.facts.registry import INFERENCE
-from folder.facts.views import Node
 
 _UNTRUSTED = Obstacle("has no shape inference, and its declared shape is not read", "--trust-value-info")
 

@@ -6,8 +6,8 @@ from folder.facts import fact as facts
 from folder.facts.constant import SMALL_BYTES
 from folder.facts.evaluation import stored_size
 from folder.facts.fact import UNKNOWN, Fact, Kind
+from folder.facts.node import Node
 from folder.facts.outcomes import known
-from folder.facts.views import Node
 from folder.symbolic.dims import Dim, Dims, symbols
 
 JoinDims = Callable[[Dim, Dim], Dim | None]

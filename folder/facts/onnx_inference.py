@@ -9,7 +9,7 @@ import onnx_ir as ir
 from folder.facts import fact as facts
 from folder.facts.constant import Array
 from folder.facts.fact import MAX_ELEMENTS, UNKNOWN, Fact, Kind
-from folder.facts.views import Node
+from folder.facts.node import Node
 from folder.graph import walks
 from folder.symbolic.dims import Dim
 

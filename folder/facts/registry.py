@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 
 from folder.facts.fact import Fact
-from folder.facts.views import Node
+from folder.facts.node import Node
 
 Inference: TypeAlias = Callable[[Node], Fact | Sequence[Fact]]
 F = TypeVar("F", bound=Inference)

@@ -10,8 +10,8 @@ from folder.facts.constant import SMALL_BYTES, Array
 from folder.facts.evaluation import stored_size
 from folder.facts.fact import Fact, Kind
 from folder.facts.infer.control_flow import truth_of
+from folder.facts.node import Node
 from folder.facts.outcomes import Obstacle, Undecided, known, require
-from folder.facts.views import Node
 from folder.facts.widening import DEEPEST_WIDENING
 from folder.graph import walks
 

@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from folder.facts.fact import Fact
 from folder.facts.joins import is_older, join, only_type
-from folder.facts.views import Node, Scope
+from folder.facts.node import Node
+from folder.facts.scope import Scope
 from folder.symbolic.dims import Dim
 
 # A body is analysed until its facts settle, so nested loops multiply. Deeper ones get one pass, on types.

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from folder.facts.views import Node, Scope, Value
+from folder.facts.node import Node
+from folder.facts.scope import Scope
+from folder.facts.value import Value
 from folder.graph import walks
 from folder.ops.traits import MEASURING_OPS, Trait, ops_with
 from folder.ops.types import FLOATS

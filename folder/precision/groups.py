@@ -7,7 +7,8 @@ import onnx_ir as ir
 from onnx.defs import OpSchema
 
 from folder.facts.fact import Kind
-from folder.facts.views import Node, Value
+from folder.facts.node import Node
+from folder.facts.value import Value
 from folder.graph import walks
 from folder.ops.traits import MEASURING_OPS, RANDOM_OPS
 from folder.ops.types import FLOAT
@@ -31,7 +32,7 @@ class TypeGroup(NamedTuple):
 
 def groups_of(node: Node, old: ir.DataType, new: ir.DataType) -> Iterator[TypeGroup]:
     """Those that have the old type, and may have the new."""
-    if node.signature is None or node.is_pinned or node.is_quantized:
+    if node.signature is None or node.is_kept or node.is_quantized:
         return
     if node.regions:
         yield from (group for group in boundary_groups(node) if all(_has(x, old) for x in group.results))

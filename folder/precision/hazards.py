@@ -12,7 +12,8 @@ import onnx_ir as ir
 
 from folder import files
 from folder.facts.evaluation import LARGE_WEIGHT
-from folder.facts.views import Node, Value
+from folder.facts.node import Node
+from folder.facts.value import Value
 from folder.ops.traits import MEASURING_OPS, Trait, ops_with
 from folder.ops.types import BOOL, FLOATS
 from folder.precision import masks, ranges

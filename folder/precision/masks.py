@@ -7,7 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from folder.facts.constant import Array
-from folder.facts.views import Node, Value
+from folder.facts.node import Node
+from folder.facts.value import Value
 from folder.ops.traits import MEASURING_OPS
 from folder.ops.types import BOOL, FLOATS
 from folder.precision.dataflow import MOVES, NORMALIZATIONS, Dataflow, floats, is_layer

@@ -11,7 +11,8 @@ import onnx_ir as ir
 
 from folder.facts.constant import Array
 from folder.facts.evaluation import LARGE_WEIGHT
-from folder.facts.views import Node, Value
+from folder.facts.node import Node
+from folder.facts.value import Value
 from folder.ops.traits import Trait, ops_with
 from folder.ops.types import RANGES
 from folder.precision.dataflow import MEANS, MOVES, NORMALIZATIONS, PRODUCTS, SUMS, floats, is_layer, ops

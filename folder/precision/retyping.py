@@ -6,13 +6,13 @@ import numpy as np
 import onnx_ir as ir
 
 from folder import files
-from folder.engine.annotation import redeclare
+from folder.closing.annotation import redeclare
 from folder.engine.editor import Editor
 from folder.facts.analysis import Analysis
 from folder.facts.constant import Array
 from folder.facts.evaluation import LARGE_WEIGHT
+from folder.facts.node import Node
 from folder.facts.outcomes import Obstacle
-from folder.facts.views import Node
 from folder.graph import walks
 from folder.ops.traits import MEASURING_OPS
 from folder.ops.types import BFLOAT16, DOUBLE, FLOAT, FLOAT16
@@ -151,11 +151,11 @@ class _Retyper:
 
     def _converted(self, value: ir.Value, reader: ir.Node) -> ir.Value:
         source = value.producer()
-        if source is not None and walks.op_name(source) == "Cast" and source not in self._editor.pinned:
+        if source is not None and walks.op_name(source) == "Cast" and source not in self._editor.kept_nodes:
             (before,) = walks.operands(source)
             if before.dtype is self._new:
                 return before
-        if value.const_value is None or value.is_graph_input() or value in self._editor.kept:
+        if value.const_value is None or value.is_graph_input() or value in self._editor.kept_constants:
             return self._cast(value, self._new, reader)
         if value not in self._constants:
             tensor = self._stored(files.read_array(value.const_value))

@@ -10,7 +10,7 @@ from folder.engine.proposal import Proposal
 from folder.engine.rule import Rule
 from folder.errors import FolderError, UsageError
 from folder.facts.analysis import Analysis
-from folder.facts.views import Node
+from folder.facts.node import Node
 from folder.files.replace import FileSwap
 from folder.reports.explain.causes import Trace
 from folder.reports.page import page

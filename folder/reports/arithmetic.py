@@ -6,8 +6,9 @@ import onnx_ir as ir
 
 from folder.engine.opening import open_graph
 from folder.facts.analysis import Analysis
+from folder.facts.node import Node
 from folder.facts.outcomes import Undecided, known, require
-from folder.facts.views import Node, Region
+from folder.facts.region import Region
 from folder.ops.schemas import Operators
 from folder.options import Options
 from folder.run.functions import inline_functions
@@ -23,7 +24,7 @@ def multiply_adds(model: ir.Model) -> tuple[int | str, int]:
     analysis = Analysis(graph, operators, Options())
     analysis.root.is_certain = False  # a faulty model is described too
     analysis.run(inputs := [analysis.declarations.read(value, with_shape=True) for value in graph.inputs])
-    count, uncounted = _of_region(Region(analysis.root))
+    count, uncounted = _of_region(analysis.root.region)
     if isinstance(count, int):
         return count, uncounted
     places = {

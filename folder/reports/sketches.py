@@ -11,7 +11,8 @@ import onnx_ir as ir
 
 from folder.engine.proposal import Proposal
 from folder.engine.rule import Rule
-from folder.facts.views import Node, Scope
+from folder.facts.node import Node
+from folder.facts.scope import Scope
 from folder.graph import walks
 from folder.reports.explain.spelling import spell_contents, spell_type
 

@@ -12,8 +12,9 @@ import onnx_ir as ir
 from folder.engine.opening import open_graph
 from folder.errors import ModelError, UsageError
 from folder.facts.analysis import Analysis
+from folder.facts.node import Node
 from folder.facts.outcomes import Undecided
-from folder.facts.views import Node, Scope
+from folder.facts.scope import Scope
 from folder.graph import walks
 from folder.ops.schemas import OLDEST_OPSET, Operators
 from folder.options import Options

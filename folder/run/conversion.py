@@ -1,6 +1,6 @@
 """Takes a graph to what the target accepts: another opset, and none of the ops that it lacks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import onnx
@@ -8,18 +8,18 @@ import onnx_ir as ir
 
 from folder import files
 from folder.engine.budget import Budget
-from folder.engine.driver import Driver
+from folder.engine.driver import Driver, RulesFor
 from folder.engine.editor import Editor
 from folder.engine.journal import Journal
-from folder.engine.rule import Rule
 from folder.errors import ModelError
 from folder.facts.analysis import Analysis
 from folder.graph import walks
 from folder.ops.schemas import OLDEST_OPSET, find_signature, standard_ops
 from folder.ops.types import FLOAT
-from folder.rules.constants import fold_constant
-from folder.rules.redundancy import drop_identity
+from folder.rules.simplify.constants import fold_constant
+from folder.rules.simplify.redundancy import drop_identity
 from folder.run.functions import called_functions
+from folder.run.settings import Settings
 from folder.targets import Form, Target
 
 FIRST_IR_WITH_CONSTANTS = 4  # before it, every initializer is an input too
@@ -40,13 +40,12 @@ class Rewriter:
 
     def __init__(
         self,
-        rules: Sequence[Rule],
-        target: Target,
+        settings: Settings,
         journal: Journal,
         editor: Editor,
         analyse: Callable[[], Analysis],
     ) -> None:
-        self._rules, self._target, self._journal = rules, target, journal
+        self._rules_for, self._target, self._journal = settings.rules_for, settings.target, journal
         self._editor, self._analyse = editor, analyse
         self.budget = Budget(len(walks.walk(editor.graph)))
 
@@ -56,30 +55,28 @@ class Rewriter:
             if opset < self._editor.operators.opset:  # much of what the older opset lacks goes by itself
                 missing = (Form(op) for op in standard_ops() if find_signature("", op, opset) is None)
                 target = replace(self._target, avoids=(*missing, *self._target.avoids))
-                self._drive(self._rules, target, self._journal)
+                self._drive(self._rules_for, target, self._journal)
             self._convert(opset)
-        analysis = self._drive(self._rules, self._target, self._journal)
+        analysis = self._drive(self._rules_for, self._target, self._journal)
         if not self._journal.is_full:
             self._judge(analysis, self._target)
         return analysis
 
-    def _drive(self, rules: Sequence[Rule], target: Target, journal: Journal) -> Analysis:
-        return Driver(rules, target, self._editor, journal, self.budget).run(self._analyse)
+    def _drive(self, rules_for: RulesFor, target: Target, journal: Journal) -> Analysis:
+        return Driver(rules_for, target, self._editor, journal, self.budget).run(self._analyse)
 
     def _convert(self, opset: int) -> None:
         """Meanwhile the graph holds nodes of both opsets, so no rule runs that looks at two nodes."""
-        editor, journal = (
-            self._editor,
-            Journal(watchers=self._journal.watchers),
-        )  # which no limit stops halfway
-        rules = [fold_constant, drop_identity, *(rule for rule in self._rules if rule.lowers)]
+        editor = self._editor
+        journal = Journal(watchers=self._journal.watchers)  # which no limit stops halfway
         target = replace(self._target, opset=opset, lacks=())
-        kept = {value.name or "" for node in editor.pinned for value in node.outputs}
-        editor.pinned = frozenset()
-        self._judge(self._drive(rules, target, journal), target)
+        rules = [fold_constant, drop_identity, *(rule for rule in self._rules_for((), target) if rule.lowers)]
+        kept = {value.name or "" for node in editor.kept_nodes for value in node.outputs}
+        editor.kept_nodes = frozenset()
+        self._judge(self._drive(lambda *_: rules, target, journal), target)
         self._journal.adopt(journal)
         editor.change_opset(opset)
-        editor.pin(kept)
+        editor.keep(kept)
 
     def _judge(self, analysis: Analysis, target: Target) -> None:
         """An op that must go and has not is an error. What only may trouble a runtime is a warning."""

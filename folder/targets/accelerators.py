@@ -1,6 +1,6 @@
 """Forms that ONNX Runtime's providers for accelerators leave to the CPU, which cuts the graph in pieces."""
 
-from folder.facts.views import Node
+from folder.facts.node import Node
 from folder.ops.types import FLOAT, INT32
 from folder.targets.target import Form
 

@@ -1,6 +1,6 @@
 """What runtimes refuse or get wrong of a transformer's ops."""
 
-from folder.facts.views import Node
+from folder.facts.node import Node
 from folder.ops.types import FLOAT16
 from folder.symbolic.algebra import differ
 from folder.symbolic.dims import Dim, product

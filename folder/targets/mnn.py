@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from folder.facts.views import Node
+from folder.facts.node import Node
 from folder.targets.onnxruntime import PLAIN
 from folder.targets.target import Form, whole
 

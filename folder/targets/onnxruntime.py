@@ -10,7 +10,8 @@ from onnx_ir import DataType
 from folder import files
 from folder.errors import UsageError
 from folder.facts.declared import UNKNOWN_PREFIX
-from folder.facts.views import Node, Region
+from folder.facts.node import Node
+from folder.facts.region import Region
 from folder.ops.traits import RANDOM_OPS
 from folder.ops.types import BOOL, DOUBLE, FLOAT, FLOAT16, FLOATS, INT32, INT64, STRING
 from folder.symbolic.algebra import differ
@@ -130,7 +131,7 @@ PLAIN = Target(
         *defects.OF_ONNX_RUNTIME,
     ),
     recognizes=(Form("Mul", "by the half that ends a Gelu", _ends_gelu),),
-    erratic=(
+    unstable_bits=(
         *(
             Form(op, "picks the sign of a zero by how it broadcasts", _is_real)
             for op in ("Where", "Min", "Max")
@@ -157,7 +158,7 @@ TARGET = replace(
         Form("Add", "that only a layer normalization reads", _is_skip),
         Form("MatMul", "of one row, with the factors around it", _may_have_one_row),
     ),
-    joins_weights=True,
+    skips_quantizer=True,
     extras=frozenset(
         f"com.microsoft::{op}" for op in ("FusedMatMul", "MultiHeadAttention", "RotaryEmbedding")
     ),

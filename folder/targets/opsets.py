@@ -10,8 +10,8 @@ from typing import Any
 from onnx.defs import OpSchema
 
 from folder.facts.fact import Fact, Kind
+from folder.facts.node import Node
 from folder.facts.outcomes import Undecided
-from folder.facts.views import Node
 from folder.ops.schemas import Signature, find_signature
 from folder.ops.types import BOOL, FLOATS
 

@@ -8,8 +8,10 @@ from typing import NamedTuple
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from folder.facts.node import Node
 from folder.facts.outcomes import Undecided
-from folder.facts.views import Node, Region, Value
+from folder.facts.region import Region
+from folder.facts.value import Value
 from folder.ops.schemas import find_signature
 from folder.targets.opsets import carries_over
 from folder.targets.releases import Releases
@@ -64,11 +66,13 @@ class Target:
     extras: frozenset[str] | None = (
         frozenset()
     )  # the ops of other domains that may be brought in; None for any
-    joins_weights: bool = False
+    skips_quantizer: bool = False
     takes_value_info: bool = True
     recognizes: tuple[Form, ...] = ()  # parts of what the runtime fuses by itself, which stay as they are
     slow_fusions: tuple[Form, ...] = ()  # parts of what it fuses into a kernel that is slower than they are
-    erratic: tuple[Form, ...] = ()  # their bits change with what should not matter, which `--exact` heeds
+    unstable_bits: tuple[
+        Form, ...
+    ] = ()  # their bits change with what should not matter, which `--exact` heeds
     hidden: Callable[[Region], Iterable[ir.Value]]  # the values whose dynamic sizes it had better not know
     safe_rank: int  # a tensor of a higher rank is brought in only where the model has one
     most_operands: int = 2**31 - 1  # or results, of a tensor op that takes any number
@@ -134,8 +138,8 @@ class Target:
     def is_fused_slowly(self, node: Node) -> bool:
         return _first(self.slow_fusions, node) is not None
 
-    def is_erratic(self, node: Node) -> bool:
-        return node.options.exact and _first(self.erratic, node) is not None
+    def has_unstable_bits(self, node: Node) -> bool:
+        return node.options.exact and _first(self.unstable_bits, node) is not None
 
 
 def _arity(node: Node) -> int:

@@ -25,9 +25,9 @@ from folder.rules.attention import masks
 from folder.rules.attention.blocks import Block, blocks_in, shared_heads, size_sources
 from folder.rules.attention.fused import MULTI_HEAD, fused
 from folder.rules.attention.scores import open_rows, with_term, without_shape_readers
-from folder.rules.support.operands import FIRST_WITH_ATTENTION, MOVE_OPS, each_rewritten
-from folder.rules.support.shuffles import Chain, chain_of, private_chain, scaling
-from folder.rules.support.spellings import sizes_of, viewed
+from folder.rules.layout.shuffles import Chain, chain_of, private_chain, scaling
+from folder.rules.operands import FIRST_WITH_ATTENTION, MOVE_OPS, each_rewritten
+from folder.rules.shapes.spellings import computed_sizes, viewed
 
 _MOST_STACKED = 3  # axes before the matrices; not every runtime multiplies tensors of a higher rank
 
@@ -189,7 +189,9 @@ def stack_grouped_queries(build: Builder, region: Region) -> Replacement:
         def fitted(mask: Value) -> Value:
             own = (1, 1, 1, *mask.shape)[-3:-1]
             if own not in ((1, 1), (group, rows)):
-                mask = build.Expand(mask, sizes_of(build, (group, 1 if own[1] == rows else rows, 1), sources))
+                mask = build.Expand(
+                    mask, computed_sizes(build, (group, 1 if own[1] == rows else rows, 1), sources)
+                )
             return viewed(build, mask, _as_rows(mask.shape), [mask, *sources]) if mask.rank > 2 else mask
 
         scores = build.copy(first, stacked(queries), stacked(keys))[0]

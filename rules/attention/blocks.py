@@ -23,7 +23,7 @@ from folder.rewriting import (
     require,
 )
 from folder.rules.attention.masks import shuts_out
-from folder.rules.support.shuffles import Chain, chain_of, scaling
+from folder.rules.layout.shuffles import Chain, chain_of, scaling
 
 PRODUCT_OPS = ("MatMul", "Einsum")
 _EXTREME = 2.0**25  # a factor beyond this is no scale, and may be what keeps a product in range

@@ -28,10 +28,10 @@ from folder.rewriting import (
 from folder.rules.attention import masks
 from folder.rules.attention.blocks import Block, size_sources
 from folder.rules.attention.scores import in_range, open_rows, with_term, without_shape_readers
-from folder.rules.support.coefficients import require_modest
-from folder.rules.support.operands import private_producer
-from folder.rules.support.shuffles import HEADS_AND_TOKENS, Chain, chain_of
-from folder.rules.support.spellings import sizes_of, transposed, viewed
+from folder.rules.fuse.coefficients import require_modest
+from folder.rules.layout.shuffles import HEADS_AND_TOKENS, Chain, chain_of
+from folder.rules.operands import private_producer
+from folder.rules.shapes.spellings import computed_sizes, transposed, viewed
 
 MULTI_HEAD = "com.microsoft::MultiHeadAttention"
 
@@ -82,7 +82,7 @@ class _Heads:
             if product(own) == 1 or (is_whole and product(stack[:cut]) == self.batch):
                 return viewed(self.build, x, (product(own[:cut]), product(own[cut:]), *matrix), self.sources)
         if own != stack:
-            x = self.build.Expand(x, sizes_of(self.build, (*stack, 1, 1), self.sources))
+            x = self.build.Expand(x, computed_sizes(self.build, (*stack, 1, 1), self.sources))
         return viewed(self.build, x, (self.batch, self.heads, *matrix), self.sources)
 
     def full(self, mask: Value, rank: int) -> Value:
@@ -90,7 +90,7 @@ class _Heads:
         if mask.rank >= rank and mask.shape[-2:] == self.block.sizes:
             return mask
         shape = (1,) * (rank - 2) + self.block.sizes
-        return self.build.Expand(mask, sizes_of(self.build, shape, self.sources))
+        return self.build.Expand(mask, computed_sizes(self.build, shape, self.sources))
 
     def stacked(self, x: Value) -> Value:
         """Queries or their mask, with the rows of a group of heads one after another."""
@@ -127,8 +127,8 @@ class _Heads:
         if not sizes:
             return attend(self.build)
         build, channels = self.build, self.values.shape[-1] * (self.heads if queries.rank == 3 else 1)
-        is_filled = build.Greater(sizes_of(build, (product(sizes),), self.sources), 0)
-        shape = sizes_of(build, (*queries.shape[:-1], channels), self.sources)
+        is_filled = build.Greater(computed_sizes(build, (product(sizes),), self.sources), 0)
+        shape = computed_sizes(build, (*queries.shape[:-1], channels), self.sources)
         filled = build.region(lambda inner, _: [attend(inner)], (), [None])
         zero = build.constant(0, self.dtype)
         empty = build.region(lambda inner, _: [inner.Expand(zero, shape)], (), [None])
@@ -306,7 +306,7 @@ def _with_mask(heads: _Heads, queries: Value, keys: Value, mask: Value) -> tuple
 
     def widened(x: Value, channel: Value) -> Value:
         lead, width = (*x.shape[:2], heads.heads), heads.keys.shape[-1]
-        channel = build.Expand(channel, sizes_of(build, (*lead, 1), sources))
+        channel = build.Expand(channel, computed_sizes(build, (*lead, 1), sources))
         joined = build.Concat(viewed(build, x, (*lead, width), sources), channel, axis=3)
         return viewed(build, joined, (*x.shape[:2], heads.heads * (width + 1)), sources)
 

@@ -29,7 +29,7 @@ from folder.rewriting import (
     low,
     require,
 )
-from folder.rules.support.operands import REALS
+from folder.rules.operands import REALS
 
 Span = tuple[float, float]
 Levels = frozenset[Span]  # every element lies in one of these, and so is no NaN

@@ -18,9 +18,9 @@ from folder.rewriting import (
     sweep,
 )
 from folder.rules.attention.rotations import Rotation, Table, rotation_in
-from folder.rules.support.operands import FIRST_WITH_ATTENTION, each_rewritten
-from folder.rules.support.shuffles import HEADS_AND_TOKENS, chain_of
-from folder.rules.support.spellings import sizes_of, transposed, viewed
+from folder.rules.layout.shuffles import HEADS_AND_TOKENS, chain_of
+from folder.rules.operands import FIRST_WITH_ATTENTION, each_rewritten
+from folder.rules.shapes.spellings import computed_sizes, transposed, viewed
 
 _FOREIGN = "com.microsoft::RotaryEmbedding"
 
@@ -72,7 +72,7 @@ def _rotated(build: Builder, rotation: Rotation, is_standard: bool) -> Value:
         y = build.RotaryEmbedding(operand, cos, sin, **settings)
     else:  # it looks the angles up, by one offset or by a position for each token
         require(is_common or low(batch) > 0)
-        count = build.Squeeze(sizes_of(build, (batch * tokens,), [x]), axes=[0])
+        count = build.Squeeze(computed_sizes(build, (batch * tokens,), [x]), axes=[0])
         positions = (
             build.constant([0], INT64) if is_common else viewed(build, build.Range(0, count, 1), stack, [x])
         )
@@ -92,4 +92,4 @@ def _angles(build: Builder, table: Table, lead: Dims, stack: Dims, x: Value) -> 
     elif len(places) != angles.shape[-1]:
         angles = build.Slice(angles, starts=[0], ends=[len(places)], axes=[2])
     angles = angles if sign > 0 else build.Neg(angles)
-    return angles if lead == stack else build.Expand(angles, sizes_of(build, (*stack, 1), [x]))
+    return angles if lead == stack else build.Expand(angles, computed_sizes(build, (*stack, 1), [x]))

@@ -7,7 +7,7 @@ from onnx_ir import DataType
 from folder.rewriting import FLOAT, FLOAT16, Builder, Value, require
 from folder.rules.attention import masks
 from folder.rules.attention.blocks import Block, Term, size_sources
-from folder.rules.support.spellings import sizes_of
+from folder.rules.shapes.spellings import computed_sizes
 
 _FLOOR = -(2.0**99)  # it swamps any score, yet no kernel takes it for minus infinity, as some do -1e30
 
@@ -19,7 +19,7 @@ def without_shape_readers(build: Builder, block: Block) -> dict[Value, Value]:
         if reader.op == "Shape":
             require(reader.result.producer and reader.is_beside(block.steps[0]))
             build.move_to(reader)
-            found[reader.result] = sizes_of(
+            found[reader.result] = computed_sizes(
                 build, reader.result.elements, size_sources(block.queries, block.keys)
             )
     build.move_to(block.steps[-1])

@@ -20,8 +20,8 @@ from folder.rewriting import (
     reduced_axes,
     require,
 )
-from folder.rules.support.operands import FIRST_WITH_ONE_SOFTMAX_AXIS
-from folder.rules.support.spellings import reshaped, reshaped_like
+from folder.rules.operands import FIRST_WITH_ONE_SOFTMAX_AXIS
+from folder.rules.shapes.spellings import reshaped, reshaped_like
 
 
 def _widened(build: Builder, x: Value) -> Value:

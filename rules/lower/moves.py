@@ -24,7 +24,7 @@ from folder.rewriting import (
     require,
     split_sizes,
 )
-from folder.rules.support.spellings import reshaped, size_of, transposed
+from folder.rules.shapes.spellings import reshaped, size_of, transposed
 
 
 @lowering(op(*VIEW_OPS)("x"))

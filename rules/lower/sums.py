@@ -11,7 +11,7 @@ from folder.rewriting import (
     parse_equation,
     require,
 )
-from folder.rules.support.spellings import transposed
+from folder.rules.shapes.spellings import transposed
 
 
 @lowering(op.Gemm("a", "b", "c"), inexact=True)

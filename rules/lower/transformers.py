@@ -20,7 +20,7 @@ from folder.rewriting import (
     op,
     require,
 )
-from folder.rules.support.spellings import reshaped, reshaped_like, size_of
+from folder.rules.shapes.spellings import reshaped, reshaped_like, size_of
 
 _FIRST_THAT_PADS_MASKS = 24
 _HEADS, _TOKENS, _CHANNELS = 1, 2, 3

@@ -6,6 +6,7 @@ import onnx
 from folder import files
 from folder.options import Options
 from folder.run.pipeline import Pipeline
+from folder.run.settings import Settings
 from tests.accuracy.half import half_session
 from tests.accuracy.oracle import Oracle
 from tests.fuzz import attention
@@ -18,7 +19,7 @@ _ROUNDINGS = ("Floor", "Ceil", "Round")
 
 
 def _optimized(model, fired, **options):
-    pipeline = Pipeline(lambda: files.from_proto(model), Options(strict=True, **options))
+    pipeline = Pipeline(model, Settings.of(Options(strict=True, **options)))
     fired.update(pipeline.run().rules_fired.keys())
     return files.to_proto(pipeline.model)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import folder
-from folder.rules import RULES
+from folder.rules import all_rules
 from tests.accuracy.half import half_session
 from tests.accuracy.judge import Judge, attention_fault, fault, share
 from tests.accuracy.motifs import case
@@ -16,7 +16,7 @@ def test_every_inexact_rule_fires_and_keeps_the_accuracy():
     faults = {seed: fault(*case(seed), fired, tally) for seed in range(1000)}
     faults |= {f"attention {seed}": attention_fault(seed, fired) for seed in range(250)}
     assert {seed: found for seed, found in faults.items() if found} == {}
-    assert {rule.name for rule in RULES if rule.inexact and not rule.lowers} <= fired.keys()
+    assert {rule.name for rule in all_rules() if rule.inexact and not rule.lowers} <= fired.keys()
     for dtype, least in (("float16", 0.95), ("float32", 0.98)):
         assert share(tally, dtype, "right") >= least
         assert share(tally, dtype, "excused") <= 0.001

@@ -10,7 +10,7 @@ import folder
 from folder import checking
 from folder.compat import onnxsim, onnxslim, translation
 from folder.compat.commands import onnxsim_main, onnxslim_main
-from folder.rules import RULES
+from folder.rules import all_rules
 from tests.cli.test_cli import python
 from tests.harness import ops, parse
 from tests.samples import image_model, input_shape
@@ -153,7 +153,7 @@ def test_a_flag_that_is_not_implemented_is_refused(cli):
 
 @pytest.mark.filterwarnings("ignore:folder does the work")
 def test_every_pass_stands_for_rules_that_exist():
-    names = {name for rule in RULES for name in (rule.name, rule.family)}
+    names = {name for rule in all_rules() for name in (rule.name, rule.family)}
     assert set(translation.rules_of(translation.PASSES)) <= names
 
 

@@ -4,11 +4,11 @@ import onnx
 import pytest
 
 import folder
-from folder import files
 from folder.engine.journal import Journal, Watcher
 from folder.options import Options
 from folder.rewriting import Builder, Ints, Node, Value, const, op, require, rule
 from folder.run.pipeline import Pipeline
+from folder.run.settings import Settings
 from tests.harness import optimized, parse
 
 SIN = "g (float[n] x) => (float[n] y) { t = Sin(x) y = Cos(t) }"
@@ -89,7 +89,7 @@ class Rounds(Watcher):
 def settled(text):
     """The ops that are left, and the number of rounds."""
     journal = Journal(watchers=[rounds := Rounds()])
-    Pipeline(lambda: files.from_proto(parse(text)), Options(strict=True), journal).run()
+    Pipeline(parse(text), Settings.of(Options(strict=True)), journal).run()
     return optimized(text).ops, rounds.count
 
 

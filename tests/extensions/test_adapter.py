@@ -8,11 +8,11 @@ from onnxscript.rewriter import pattern
 
 import folder
 from folder.extensions import adapter
-from folder.rules import RULES
+from folder.rules import all_rules
 from tests.harness import ops, optimized, parse
 from tests.samples import image_model
 
-BUILT_IN = [rule.name for rule in RULES]
+BUILT_IN = [rule.name for rule in all_rules()]
 
 
 def foreign(target, replacement, condition=None, **settings):

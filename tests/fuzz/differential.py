@@ -15,6 +15,7 @@ from folder.errors import FolderError
 from folder.ops.traits import RANDOM_OPS
 from folder.options import Options
 from folder.run.pipeline import Pipeline
+from folder.run.settings import Settings
 from folder.targets import chosen
 from tests.facts.audit import FalseFact, audit, lowered
 from tests.fuzz.excuses import has_short_window, spoiled_outputs
@@ -29,7 +30,7 @@ _SHARES = {onnx.TensorProto.FLOAT16: 2e-2, onnx.TensorProto.FLOAT: 1e-4}
 
 def optimize_strictly(model):
     options = Options(strict=True, exact=model.doc_string == EXACT, **options_of(model))
-    pipeline = Pipeline(lambda: files.from_proto(model), options)
+    pipeline = Pipeline(model, Settings.of(options))
     TALLY.update(pipeline.run().rules_fired.keys())
     return files.to_proto(pipeline.model)
 

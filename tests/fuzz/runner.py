@@ -9,7 +9,7 @@ from collections import Counter
 
 import onnx
 
-from folder.rules import RULES
+from folder.rules import all_rules
 from tests.fuzz.differential import TALLY, compare, optimize_strictly, outcomes
 from tests.fuzz.shrinking import shrink
 
@@ -127,7 +127,7 @@ def main(arguments=None, optimize=optimize_strictly):
     )
     options = parser.parse_args(arguments)
     program, count = load_generator(options.generator), 0
-    tally = Counter(dict.fromkeys((rule.name for rule in RULES), 0))
+    tally = Counter(dict.fromkeys((rule.name for rule in all_rules()), 0))
     for seed, fault in faults(program, options.seeds, optimize, tally):
         count += 1
         print(f"seed {seed}: {fault}", flush=True)

@@ -9,12 +9,16 @@ import onnx
 
 from folder import files
 from folder.checking.graphs import all_nodes
-from folder.engine.annotation import scan_outputs
-from folder.rules import RULES
+from folder.closing.annotation import scan_outputs
+from folder.rules import all_rules
 
 SHARE = 0.3
 SPELLED = {
-    op for rule in RULES if rule.family == "lowerings" for pattern in rule.patterns for op in pattern.ops
+    op
+    for rule in all_rules()
+    if rule.family == "lowerings"
+    for pattern in rule.patterns
+    for op in pattern.ops
 }
 _RELATIONS = {"==": operator.eq, "!=": operator.ne, ">=": operator.ge, "<=": operator.le, "<": operator.lt}
 

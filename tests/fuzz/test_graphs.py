@@ -1,7 +1,7 @@
 import contextlib
 
 from folder.errors import FolderError
-from folder.rules import RULES
+from folder.rules import all_rules
 from tests.fuzz import attention, graphs, programs
 from tests.fuzz.differential import TALLY, checker_complaint, compare, optimize_strictly, outcomes, runs
 
@@ -42,11 +42,13 @@ def silent_after(generator, names):
 def test_every_rule_fires():
     """The lowerings must fire on ONNX's node tests, which have far more ops."""
     of_programs = {"asserts", "optionals", "sequences", "control_flow", "joined_ifs", "loops"}
-    names = [rule.name for rule in RULES if rule.family not in of_programs and not rule.lowers]
-    of_attention = {rule.name for rule in RULES if rule.family in ("attention", "rotary", "tied", "kernels")}
+    names = [rule.name for rule in all_rules() if rule.family not in of_programs and not rule.lowers]
+    of_attention = {
+        rule.name for rule in all_rules() if rule.family in ("attention", "rotary", "tied", "kernels")
+    }
     assert not silent_after(attention, of_attention := of_attention | {"narrow_normalization"})
     assert not silent_after(graphs, set(names) - of_attention)
     # Only `strip_asserts=True` turns this one on, and it changes what a model does.
     assert not silent_after(
-        programs, {rule.name for rule in RULES if not rule.lowers} - {*names, "strip_assert"}
+        programs, {rule.name for rule in all_rules() if not rule.lowers} - {*names, "strip_assert"}
     )

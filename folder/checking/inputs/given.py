@@ -22,7 +22,7 @@ def read_inputs(inputs: Inputs, shared: SharedInputs) -> list[tuple[Feed, Sizes]
     feeds = [_fit(given, shared) for given in ([inputs] if isinstance(inputs, Mapping) else inputs)]
     if not feeds:
         raise UsageError("the list of inputs to check with is empty")
-    return [(_with_pinned(feed, shared), _measure(feed, shared)) for feed in feeds]
+    return [(_with_fixed(feed, shared), _measure(feed, shared)) for feed in feeds]
 
 
 def _read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
@@ -54,15 +54,15 @@ def _fit(given: Mapping[str, Any], shared: SharedInputs) -> Feed:
     return feed
 
 
-def _with_pinned(feed: Feed, shared: SharedInputs) -> Feed:
+def _with_fixed(feed: Feed, shared: SharedInputs) -> Feed:
     """An input whose value the optimized model was made for may be left out, and can have no other."""
     sizes = _measure(feed, shared)
     for spec in (spec for spec in shared.inputs if spec.elements is not None):
         shape = [sizes.get(axis, -1) if isinstance(axis, str) else axis for axis in spec.axes]
         if spec.name not in feed and -1 in shape:
             raise UsageError(f"the inputs to check with lack {spec.name!r}, whose shape no other tells")
-        given = np.asarray(feed[spec.name] if spec.name in feed else spec.pinned(shape))
-        if not np.array_equal(given, spec.pinned(given.shape), equal_nan=given.dtype.kind == "f"):
+        given = np.asarray(feed[spec.name] if spec.name in feed else spec.fixed(shape))
+        if not np.array_equal(given, spec.fixed(given.shape), equal_nan=given.dtype.kind == "f"):
             raise UsageError(f"input {spec.name!r} lacks the value that the optimized model was made for")
         feed[spec.name] = given
     return feed

@@ -33,7 +33,7 @@ class Input:
     widths: Mapping[int, int]  # the sizes that weights fix, by axis from the end
     elements: list[object] | None = None  # that the optimized model was made for; a lone one fills the shape
 
-    def pinned(self, shape: Sequence[int]) -> Array:
+    def fixed(self, shape: Sequence[int]) -> Array:
         return np.resize(np.array(self.elements, fed_type(self.dtype)), shape)
 
     def size_names(self) -> Iterator[str]:

@@ -86,7 +86,7 @@ def _make_value(spec: Input, recipe: Recipe) -> Any:
 def _draw(spec: Input, recipe: Recipe, rng: np.random.Generator) -> Array:
     shape, hints = shape_of(spec, recipe), spec.hints
     if spec.elements is not None:
-        return spec.pinned(shape)
+        return spec.fixed(shape)
     if (choice := recipe.choices.get(spec.name)) is not None:
         return np.full(shape, choice)
     if hints.categories and recipe.style is Style.NATURAL:

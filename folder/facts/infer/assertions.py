@@ -7,8 +7,10 @@ import onnx_ir as ir
 
 from folder.facts import fact as facts
 from folder.facts.fact import Fact
+from folder.facts.node import Node
 from folder.facts.outcomes import Fault
-from folder.facts.views import Node, Scope, Value
+from folder.facts.scope import Scope
+from folder.facts.value import Value
 from folder.ops.types import BOOL, INT32
 from folder.symbolic.dims import Dim, low, spell, symbols
 

@@ -2,9 +2,9 @@
 
 from folder.facts import fact as facts
 from folder.facts.fact import Fact
+from folder.facts.node import Node
 from folder.facts.outcomes import require
 from folder.facts.registry import infers
-from folder.facts.views import Node
 from folder.symbolic.algebra import floordiv
 from folder.symbolic.dims import Dims
 

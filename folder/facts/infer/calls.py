@@ -5,9 +5,9 @@ import onnx_ir as ir
 from folder import files
 from folder.facts import fact as facts
 from folder.facts.fact import Fact
+from folder.facts.node import Node
 from folder.facts.outcomes import known
 from folder.facts.registry import infers
-from folder.facts.views import Node
 from folder.graph import walks
 from folder.ops import calls
 

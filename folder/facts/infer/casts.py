@@ -9,9 +9,9 @@ from folder.facts import fact as facts
 from folder.facts.evaluation import evaluate_on
 from folder.facts.fact import Fact
 from folder.facts.infer.elementwise import fits
+from folder.facts.node import Node
 from folder.facts.outcomes import known
 from folder.facts.registry import infers
-from folder.facts.views import Node
 from folder.ops.types import BOOL, DOUBLE, FLOAT, INT64, INTEGERS, RANGES
 from folder.symbolic import algebra
 from folder.symbolic.algebra import equal

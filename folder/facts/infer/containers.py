@@ -5,9 +5,9 @@ import onnx_ir as ir
 from folder.facts import fact as facts
 from folder.facts.fact import UNKNOWN, Fact, Kind
 from folder.facts.joins import common_item
+from folder.facts.node import Node
 from folder.facts.outcomes import Fault, Undecided, known, require
 from folder.facts.registry import infers
-from folder.facts.views import Node
 from folder.ops.types import BOOL, FLOAT, INT64
 from folder.symbolic.algebra import ceildiv
 from folder.symbolic.dims import Dim, Dims, low, total, within

@@ -10,9 +10,9 @@ from folder.facts.infer.elementwise import broadcast_shapes
 from folder.facts.infer.linear import gemm, gemm_shape, matmul_shape, recurrent_shapes
 from folder.facts.infer.same_shape import keeps_shape
 from folder.facts.infer.windows import conv, pool_shape
+from folder.facts.node import Node
 from folder.facts.outcomes import require
 from folder.facts.registry import F, infers
-from folder.facts.views import Node
 from folder.ops.types import FLOAT, INT32
 from folder.symbolic.algebra import floordiv
 from folder.symbolic.dims import total

@@ -5,9 +5,11 @@ import numpy as np
 from folder.facts import fact as facts
 from folder.facts.fact import Fact, Kind
 from folder.facts.joins import is_older, join, only_type
+from folder.facts.node import Node
 from folder.facts.outcomes import require
 from folder.facts.registry import infers
-from folder.facts.views import Node, Scope, Value
+from folder.facts.scope import Scope
+from folder.facts.value import Value
 from folder.ops.types import BOOL
 from folder.symbolic.algebra import choose
 from folder.symbolic.dims import Dim, high, low, within

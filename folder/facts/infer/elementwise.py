@@ -12,9 +12,9 @@ from folder.facts.constant import Array
 from folder.facts.contents import bounds_of, broadcast_ramp, hull, is_short, ramp_bounds
 from folder.facts.evaluation import evaluate_on
 from folder.facts.fact import Fact, Ramp, as_ints, whole_elements
+from folder.facts.node import Node
 from folder.facts.outcomes import known, require
 from folder.facts.registry import infers
-from folder.facts.views import Node
 from folder.ops.traits import BROADCASTING_OPS, UNARY_OPS
 from folder.ops.types import BOOL, DOUBLE, FLOAT, INT64, INTEGERS, RANGES
 from folder.symbolic import algebra
@@ -97,7 +97,7 @@ def fits(dim: Dim, dtype: DataType | None) -> bool:
     if dtype is None or dtype not in _SAFE_MAGNITUDE:
         return False
     if any(isinstance(atom, Product) for atom in atoms(dim)):
-        return False  # its terms are out of sight
+        return False  # its terms are out of seen_type
     magnitude: float = 0
     for monomial, coefficient in all_terms(dim):
         factors = [max(abs(b) for b in (1, atom.low, atom.high) if abs(b) != np.inf) for atom in monomial]

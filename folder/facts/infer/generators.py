@@ -8,9 +8,9 @@ from folder.facts.constant import Array
 from folder.facts.contents import ramp_bounds
 from folder.facts.fact import MAX_ELEMENTS, Fact, Ramp
 from folder.facts.infer.reshaping import entries
+from folder.facts.node import Node
 from folder.facts.outcomes import Fault, Undecided, require
 from folder.facts.registry import infers
-from folder.facts.views import Node
 from folder.ops.types import INT64, INTEGERS
 from folder.symbolic.algebra import ceildiv, maximum
 from folder.symbolic.dims import high, within

@@ -3,9 +3,10 @@
 from folder.facts import fact as facts
 from folder.facts.contents import is_short, selection
 from folder.facts.fact import Fact
+from folder.facts.node import Node
 from folder.facts.outcomes import Fault, known, require
 from folder.facts.registry import infers
-from folder.facts.views import Node, Value
+from folder.facts.value import Value
 from folder.ops.traits import Trait, ops_with
 from folder.ops.types import INT64
 from folder.symbolic.dims import high, low, product, within

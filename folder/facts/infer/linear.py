@@ -5,9 +5,10 @@ from onnx_ir import DataType
 from folder.facts import fact as facts
 from folder.facts.fact import Fact
 from folder.facts.infer.elementwise import broadcast_shapes
+from folder.facts.node import Node
 from folder.facts.outcomes import require
 from folder.facts.registry import infers
-from folder.facts.views import Node, Value
+from folder.facts.value import Value
 from folder.ops.types import INT32
 from folder.symbolic import algebra
 from folder.symbolic.dims import Dim, Dims

@@ -10,10 +10,11 @@ from folder.facts import fact as facts
 from folder.facts.fact import Fact, as_ints
 from folder.facts.infer.control_flow import truth_of
 from folder.facts.infer.elementwise import fits
+from folder.facts.node import Node
 from folder.facts.outcomes import known, require
 from folder.facts.registry import infers
 from folder.facts.stepping import is_worth_stepping, step_through
-from folder.facts.views import Node, Region, Value
+from folder.facts.value import Value
 from folder.facts.widening import DEEPEST_WIDENING, Pass, Widening
 from folder.ops.types import BOOL, INT64, INTEGERS
 from folder.symbolic.algebra import at_least, choose, maximum, minimum, substitute
@@ -100,7 +101,7 @@ class _Loop:
 
     def _find_steps(self, last: Pass) -> Iterator[tuple[int, int]]:
         """The carried integers that each trip changes by one number, by position."""
-        body = Region(last.scope)
+        body = last.scope.region
         for index, (first, before, after) in enumerate(
             zip(self._initial, body.inputs[2:], body.outputs[1:], strict=False)
         ):

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from folder.facts import fact as facts
 from folder.facts.fact import Fact
 from folder.facts.infer.elementwise import fits
+from folder.facts.node import Node
 from folder.facts.outcomes import require
 from folder.facts.registry import infers
-from folder.facts.views import Ints, Node
+from folder.facts.value import Ints
 from folder.ops.traits import REDUCE_OPS
 from folder.ops.types import BOOL, DOUBLE, INT64, RANGES
 from folder.symbolic.algebra import maximum, minimum

@@ -7,9 +7,10 @@ from folder.facts import fact as facts
 from folder.facts.contents import broadcast_ramp, is_short, ramp_of, selection
 from folder.facts.fact import Fact, Ramp, as_ints
 from folder.facts.infer.elementwise import broadcast_shapes
+from folder.facts.node import Node
 from folder.facts.outcomes import Undecided, known, require
 from folder.facts.registry import infers
-from folder.facts.views import Ints, Node, Value
+from folder.facts.value import Ints, Value
 from folder.symbolic import algebra
 from folder.symbolic.dims import Dim, Dims, as_atom, high, low, product, within
 

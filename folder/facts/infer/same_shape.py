@@ -3,9 +3,9 @@
 from folder.facts import fact as facts
 from folder.facts.contents import bounds_of
 from folder.facts.fact import Fact
+from folder.facts.node import Node
 from folder.facts.outcomes import require
 from folder.facts.registry import infers
-from folder.facts.views import Node
 from folder.ops.traits import Trait, ops_with
 from folder.ops.types import INTEGERS, RANGES
 from folder.symbolic.algebra import maximum, minimum

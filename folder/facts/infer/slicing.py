@@ -5,9 +5,10 @@ from typing import NamedTuple
 from folder.facts import fact as facts
 from folder.facts.contents import common_fill, hull, is_short, moved_elements, ramp_of, selection
 from folder.facts.fact import MAX_ELEMENTS, Fact, Ramp
+from folder.facts.node import Node
 from folder.facts.outcomes import Undecided, known, require
 from folder.facts.registry import infers
-from folder.facts.views import Ints, Node
+from folder.facts.value import Ints
 from folder.symbolic.algebra import at_least, ceildiv, choose, floordiv, maximum, minimum
 from folder.symbolic.dims import Dim, Dims, high, key_of, low, total, within
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from folder.facts import fact as facts
 from folder.facts.fact import Fact
 from folder.facts.infer.linear import layer_parts
+from folder.facts.node import Node
 from folder.facts.outcomes import Undecided, require
 from folder.facts.registry import infers
-from folder.facts.views import Node, Value
+from folder.facts.value import Value
 from folder.ops.types import INT64
 from folder.symbolic.algebra import as_float32, ceildiv, floordiv, truncdiv
 from folder.symbolic.dims import Dim, Dims, high, low, within

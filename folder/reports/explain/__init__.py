@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from folder import files
 from folder.engine.journal import Journal, Watcher
 from folder.facts.analysis import Analysis
-from folder.facts.views import Scope, Value
+from folder.facts.scope import Scope
+from folder.facts.value import Value
 from folder.graph import walks
 from folder.options import Options
 from folder.options.advice import grouped, merged_flags
@@ -19,13 +19,14 @@ from folder.reports.explain.spelling import spell_contents, spell_type
 from folder.results import Report
 from folder.run import cutting
 from folder.run.pipeline import Pipeline
+from folder.run.settings import Settings
 from folder.wording import counted
 
 _MOST_CAUSES = 12
 
 
 def explain(path: str, name: str | None, options: Options, watchers: Sequence[Watcher]) -> list[str]:
-    pipeline = Pipeline(lambda: files.load(path), options, journal := Journal(watchers=watchers))
+    pipeline = Pipeline(path, Settings.of(options), journal := Journal(watchers=watchers))
     model = pipeline.model
     explainer = _ModelExplainer(model, options) if name is None else _ValueExplainer(model.graph, name)
     journal.watchers = [*watchers, explainer]

@@ -1,6 +1,5 @@
 """Finds the weakest assumptions that release nodes: formulas of dims suggest them, and runs decide."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -8,7 +7,6 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from folder import files
 from folder.engine.journal import Journal
 from folder.errors import FolderError
 from folder.facts.analysis import Analysis
@@ -16,6 +14,7 @@ from folder.options import Options
 from folder.options.assumptions import formula_size
 from folder.run.census import Census
 from folder.run.pipeline import Pipeline
+from folder.run.settings import Settings
 from folder.symbolic.algebra import FLOAT32_EXACT, Broadcast, Float32, FloorDiv, Min, Mod, Wrap
 from folder.symbolic.dims import Atom, Dim, Symbol, all_terms, as_atom, atoms, low, spell, symbols
 
@@ -33,7 +32,7 @@ class Candidates:
 
 def candidates(analysis: Analysis) -> Candidates:
     named = {name: analysis.root.knowledge.refine(dim) for name, dim in analysis.declarations.named.items()}
-    values = (value for scope in analysis.scopes.values() for value in scope.views.values() if value)
+    values = (value for scope in analysis.scopes.values() for value in scope.values.values() if value)
     dims = dict.fromkeys(dim for value in values for dim in value.fact.dims())
     found = list(dict.fromkeys(atom for dim in dims for atom in atoms(dim)))
     narrowed = [atom.args[0] for atom in found if isinstance(atom, Float32 | Wrap)]
@@ -83,18 +82,14 @@ def _equating(atom: Atom) -> Iterator[str]:
 
 def weakest(model: ir.Model, options: Options, found: Candidates) -> tuple[int, list[tuple[str, int]]]:
     """How many nodes of the optimized `model` can go, and each assumption with the nodes that need it."""
-    settled = dataclasses.replace(
-        options, input_shapes={}, dims={}, values={}, present=(), absent=(), outputs=()
+    settled = Settings.of(options).changed(
+        input_shapes={}, dims={}, values={}, present=(), absent=(), outputs=()
     )
     nodes = sum(Census(model).ops.values())
 
     @functools.cache
     def measured(texts: tuple[str, ...]) -> int:
-        trial = Pipeline(
-            lambda: files.working_copy(model),
-            dataclasses.replace(settled, assume=texts),
-            Journal(silent=True),
-        )
+        trial = Pipeline(model, settled.changed(assume=texts), Journal(silent=True))
         try:
             return nodes - trial.run().nodes_after
         except FolderError:  # they contradict each other, or the model

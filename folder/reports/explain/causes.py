@@ -11,7 +11,9 @@ import onnx_ir as ir
 
 from folder.facts.analysis import Analysis
 from folder.facts.fact import Fact
-from folder.facts.views import Node, Scope, Value
+from folder.facts.node import Node
+from folder.facts.scope import Scope
+from folder.facts.value import Value
 from folder.graph import walks
 from folder.ops.traits import MEASURING_OPS
 from folder.options.advice import advice
@@ -196,7 +198,7 @@ class Trace:
             return self._mask("comes from a sequence or an optional, which no file can store", is_data=True)
         if obstacle := self._analysis.obstacles.get(node.raw):
             return inherited | self._mask(obstacle.reason, obstacle.flag)
-        if node.raw in self._analysis.pinned:
+        if node.raw in self._analysis.kept_nodes:
             return inherited | self._mask(f"comes from {node}, which --keep protects")
         if inherited:
             return inherited

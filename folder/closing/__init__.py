@@ -1,0 +1,1 @@
+"""Makes plain ONNX of a rewritten graph, which loads wherever the original did."""

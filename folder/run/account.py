@@ -1,0 +1,71 @@
+"""The account of a run: what it changed, what it held back, and what the user should know."""
+
+import time
+from collections import Counter
+
+import onnx_ir as ir
+
+from folder import files
+from folder.engine.editor import Editor
+from folder.engine.journal import Journal
+from folder.facts.analysis import Analysis
+from folder.graph import walks
+from folder.ops.assertions import STRIPPED_KEY
+from folder.options import Options
+from folder.options.byte_counts import format_size
+from folder.results import Held, Report
+from folder.run import pins
+from folder.run.census import Census
+
+_NOTABLE_GROWTH = 1_000_000  # bytes, and a tenth of the weights
+
+
+class Account:
+    """It is opened before the model changes."""
+
+    def __init__(self, model: ir.Model, journal: Journal) -> None:
+        self._model, self._journal = model, journal
+        self._started, self._before = time.perf_counter(), Census(model)
+        self._held: list[Held] = []
+
+    def note_what_is_left(self, analysis: Analysis, editor: Editor) -> None:
+        journal = self._journal
+        for node in editor.positions:
+            if node in analysis.faults:
+                journal.warn(f"{analysis.faults[node]}; it stays, as it may never run")
+            if obstacle := analysis.obstacles.get(node):
+                self._held.append(Held(walks.describe(node), obstacle.reason, obstacle.flag))
+        for value in filter(walks.uses, pins.overridable_inputs(editor.graph)):
+            reason = "has a default that a caller may override"
+            self._held.append(Held(f"input {value.name!r}", reason, "--freeze-inputs"))
+        if made := " and ".join(editor.assumptions):
+            journal.note(f"assumed {made}, as attention ops take no empty input; the model records it")
+        for dropped in editor.dropped_unknown:
+            journal.note(f"removed {dropped}, an unknown op that nothing reads")
+        if analysis.root.knowledge.contradictory:
+            journal.warn("the model's sizes contradict each other, so it fails on every input")
+
+    def note_stripped_assertions(self) -> None:
+        stripped = [each.node for each in self._journal.rewrites if each.rule == "strip_assert"]
+        for node in stripped:
+            self._journal.note(f"stripped {node}, which is not proved")
+        if stripped:
+            self._model.metadata_props[STRIPPED_KEY] = str(len(stripped))
+
+    def report(self, options: Options) -> Report:
+        before, after, journal = self._before, Census(self._model), self._journal
+        growth = 0 if options.dtype == "float32" else after.weight_bytes - before.weight_bytes
+        if growth > max(_NOTABLE_GROWTH, before.weight_bytes / 10):
+            journal.warn(f"folding adds {format_size(growth)} in all; a lower --max-growth adds less")
+        fired = Counter(rewrite.rule for rewrite in (*journal.conversions, *journal.rewrites))
+        return Report(
+            ops_before=before.ops,
+            ops_after=after.ops,
+            bytes_before=files.source_size(self._model),
+            bytes_after=None,
+            rules_fired=dict(fired.most_common()),
+            held_back=tuple(self._held),
+            warnings=tuple(journal.warnings),
+            notes=tuple(journal.notes),
+            seconds=time.perf_counter() - self._started,
+        )

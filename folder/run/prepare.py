@@ -1,0 +1,129 @@
+"""Applies the flags that change a model's inputs and outputs, and opens its graph for rewriting."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from folder.closing.annotation import forget_sizes
+from folder.closing.load_check import sizes_of
+from folder.closing.veils import ScanDeclarations
+from folder.engine.journal import Journal
+from folder.engine.opening import open_graph
+from folder.errors import ModelError, UsageError
+from folder.facts.analysis import Analysis
+from folder.facts.fact import Fact, of_tensor
+from folder.graph import walks
+from folder.ops.assertions import STRIPPED_KEY
+from folder.ops.schemas import Operators
+from folder.options import Options
+from folder.options.assumptions import METADATA_KEY, SEPARATOR, Assumption
+from folder.run import cutting, pins
+from folder.run.optional_inputs import specialise_optionals
+
+if TYPE_CHECKING:
+    from folder.run.input_values import InputValues
+
+
+def fixed_values(model: ir.Model, options: Options) -> tuple[InputValues | None, Options]:
+    """What `--value` gives, and the options with the shapes that follow from it."""
+    if not options.values:
+        return None, options
+    from folder.run.input_values import InputValues
+
+    values, shapes = InputValues(model, options.values), dict(options.input_shapes)
+    for name, shape in values.shapes.items():
+        pairs = zip(shapes.get(name, shape), shape, strict=False)
+        if any(isinstance(given, int) and given != size for given, size in pairs):
+            raise UsageError(f"the value of input {name!r} does not have the shape given for it")
+    return values, dataclasses.replace(options, input_shapes=shapes | values.shapes)
+
+
+class Prepared:
+    """The main graph, open in its `editor`."""
+
+    def __init__(
+        self, model: ir.Model, options: Options, values: InputValues | None, journal: Journal
+    ) -> None:
+        self._model, self._options, self._journal = model, options, journal
+        graph = model.graph
+        operators = Operators(model, graph, options.assert_domains)
+        declarations = ScanDeclarations(operators)
+        if any(node.op_type == "Loop" for node in walks.walk(graph)):
+            declarations.load(graph)  # before any flag reveals more than a runtime saw of the original
+        specialise_optionals(graph, options.present, options.absent)
+        self._pinned = self._pin_shapes(declarations)
+        if values:
+            values.pin()
+        keep = set(cutting.named_values(graph, options.keep))
+        if options.outputs:
+            self._cut(operators, keep)
+        self._assumptions = pins.read_assumptions(model, options.assume, self._pinned)
+        _record_with_sizes(model, self._assumptions, self._pinned)
+        self._vet_opset(operators)
+        self.editor = open_graph(graph, operators, keep)
+        # Of a kept constant only the type and shape are known, so nothing folds through it.
+        self._constants: dict[ir.Value, Fact] = {
+            value: of_tensor(value.const_value).like()
+            for value in self.editor.kept_constants
+            if value.const_value is not None
+        }
+        declarations.settle_doubts(self.analyse)
+
+    def analyse(self) -> Analysis:
+        editor = self.editor
+        analysis = Analysis(editor.graph, editor.operators, self._options, editor.kept_nodes, self._constants)
+        inputs = [analysis.declarations.read(value, with_shape=True) for value in editor.graph.inputs]
+        made = pins.record_assumptions(self._model, list(editor.assumptions))
+        pins.assume(analysis, [*self._assumptions, *made], self._pinned)
+        analysis.run(inputs)
+        self._journal.analysed(analysis)
+        return analysis
+
+    def forget_dropped_dims(self) -> None:
+        """Once inputs have gone, so have the assumptions on their dims."""
+        self._assumptions = pins.read_assumptions(self._model, (), self._pinned)
+
+    def _pin_shapes(self, declarations: ScanDeclarations) -> dict[str, int]:
+        graph = self._model.graph
+        before = {value: sizes_of(value.shape) or () for value in graph.inputs}
+        pinned = pins.pin_shapes(graph, self._options, self._journal.warn, self._journal.note)
+        resized = [
+            value
+            for value, sizes in before.items()
+            if any(old not in (None, new) for old, new in zip(sizes, value.shape or (), strict=False))
+        ]
+        declarations.doubtful |= forget_sizes(graph, resized)
+        return pinned
+
+    def _cut(self, operators: Operators, keep: set[str]) -> None:
+        graph = self._model.graph
+        gone = cutting.cut(graph, cutting.named_values(graph, self._options.outputs), keep)
+        if guards := [walks.describe(node) for node in gone if operators.has_effects(node)]:
+            self._model.metadata_props.setdefault(STRIPPED_KEY, str(len(guards)))
+        for guard in guards:
+            self._journal.note(f"removed {guard}, which may assert but feeds no output")
+
+    def _vet_opset(self, operators: Operators) -> None:
+        if operators.is_newer_than_onnx:
+            problem = f"opset {operators.opset} is newer than the installed onnx"
+            if self._options.opset:
+                raise ModelError(f"{problem}, so it cannot be converted")
+            self._journal.warn(f"{problem}, so its ops pass through")
+
+
+def _record_with_sizes(model: ir.Model, assumptions: Sequence[Assumption], pinned: Mapping[str, int]) -> None:
+    """An assumption on dims that stay must still make sense once its pinned dims are gone."""
+    staying = pins.dim_names(model.graph)
+    texts = {each.text: each.text for each in assumptions}
+    for each in assumptions:
+        for name in sorted(each.names.intersection(pinned)) if each.names.intersection(staying) else ():
+            texts[each.text] = re.sub(
+                rf"(?<![\w.]){re.escape(name)}(?![\w.])", str(pinned[name]), texts[each.text]
+            )
+    if any(old != new for old, new in texts.items()):
+        model.metadata_props[METADATA_KEY] = SEPARATOR.join(dict.fromkeys(texts.values()))

@@ -1,0 +1,1 @@
+"""Branches, loops, sequences, optionals and assertions."""

@@ -1,0 +1,1 @@
+"""Ops that go into a layer, or together become one."""

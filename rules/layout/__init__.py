@@ -1,0 +1,1 @@
+"""Transposes, and the regions between them."""

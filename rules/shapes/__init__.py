@@ -1,0 +1,1 @@
+"""Reshapes, slices and joins, and the code that computes their sizes."""

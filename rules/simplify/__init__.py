@@ -1,0 +1,1 @@
+"""Ops that do nothing, or that fewer ops can do."""

@@ -1,1 +1,0 @@
-"""What several families share. No rules."""

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from folder.checking import check
     from folder.reports.info import info
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CheckError",
     "CheckResult",

@@ -27,7 +27,14 @@ from folder.facts.outcomes import HeldBack, Undecided, known, require
 from folder.facts.region import Region
 from folder.facts.value import Ints, Value
 from folder.ops.einsum import parse_equation
-from folder.ops.traits import BROADCASTING_OPS, COMMUTATIVE_OPS, REDUCE_OPS, UNARY_OPS, VIEW_OPS
+from folder.ops.traits import (
+    BROADCASTING_OPS,
+    COMMUTATIVE_OPS,
+    ELEMENTWISE_OPS,
+    REDUCE_OPS,
+    UNARY_OPS,
+    VIEW_OPS,
+)
 from folder.ops.types import (
     BFLOAT16,
     BOOL,

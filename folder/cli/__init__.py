@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from folder.cli.arguments import parse_arguments
-from folder.cli.startup import import_onnx_ir_without_sympy, never_collected
+from folder.cli.startup import never_collected
 from folder.errors import FolderError, UsageError
 
 _INTERRUPTED, _BROKEN_PIPE, _TERMINATED = 130, 141, 143  # as a shell reports these signals
@@ -25,7 +25,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     def run() -> int:
         command, arguments = parse_arguments(argv)
         with never_collected():
-            import_onnx_ir_without_sympy()
             from folder.cli.commands import COMMANDS  # loads the numeric libraries
         return COMMANDS[command](**arguments)
 

@@ -1,11 +1,12 @@
 """The lists of rules and of targets, for a terminal and as docs/rules.md."""
 
+import itertools
 import shutil
 import sys
 import textwrap
 from collections.abc import Sequence
 
-from folder.cli.terminal import BOLD, paint
+from folder.cli.terminal import BOLD, aligned, paint
 from folder.engine.rule import Rule
 from folder.targets import TARGETS
 
@@ -26,15 +27,14 @@ def _families(rules: Sequence[Rule]) -> dict[str, list[Rule]]:
 
 
 def as_text(rules: Sequence[Rule]) -> str:
-    column = max(len(rule.name) for rule in rules) + 4
-    width = max(shutil.get_terminal_size((120, 0)).columns, column + 40)
-    lines = []
+    width = max(shutil.get_terminal_size((120, 0)).columns - max(len(rule.name) for rule in rules) - 5, 40)
+    rows: list[Sequence[str]] = []
     for family, members in _families(rules).items():
-        lines.append(paint(family, BOLD, sys.stdout))
+        rows.append([paint(family, BOLD, sys.stdout)])
         for rule in members:
-            entry = f"  {rule.name}".ljust(column) + rule.summary + " (inexact)" * rule.inexact
-            lines += textwrap.wrap(entry, width, subsequent_indent=" " * column)
-    return "\n".join(lines)
+            text = textwrap.wrap(rule.summary + " (inexact)" * rule.inexact, width)
+            rows += itertools.zip_longest([f"  {rule.name}"], text, fillvalue="")
+    return "\n".join(aligned(rows))
 
 
 def as_markdown(rules: Sequence[Rule]) -> str:

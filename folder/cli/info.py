@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from folder.cli.terminal import BOLD, paint
+from folder.cli.terminal import BOLD, aligned, paint
 from folder.options.byte_counts import format_size
 from folder.wording import counted, printable
 
@@ -63,9 +63,5 @@ def _table(rows: Sequence[tuple[str, Sequence[str]]], widest: int) -> Iterator[s
     for label, cells in rows:
         wrapped = (textwrap.wrap(printable(cell), widest) for cell in cells)
         lines += itertools.zip_longest([label], *wrapped, fillvalue="")
-    widths = [
-        max(map(len, column)) for column in itertools.zip_longest(*(x for x in lines if x[1:]), fillvalue="")
-    ]
-    for line in lines:
-        text = "   ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=False)).rstrip()
+    for text in aligned(lines):
         yield text if text.startswith(" ") else paint(text, BOLD, sys.stdout)

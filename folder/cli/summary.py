@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 
-from folder.cli.terminal import BOLD, DIM, GREEN, YELLOW, paint
+from folder.cli.terminal import BOLD, DIM, GREEN, YELLOW, aligned, paint
 from folder.options.advice import grouped
 from folder.options.byte_counts import format_size
 from folder.results import Report
@@ -51,10 +51,8 @@ def _table(report: Report) -> Iterator[str]:
     rows.append(("all nodes", *_cells(report.nodes_before, report.nodes_after), BOLD))
     if report.bytes_before is not None and report.bytes_after is not None:
         rows.append(("size", format_size(report.bytes_before), format_size(report.bytes_after), "", BOLD))
-    width = max(len(row[0]) for row in rows)
-    for label, *cells, style in rows:
-        line = label.ljust(width) + "".join(cell.rjust(11) for cell in cells)
-        yield paint(line.rstrip(), style, sys.stdout)
+    for line, (*_, style) in zip(aligned([row[:-1] for row in rows], to_the_right=True), rows, strict=True):
+        yield paint(line, style, sys.stdout)
 
 
 def _cells(old: int, new: int) -> tuple[str, str, str]:

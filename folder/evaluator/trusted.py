@@ -14,6 +14,7 @@ from onnx.reference import ReferenceEvaluator
 
 from folder.evaluator.arrays import Array, double, is_float, is_negative_zero
 from folder.evaluator.limits import MAX_BYTES, MAX_NUMPY_STEPS, MAX_PYTHON_STEPS
+from folder.ops.einsum import parse_equation
 from folder.ops.types import NUMPY_TYPES
 
 _MAX_DOUBLES = MAX_BYTES // 8
@@ -167,17 +168,17 @@ def _splits_plainly(call: Call) -> bool:
 
 def _einsum_fits(call: Call) -> bool:
     """Counts the steps of the naive product, and declines to broadcast a named axis."""
-    terms = call.attributes["equation"].replace(" ", "").partition("->")[0].split(",")
+    if (
+        equation := parse_equation(call.attributes["equation"], [array.ndim for array in call.inputs])
+    ) is None:
+        return False
     sizes: dict[str, int] = {}
-    batches = []
-    for term, array in zip(terms, call.inputs, strict=True):
-        first, _, last = term.partition("...")
-        end = array.ndim - len(last)
-        batches.append(array.shape[len(first) : end])
-        named = zip(first + last, array.shape[: len(first)] + array.shape[end:], strict=True)
-        if any(sizes.setdefault(label, size) != size or not label.islower() for label, size in named):
-            return False
-    return math.prod(sizes.values()) * math.prod(np.broadcast_shapes(*batches)) <= MAX_NUMPY_STEPS
+    for term, array in zip(equation.terms, call.inputs, strict=True):
+        for label, size in zip(term, array.shape, strict=True):
+            if label.isupper() or (sizes.setdefault(label, size) != size and label.isalpha()):
+                return False
+            sizes[label] = max(sizes[label], size)
+    return math.prod(sizes.values()) <= MAX_NUMPY_STEPS
 
 
 def _quantizes_plainly(call: Call) -> bool:

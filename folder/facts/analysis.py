@@ -16,10 +16,9 @@ from folder.facts.outcomes import Fault
 from folder.facts.scope import Scope
 from folder.facts.value import Value
 from folder.graph import walks
-from folder.ops.traits import BROADCASTING_OPS, CONTROL_FLOW_OPS, UNARY_OPS
+from folder.ops.traits import CONTROL_FLOW_OPS, ELEMENTWISE_OPS
 from folder.symbolic.knowledge import Knowledge
 
-_ELEMENTWISE_OPS = UNARY_OPS | BROADCASTING_OPS
 _is_constant = operator.attrgetter("is_constant")
 
 
@@ -74,7 +73,7 @@ class Analysis(Findings[Scope]):
 
     def refresh(self, node: Node) -> None:
         """Infers the node again if rewrites have made constants of all its inputs, or uniform tensors."""
-        is_known = _is_uniform if node.op in _ELEMENTWISE_OPS else _is_constant
+        is_known = _is_uniform if node.op in ELEMENTWISE_OPS else _is_constant
         for value in node.ins:
             if value is not None and not is_known(value):
                 return

@@ -1,8 +1,6 @@
 """What a model's ops are: their signatures at its opsets, and which ones must be left alone."""
 
 import functools
-import math
-import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +13,7 @@ from onnx.defs import OpSchema
 from folder.graph import links
 from folder.graph.walks import op_name, subgraphs
 from folder.ops.assertions import is_assertion
+from folder.ops.einsum import parse_equation
 from folder.ops.traits import CONTROL_FLOW_OPS
 
 OLDEST_OPSET = 7  # before it, broadcasting followed other rules
@@ -69,11 +68,10 @@ class Signature:
 
 def _fits_equation(einsum: onnx.NodeProto, types: Mapping[str, onnx.TypeProto]) -> bool:
     """An old onnx crashes on an operand with fewer axes than its term has letters."""
-    terms = b"".join(each.s for each in einsum.attribute).partition(b"->")[0].split(b",")
     tensors = [types[name].tensor_type for name in einsum.input if name in types]
-    ranks = [len(each.shape.dim) if each.HasField("shape") else math.inf for each in tensors]
-    letters = [len(term.translate(None, b". ")) for term in terms]
-    return len(letters) == len(ranks) and all(map(operator.le, letters, ranks))
+    equation = b"".join(each.s for each in einsum.attribute).decode(errors="replace")
+    ranks = [len(each.shape.dim) for each in tensors if each.HasField("shape")]
+    return len(ranks) < len(tensors) or parse_equation(equation, ranks) is not None
 
 
 def tensor_proto(array: NDArray[Any]) -> onnx.TensorProto:

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from folder.rewriting import (
-    BROADCASTING_OPS,
-    UNARY_OPS,
+    ELEMENTWISE_OPS,
     VIEW_OPS,
     Array,
     Dims,
@@ -154,7 +153,7 @@ class _Tracer:
             return self.are_alike(
                 source, {(channels[a].place, channels[b].place) for a, b in pairs}, depth - 1
             )
-        if node.op in (*UNARY_OPS, *BROADCASTING_OPS, "Cast"):
+        if node.op in ELEMENTWISE_OPS:
             return all(self.are_alike(each, pairs, depth - 1) for each in node.operands)
         return _keeps_channels(node) and self.are_alike(node[0], pairs, depth - 1)
 

@@ -1,9 +1,8 @@
 """Reshape and its kin: constant operands in place of shape code, and one op in place of a chain."""
 
 from folder.rewriting import (
-    COMPARISONS,
+    ELEMENTWISE_OPS,
     RANGES,
-    UNARY_OPS,
     VIEW_OPS,
     Builder,
     Dim,
@@ -24,7 +23,7 @@ from folder.rewriting import (
 from folder.rules.shapes.spellings import expand_targets, reshape_targets, sources, view
 
 _VIEW = op(*VIEW_OPS)
-_POINTWISE_OPS = UNARY_OPS | {"Add", "Cast", "Clip", "Div", "Max", "Min", "Mul", "Sub", *COMPARISONS}
+_POINTWISE_OPS = ELEMENTWISE_OPS | {"Clip"}
 _LONGEST_POINTWISE = 4
 
 

@@ -6,10 +6,10 @@ from folder.rewriting import (
     BFLOAT16,
     BOOL,
     BROADCASTING_OPS,
+    ELEMENTWISE_OPS,
     FLOATS,
     INT32,
     INT64,
-    UNARY_OPS,
     Builder,
     Dims,
     Node,
@@ -87,7 +87,7 @@ def gather_one_row(build: Builder, node: Node, table: Value, indices: Value, row
     return _with_input(build, node, index, build.stored(row.fact))
 
 
-@rule(op(*UNARY_OPS, *BROADCASTING_OPS, "Cast")(op.ConstantOfShape("shape")), shared=True)
+@rule(op(*ELEMENTWISE_OPS)(op.ConstantOfShape("shape")), shared=True)
 def fill_directly(build: Builder, shape: Value, result: Value) -> Value | None:
     """Arithmetic on a ConstantOfShape is a ConstantOfShape of the result."""
     require(result.shape == shape.elements and result.dtype in _FILLABLE)
@@ -103,7 +103,7 @@ def merge_expands(build: Builder, node: Node, first: Node, x: Value, result: Val
     return build.Expand(x, node[1]) if broadcast_shapes([x.shape, node[1].elements]) == result.shape else None
 
 
-@rule(op(*UNARY_OPS, *BROADCASTING_OPS, "Cast").after("Expand"))
+@rule(op(*ELEMENTWISE_OPS).after("Expand"))
 def expand_last(build: Builder, node: Node) -> Value | None:
     """An elementwise op on one expanded tensor, and on scalars, runs before the Expand."""
     large = [value for value in node.operands if value.fact.shape is None or value.size != 1]

@@ -7,13 +7,13 @@ from fractions import Fraction
 import onnx_ir as ir
 
 from folder.checking.graphs import constant_shape, small_constant, stored_tensors
-from folder.ops.traits import BROADCASTING_OPS, MEASURING_OPS, UNARY_OPS
+from folder.ops.traits import ELEMENTWISE_OPS, MEASURING_OPS
 
 _SPATIAL_AXES = 3
 _CONVOLUTIONS = frozenset({"Conv", "ConvInteger", "FusedConv"})
 _RESAMPLING_OPS = _CONVOLUTIONS | {"AveragePool", "ConvTranspose", "LpPool", "MaxPool", "QLinearConv", "STFT"}
 _RESAMPLING_OPS |= {"DepthToSpace", "Resize", "Slice", "SpaceToDepth", "Upsample"}
-_KEEP_AXES = UNARY_OPS | BROADCASTING_OPS | {"Cast", "Clip", "DequantizeLinear", "Identity", "QuantizeLinear"}
+_KEEP_AXES = ELEMENTWISE_OPS | {"Clip", "DequantizeLinear", "Identity", "QuantizeLinear"}
 
 
 @dataclass(frozen=True, order=True)

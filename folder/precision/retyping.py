@@ -1,6 +1,6 @@
 """Gives an open graph another float type, with a Cast wherever two types meet."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -48,6 +48,8 @@ def retype(editor: Editor, analysis: Analysis, target: Target) -> bool:
             groups = _safe(groups, flow, old, new, target)
         if new is FLOAT16:
             groups = _worthwhile(groups, asked)
+        uses = {use for group in (*groups, *asked) for use in group.uses}
+        groups = [group for group in groups if not _is_cast_back(group, uses)]
         if groups or asked:
             _Retyper(editor, old, new).apply([*groups, *asked])
             return True
@@ -103,6 +105,13 @@ def _worthwhile(groups: Sequence[TypeGroup], asked: Sequence[TypeGroup]) -> list
             reached.update(found)
             pending += found.values()
     return [group for group in groups if id(group) in reached]
+
+
+def _is_cast_back(group: TypeGroup, uses: Collection[tuple[ir.Node, int]]) -> bool:
+    """Whether it makes a Cast give a type that no reader takes. A second Cast would only merge with it."""
+    if group.node is None or group.node.op != "Cast" or not group.results:
+        return False
+    return not any(use in uses or use[0].op_type == "Cast" for use in walks.uses(group.node.result.raw))
 
 
 def _variables(group: TypeGroup) -> list[ir.Value]:

@@ -109,3 +109,8 @@ def test_a_wildcard_beside_a_zero_keeps_its_input():
         target = Concat <axis = 0> (k, rest)  y = Reshape <allowzero = 1> (flat, target)
     }"""
     optimized(text, feeds=[{"x": np.zeros((0, 2, 0), np.float32)}])
+
+
+def test_float32_leaves_a_cast_that_only_a_float16_output_reads():
+    text = "g (int16[n] x) => (float16[n] y) { y = Cast<to = 10>(x) }"
+    assert optimized(text, dtype="float32").ops == ["Cast"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from folder.wording import printable
 
@@ -76,6 +76,14 @@ class Held:
     flag: str | None
 
 
+class Work(NamedTuple):
+    """What a run takes: multiply-adds in its layers, bytes that its nodes read and write, and kernels."""
+
+    multiply_adds: int = 0
+    bytes: int = 0
+    launches: int = 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     """Nodes are counted by op, subgraphs and functions included. A Constant is data, and is left out."""
@@ -90,6 +98,8 @@ class Report:
     notes: tuple[str, ...]
     seconds: float
     check: CheckResult | None = None
+    work_before: Work | None = None
+    work_after: Work | None = None
 
     @property
     def nodes_before(self) -> int:

@@ -3,6 +3,17 @@
 Built-in rules import nothing else of folder. Only the names that docs/writing-rules.md lists are public.
 """
 
+from folder.analyses.axes import (
+    FIRST_WITH_ONE_SOFTMAX_AXIS,
+    REMAPPABLE_OPS,
+    axes_of,
+    is_depthwise,
+    laid_out,
+    remap,
+)
+from folder.analyses.cost import transformed_axis
+from folder.analyses.demand import Demand, Demands, Site
+from folder.analyses.factors import Run, Shuffle, without_ones
 from folder.engine.assuming import assume_positive, doubtful_dims, supposing
 from folder.engine.builder import Builder
 from folder.engine.patterns import Either, Operand, Pattern, const, op
@@ -19,6 +30,7 @@ from folder.facts.infer.casts import cast_target
 from folder.facts.infer.containers import piece_sizes, position, presence
 from folder.facts.infer.control_flow import BRANCHES, truth_of
 from folder.facts.infer.elementwise import COMPARISONS, broadcast_shapes, fits
+from folder.facts.infer.linear import equation_of
 from folder.facts.infer.reductions import reduced_axes
 from folder.facts.infer.reshaping import permutation, strides
 from folder.facts.infer.slicing import cuts, pad_amounts, sliced_axes, split_sizes
@@ -32,6 +44,7 @@ from folder.ops.traits import (
     COMMUTATIVE_OPS,
     ELEMENTWISE_OPS,
     REDUCE_OPS,
+    REPRODUCIBLE_OPS,
     UNARY_OPS,
     VIEW_OPS,
 )
@@ -65,6 +78,7 @@ from folder.symbolic.dims import (
     high,
     low,
     product,
+    symbols,
     total,
 )
 from folder.symbolic.proofs import is_nonnegative

@@ -1,7 +1,7 @@
 """The catalogue. At one node, rules are tried in the order in which they stand here and in their modules.
 
 Every rule moves downhill in this order, so a run ends: fewer ops that the target lacks; then fewer calls,
-loops, branches and containers; then less work at run time, in copies and in passes over large tensors; then
+loops, branches and containers; then less work at run time, as `analyses/cost.py` weighs it; then
 fewer nodes; then fewer bytes read; then a shorter path from the inputs; then the canonical spelling. The If
 around an Attention is an exception: a Softmax goes for it, and nothing brings that back.
 """
@@ -32,19 +32,23 @@ CATALOGUE = (
     Entry("broadcasts", "simplify.broadcasts"),
     Entry("gathers", "shapes.gathers", "Gather GatherND ScatterND"),
     Entry("casts", "simplify.casts"),
+    Entry("channels", "layout.transposes", "Transpose"),
     Entry("layout", "layout.moves"),
     Entry("slices", "shapes.slices"),
     Entry("concats", "shapes.concats"),
     Entry("logic", "simplify.logic", "And Equal Not Or Where"),
     Entry("composites", "fuse.composites"),
     Entry("fusions", "fuse.scales"),
+    Entry("summed_layers", "fuse.summed_layers", "Add Sum"),
+    Entry("spectra", "fuse.spectra", "DFT STFT"),
     Entry("algebra", "simplify.algebra"),
     Entry("reductions", "simplify.reductions"),
     Entry("padding", "fuse.padding", "AveragePool Conv MaxPool"),
+    Entry("dilation", "layout.dilation", "Conv"),
     Entry("products", "fuse.products"),
-    Entry("channels", "layout.transposes", "Transpose"),
     Entry("defaults", "simplify.defaults", "ConstantOfShape GRU LSTM RNN Resize Squeeze"),
     Entry("shapes", "shapes.shape_code"),
+    Entry("narrowing", "shapes.narrowing", "Gather GatherND Slice"),
     Entry("rotary", "attention.rotary", "Concat Gather"),
     Entry("attention", "attention.attention", "Einsum MatMul"),
     Entry("siblings", "fuse.siblings", "MatMul MatMulInteger Split"),
@@ -56,6 +60,7 @@ CATALOGUE = (
     Entry("control_flow", "control.ifs", "If"),
     Entry("joined_ifs", "control.joined_ifs", "If"),
     Entry("loops", "control.loops", "Loop Scan"),
+    Entry("hoisting", "control.hoisting", "ConcatFromSequence Loop Scan"),
 )
 LOWERINGS = (
     Entry("opsets", "lower.opsets"),

@@ -5,10 +5,21 @@ from typing import cast
 
 import numpy as np
 
-from folder.rewriting import DOUBLE, FLOAT, FLOAT16, VIEW_OPS, Builder, Node, Replacement, Value, op, require
+from folder.rewriting import (
+    DOUBLE,
+    FLOAT,
+    FLOAT16,
+    VIEW_OPS,
+    Array,
+    Builder,
+    Node,
+    Replacement,
+    Value,
+    op,
+    require,
+)
 from folder.rules.fuse.coefficients import Affine, doubles, reciprocal
 
-FIRST_WITH_ONE_SOFTMAX_AXIS = 13
 FIRST_WITH_ATTENTION = 23
 MOVE_OPS = ("Transpose", *VIEW_OPS)
 REALS = (FLOAT16, FLOAT, DOUBLE)
@@ -39,9 +50,9 @@ def each_rewritten(
     """For a sweep: the replacements of those nodes at which `rewrite` does not decline."""
     found: dict[Value, Value | None] = {}
     for node in nodes:
-        with build.tentatively():
+        with build.tentatively() as start:
             require(node.is_pure and node.result.producer)
-            found |= build.vetted(rewrite(node))
+            found |= build.weighed(rewrite(node), start)
     return found or None
 
 
@@ -65,3 +76,17 @@ def affine(build: Builder, node: Node) -> Affine:
 def padding_value(pad: Node) -> float:
     require(pad.text("mode") == "constant")
     return cast("float", pad.number("constant_value", 0))
+
+
+def is_inference(norm: Node) -> bool:
+    return len(norm.outputs) == 1 and not norm.int("training_mode", 0) and bool(norm.int("spatial", 1))
+
+
+def normalization(norm: Node) -> tuple[Array, Array]:
+    """The scale and the shift that a BatchNormalization is, shaped to broadcast to its input."""
+    require(is_inference(norm) and all(each.is_constant for each in norm.operands[1:]))
+    gamma, beta, mean, variance = map(doubles, norm.operands[1:])
+    spread = variance + norm.number("epsilon")
+    require((spread > 0).all() and gamma.shape == beta.shape == mean.shape == spread.shape)
+    scale, shape = gamma / np.sqrt(spread), (-1,) + (1,) * (norm[0].rank - 2)
+    return scale.reshape(shape), (beta - mean * scale).reshape(shape)

@@ -13,8 +13,9 @@ import folder
 from folder.rules import CATALOGUE, LOWERINGS
 
 # Each imports only from those before it, even for types or inside a function.
-LAYERS = """wording results errors symbolic options graph files ops evaluator facts targets engine closing
-    precision rewriting rules extensions run checking reports job api __init__ cli compat __main__""".split()  # noqa: SIM905
+LAYERS = """wording results errors symbolic options graph files ops evaluator facts analyses targets engine
+    closing precision rewriting rules extensions run checking reports job api
+    __init__ cli compat __main__""".split()  # noqa: SIM905
 ROOT = Path(folder.__file__).parent
 FILES = {path.relative_to(ROOT): path for path in (*ROOT.rglob("*.py"), *(ROOT / "rules").rglob("*.py"))}
 MODULES = {".".join(("folder", *name.with_suffix("").parts)): path for name, path in FILES.items()}

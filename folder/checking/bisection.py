@@ -46,7 +46,7 @@ def blame(
         if result.status != "mismatch":
             return "No rewrite can be blamed: a second run shows no mismatch."
         count = first_failing()
-        if exact or count == 0 or not rewrites[count - 1].inexact:
+        if exact or count == 0 or not rewrites[count - 1].may_round:
             return _accuse(rewrites, count)
         # Rounding may explain this rewrite, and yet hide a wrong one later on.
         allowance = {name: NOISE_MARGIN * response for name, response in comparison.noise_response.items()}

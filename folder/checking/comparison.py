@@ -24,6 +24,7 @@ from folder.checking.interface import (
     interface_fault,
     is_converted,
     merged_samples,
+    slices_to_match,
     tolerated_shares,
 )
 from folder.checking.noise import nudge, nudge_weights
@@ -93,7 +94,8 @@ class Comparison:
         directory: Path,
         runner: Runner,
     ) -> None:
-        self._original, self.optimized = original, optimized
+        self._original, self.optimized = original.edited(slices_to_match(optimized.model)), optimized
+        original = self._original
         self._assert_domains, self._directory, self._runner = assert_domains, directory, runner
         self._shared = SharedInputs(original.model, optimized.model)
         self._given = None if inputs is None else read_inputs(inputs, self._shared)

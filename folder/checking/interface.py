@@ -7,14 +7,37 @@ import onnx_ir as ir
 
 from folder.checking.differences import TOLERANCES
 from folder.checking.graphs import all_nodes, stored_tensors
+from folder.checking.running.staging import Edit
 from folder.ops.types import FLOAT, FLOATS
 from folder.options import DTYPE_KEY
+from folder.run.slicing import recorded_slices, slice_outputs
 
 CONVERTED_SHARE = 2e-2  # every weight and every value of one of the models is rounded to float16
 
 
 def is_converted(original: ir.Model, optimized: ir.Model) -> bool:
     return original.metadata_props.get(DTYPE_KEY) != optimized.metadata_props.get(DTYPE_KEY)
+
+
+def slices_to_match(optimized: ir.Model) -> Edit:
+    """Puts an original's outputs through the slices that only the optimized model records."""
+
+    def edit(original: ir.Model) -> bool:
+        had, values = recorded_slices(original), _values(original.graph)
+        lacking = [
+            (name, index)
+            for name, indices in recorded_slices(optimized).items()
+            for index in indices[len(had.get(name, ())) :]
+            if name in values
+        ]
+        for name, index in lacking:
+            if all(value.name != name for value in original.graph.outputs):  # the model was cut there
+                values[name].type = values[name].type or _values(optimized.graph)[name].type
+                original.graph.outputs.append(values[name])
+            slice_outputs(original, {name: index})
+        return bool(lacking)
+
+    return edit
 
 
 def interface_fault(original: ir.Model, optimized: ir.Model) -> str | None:

@@ -67,6 +67,14 @@ def make_parser() -> Parser:
     info.add_argument("other", metavar="OTHER", nargs="?", help="a model to compare it with")
     info.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
 
+    bench = command("bench", "time models in ONNX Runtime, side by side")
+    bench.add_argument("paths", metavar="MODEL", nargs="+", help="the models; ratios are to the first")
+    _sizes(bench)
+    bench.add_argument("--check-input", dest="inputs", metavar="FILE.npz", help="real inputs to run on")
+    bench.add_argument("--seconds", type=float, metavar="S", help="how long to go on (default 3)")
+    bench.add_argument("--threads", type=int, metavar="N", help="for each model (default: one for each core)")
+    bench.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
+
     rules = command("rules", "list the rules")
     _rule_files(rules)
     _switch(rules, "--markdown", "print the list as a page")
@@ -94,14 +102,18 @@ def _tolerance(group: argparse._ActionsContainer) -> None:
     )
 
 
+def _sizes(group: argparse._ActionsContainer) -> None:
+    _repeated(group, "--input-shape NAME:1,3,224,224", "fix an input's shape", "input_shapes")
+    _repeated(group, "--dim NAME=SIZE", "fix a named dim in every input", "dims")
+
+
 def _rule_files(group: argparse._ActionsContainer) -> None:
     _repeated(group, "--rules FILE.py", "run this file, and add its rules and custom ops", "extra_rules")
 
 
 def _add_options(parser: Parser) -> None:
     group = parser.add_argument_group("what is known of the inputs")
-    _repeated(group, "--input-shape NAME:1,3,224,224", "fix an input's shape", "input_shapes")
-    _repeated(group, "--dim NAME=SIZE", "fix a named dim in every input", "dims")
+    _sizes(group)
     _repeated(group, "--value NAME=VALUE", "fix an input's contents: a number, a list or a .npy", "values")
     _repeated(group, "--assume CONDITION", "state what holds of dims: 'seq>=1', 'h%%32==0', 'a==b'")
     _switch(group, "--freeze-inputs", "make constants of the inputs that have a default")
@@ -116,6 +128,7 @@ def _add_options(parser: Parser) -> None:
     _repeated(group, "--skip RULE", "turn off a rule or a family; `folder rules` lists them")
     _rule_files(group)
     _repeated(group, "--outputs A,B", "make these values the outputs, and keep only what they need")
+    _repeated(group, "--slice NAME[:,-1:]", "narrow an output as in NumPy, and compute only that", "slices")
     _repeated(group, "--keep NAME", "never fold this value away")
     _switch(group, "--keep-functions", "do not inline local functions")
     _switch(group, "--strip-asserts", "remove assertions that are not proved, too")

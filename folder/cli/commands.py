@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,13 +11,15 @@ from folder.cli.startup import never_collected
 from folder.cli.summary import shortened, summary
 from folder.cli.terminal import YELLOW, is_terminal, paint
 from folder.engine.journal import Watcher, logger
-from folder.errors import CheckError
+from folder.errors import CheckError, UsageError
 from folder.job import Job
 from folder.options import Options
 from folder.rules import all_rules
 from folder.run.settings import Settings
 from folder.run.sources import Source
 from folder.wording import printable
+
+_MOST_THREADS = 1024
 
 
 def optimize(
@@ -76,6 +79,26 @@ def info(src: str, other: str | None = None, as_json: bool = False) -> int:
     return 0
 
 
+def bench(
+    paths: Sequence[str],
+    inputs: str | None = None,
+    seconds: float = 3,
+    threads: int = 0,
+    as_json: bool = False,
+    **sizes: Any,
+) -> int:
+    import json
+
+    from folder.checking import timing
+    from folder.cli.bench import as_text
+
+    if not (0 <= seconds < math.inf and 0 <= threads <= _MOST_THREADS):
+        raise UsageError(f"--seconds takes a number, 0 or more, and --threads one up to {_MOST_THREADS}")
+    found = timing.bench(paths, Options.of(sizes), inputs, seconds, threads)
+    print(json.dumps(found, indent=2) if as_json else as_text(found))
+    return 0
+
+
 def rules(extra_rules: Sequence[str] = (), markdown: bool = False) -> int:
     from folder.cli import catalogue
 
@@ -92,7 +115,7 @@ def targets() -> int:
 
 
 COMMANDS: dict[str, Callable[..., int]] = {
-    each.__name__: each for each in (optimize, check, explain, info, rules, targets)
+    each.__name__: each for each in (optimize, check, explain, info, bench, rules, targets)
 }
 
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 
+from folder.analyses.totals import BATCH, LENGTH
 from folder.cli.terminal import BOLD, DIM, GREEN, YELLOW, aligned, paint
 from folder.options.advice import grouped
 from folder.options.byte_counts import format_size
@@ -19,6 +20,10 @@ def summary(report: Report) -> str:
     rewrites = counted(sum(report.rules_fired.values()), "rewrite")
     seconds = report.seconds - (report.check.seconds if report.check else 0)
     lines = [*_table(report), "", f"{rewrites} in {seconds:.2f} s."]
+    if report.work_before and report.work_before.multiply_adds:
+        lines.append(
+            f"Work is estimated with a dynamic batch at {BATCH} and other dynamic sizes at {LENGTH}."
+        )
     lines += [printable(note[0].upper() + note[1:]) for note in report.notes]
     if held:
         lines += [paint("Held back:", YELLOW, sys.stdout), *held]
@@ -49,10 +54,18 @@ def _table(report: Report) -> Iterator[str]:
         old, new = map(sum, zip(*counts.values(), strict=True))
         rows.append((counted(len(counts), "other op" if shown else "op"), *_cells(old, new), DIM))
     rows.append(("all nodes", *_cells(report.nodes_before, report.nodes_after), BOLD))
+    if (old_work := report.work_before) and (new_work := report.work_after) and old_work.multiply_adds:
+        rows.append(("multiply-adds", *_amounts(old_work.multiply_adds, new_work.multiply_adds), BOLD))
+        rows.append(("bytes moved", *_amounts(old_work.bytes, new_work.bytes), BOLD))
     if report.bytes_before is not None and report.bytes_after is not None:
         rows.append(("size", format_size(report.bytes_before), format_size(report.bytes_after), "", BOLD))
     for line, (*_, style) in zip(aligned([row[:-1] for row in rows], to_the_right=True), rows, strict=True):
         yield paint(line, style, sys.stdout)
+
+
+def _amounts(old: int, new: int) -> tuple[str, str, str]:
+    before, after = (format_size(amount).removesuffix("B").strip() for amount in (old, new))
+    return before, after, f"{new / old - 1:+.0%}" if round(100 * new / old) != 100 else ""
 
 
 def _cells(old: int, new: int) -> tuple[str, str, str]:

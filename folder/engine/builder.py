@@ -78,6 +78,10 @@ class Builder:
         """How many nodes have been built."""
         return len(self._draft.placed) if self._draft else 0
 
+    def allows_rank(self, rank: int) -> bool:
+        """For a new tensor whose rank facts do not know. Others are held to the limit as they are built."""
+        return rank <= max(self.target.safe_rank, self._scope.analysis.highest_rank)
+
     def nodes(self, start: int = 0) -> list[Node]:
         """Those that have been built, but for the first `start`."""
         return [self._scope.node(raw) for raw, _ in self.draft.placed[start:]]
@@ -89,6 +93,15 @@ class Builder:
     def must_save(self, nodes: int) -> None:
         """Take this rewrite only if the graph loses at least so many nodes by it."""
         self.draft.nodes_to_save = nodes
+
+    def must_pay(self) -> None:
+        """Take this rewrite, or each site of this sweep, only if it is cheaper at large sizes."""
+        self.draft.must_pay = True
+
+    def may_round(self) -> None:
+        """This proposal is inexact, though not all of the rule's are."""
+        require(not self._scope.analysis.options.exact)
+        self.draft.is_inexact = True
 
     def supersede(self, node: Node) -> None:
         """The rule answers for the node's assertions, so it may go. Otherwise such a node always stays."""
@@ -113,9 +126,22 @@ class Builder:
     def vetted(self, replacements: Mapping[Value, Value | None]) -> Mapping[Value, Value | None]:
         """Declines if a change of rounding could tip a size, an index or a condition."""
         brittle = self._scope.analysis.brittle
-        for old in replacements if self.rule.inexact else ():
+        for old in replacements if self.rule.inexact or self.draft.is_inexact else ():
             require(old.raw not in brittle or old.fact.dtype in RANGES)
         return replacements
+
+    def weighed(self, replacements: Mapping[Value, Value], start: int) -> Mapping[Value, Value | None]:
+        """Declines one site of a sweep, built from `start` on, as the engine would a whole proposal."""
+        doomed, _ = self._editor.doomed({old.raw: new.raw for old, new in replacements.items()}, {}, ())
+        self.require_worth(self.nodes(start), doomed)
+        return self.vetted(replacements)
+
+    def require_worth(self, added: Sequence[Node], doomed: Iterable[ir.Node]) -> None:
+        """Cost is a veto, and so cannot make a cycle. What takes control flow apart is not weighed."""
+        gone = [self._scope.node(raw) for raw in doomed]
+        if self.rule.is_weighed and not any(node.holds_more_than_tensors for node in (*self._matched, *gone)):
+            prices = self.target.prices
+            require(prices.pays(added, gone) if self.draft.must_pay else not prices.is_worse(added, gone))
 
     def move_to(self, anchor: Node) -> None:
         """Later nodes go just before `anchor`, a node of the same graph, instead of the matched one."""
@@ -222,7 +248,7 @@ class Builder:
     def inline(
         self, region: Region, inputs: Sequence[Value] = (), outer: Mapping[Value, Value] | None = None
     ) -> list[Value]:
-        """Copies a subgraph's nodes here and gives its outputs. `outer` replaces values that it reads."""
+        """Copies a subgraph's nodes here and gives its outputs. `outer` replaces values in it."""
         inner = list(walks.walk(region.raw))
         require(self._editor.kept_nodes.isdisjoint(inner))
         images = {old.raw: new.raw for old, new in (outer or {}).items()}
@@ -230,7 +256,7 @@ class Builder:
             images[declared.raw] = self.as_declared(value, declared).raw
         cloner = Cloner(images)
         for node in region.raw:
-            if not walks.is_port(node):
+            if not walks.is_port(node) and not (node.outputs and all(x in images for x in node.outputs)):
                 self._add(cloner.node(node), like=node, is_verbatim=True)
         self.draft.inlined += len(inner)
         results = (self._scope.value(known(cloner.image(raw))) for raw in walks.results(region.raw))

@@ -28,6 +28,8 @@ class Draft:
     named: set[ir.Node] = field(default_factory=set)  # new nodes that keep the name of an old one
     loose_regions: list[ir.Graph] = field(default_factory=list)  # subgraphs that no node owns yet
     assumptions: list[str] = field(default_factory=list)  # that the new nodes need of the inputs' dims
+    must_pay: bool = False
+    is_inexact: bool = False
     added_bytes: int = 0
     inlined: int = 0
 

@@ -15,7 +15,12 @@ logger = logging.getLogger("folder")
 class Rewrite(NamedTuple):
     rule: str
     node: str
-    inexact: bool  # it may have changed rounding, as any fold may
+    is_inexact: bool
+    is_fold: bool
+
+    @property
+    def may_round(self) -> bool:
+        return self.is_inexact or self.is_fold
 
 
 class Watcher:
@@ -59,7 +64,9 @@ class Journal:
     def record(self, rule: Rule, node: Node | None, inner: Sequence[Node], proposal: Proposal) -> None:
         """Called just before the rewrite is applied."""
         is_fold = any(new.is_constant for new in proposal.values.values())
-        self.rewrites.append(rewrite := Rewrite(rule.name, str(node or "the graph"), rule.inexact or is_fold))
+        self.rewrites.append(
+            rewrite := Rewrite(rule.name, str(node or "the graph"), proposal.is_inexact, is_fold)
+        )
         self.is_full = len(self.rewrites) == self._limit
         if self._logs:
             logger.debug("%s: %s", rewrite.rule, rewrite.node)

@@ -12,8 +12,8 @@ from folder.facts.fact import MAX_ELEMENTS
 from folder.facts.node import Node
 from folder.facts.value import Value
 from folder.graph import walks
+from folder.ops.traits import LAYER_OPS
 
-_LAYERS = frozenset({"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"})
 _LONGEST_STEM = 200
 
 
@@ -28,8 +28,8 @@ def name_node(
 
     `like` is the node that it copies, and `anchor` the one before which it will stand.
     """
-    if like is None and node.op_type in _LAYERS:
-        layers = [each.raw for each in matched if each.op in _LAYERS]
+    if like is None and node.op_type in LAYER_OPS:
+        layers = [each.raw for each in matched if each.op in LAYER_OPS]
         like = max(layers, key=lambda each: len({*each.inputs} & {*node.inputs}), default=None)
     origin = like or (anchor.raw if anchor else None)
     if node.name is None:

@@ -26,6 +26,7 @@ class Proposal:
         self._editor, self.feeds = self._draft.editor, self._draft.feeds
         editor, draft, root = self._editor, self._draft, matched[0] if matched else None
         pairs = build.vetted(_pairs(root, answer))
+        self.is_inexact = build.rule.inexact or draft.is_inexact
         self.values: dict[Value, Value] = {}
         producers, replaced = {root.raw: None} if root else {}, set[ir.Value]()
         for old, new in pairs.items():
@@ -48,10 +49,11 @@ class Proposal:
         require(editor.kept_nodes.isdisjoint(producers))
         draft.prune([new for old, new in self.values.items() if old.read_count])
         for each in map(scope.node, producers) if editor.operators.has_quantized else ():
-            if each.is_quantized and not build.rule.lowers:
-                require(not build.rule.inexact)
-                require(not draft.placed or _is_remade(each, pairs.get(each.result)))
-        self._weigh()
+            new = pairs.get(each.result)
+            is_bypassed = each.op == "Transpose" and new and new.is_dequantized  # it is no kernel on integers
+            if each.is_quantized and not build.rule.lowers and not is_bypassed:
+                require(not self.is_inexact and (not draft.placed or _is_remade(each, new)))
+        self._weigh(build)
         for raw, fact in draft.unstored.items():  # the large constants, one at a time
             raw.const_value = known(known(fact.constant).store())
 
@@ -64,17 +66,18 @@ class Proposal:
         replacements = {old.raw: new.raw for old, new in self.values.items()}
         return self._editor.doomed(replacements, self.feeds, self.removed)
 
-    def _weigh(self) -> None:
-        """Refuses a rewrite that would do work twice, add nodes, or grow the file too much."""
+    def _weigh(self, build: Builder) -> None:
+        """Refuses a rewrite that would cost more, do work twice, add nodes, or grow the file too much."""
         draft, inner, allowance = self._draft, self._matched[1:], self.scope.analysis.options.max_growth
         added = self.added
-        if draft.nodes_to_save is None and not (added and inner) and draft.added_bytes <= allowance:
+        if draft.nodes_to_save is None and not added and draft.added_bytes <= allowance:
             return
         doomed, freed = self.doomed()
         if draft.nodes_to_save is not None:
             require(_count(list(doomed)) - _count(added) >= draft.nodes_to_save)
         elif added:
             require(all(node.raw in doomed for node in inner))
+        build.require_worth(build.nodes(), doomed)
         growth = draft.added_bytes - sum(files.stored_bytes(known(value.const_value)) for value in freed)
         if growth > allowance:
             staying = {x for node in doomed for x in walks.operands(node)}.difference(freed)

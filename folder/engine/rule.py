@@ -38,6 +38,7 @@ class Rule:
     inexact: bool = False
     nodes_to_save: int | None = None  # of nodes; None asks instead that every matched node goes
     lowers: bool = False
+    serves_size: bool = False  # it trades a little work for a smaller file
 
     @functools.cached_property
     def parameters(self) -> dict[str, Converter]:
@@ -48,6 +49,10 @@ class Rule:
     @functools.cached_property
     def is_built_in(self) -> bool:
         return self.function.__module__.startswith("folder.rules.")
+
+    @property
+    def is_weighed(self) -> bool:
+        return self.is_built_in and not (self.lowers or self.serves_size)
 
     @property
     def summary(self) -> str:
@@ -77,21 +82,21 @@ def lowering(*patterns: Pattern, inexact: bool = False) -> Definition:
     return _definition(patterns, inexact, None, lowers=True)
 
 
-def sweep(*, inexact: bool = False, saves: int | None = 1) -> Definition:
+def sweep(*, inexact: bool = False, saves: int | None = 1, serves_size: bool = False) -> Definition:
     """Makes a function a rule on a whole graph. Its result is taken only if it `saves` so many nodes.
 
     With None it is taken whatever the count: the rule itself answers for moving downhill.
     """
-    return _definition((), inexact, saves)
+    return _definition((), inexact, saves, serves_size=serves_size)
 
 
 def _definition(
-    patterns: tuple[Pattern, ...], inexact: bool, nodes_to_save: int | None, lowers: bool = False
+    patterns: tuple[Pattern, ...], inexact: bool, nodes_to_save: int | None, **traits: bool
 ) -> Definition:
     def define(function: Callable[..., Replacement]) -> Rule:
         family = function.__module__.rpartition(".")[2]
         doc = inspect.cleandoc(function.__doc__ or "")
-        return Rule(function, patterns, function.__name__, family, doc, inexact, nodes_to_save, lowers)
+        return Rule(function, patterns, function.__name__, family, doc, inexact, nodes_to_save, **traits)
 
     return define
 

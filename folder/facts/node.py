@@ -161,6 +161,11 @@ class Node:
         )
 
     @property
+    def holds_more_than_tensors(self) -> bool:
+        """Whether it has subgraphs, or takes or makes a sequence or an optional."""
+        return self.op in CONTROL_FLOW_OPS or any(x.fact.item for x in (*self.operands, *self.outs))
+
+    @property
     def is_port(self) -> bool:
         return self.op == PORT_OP
 

@@ -137,6 +137,11 @@ class Value:
         return None if is_fixed else node
 
     @property
+    def maker(self) -> Node | None:
+        """The producer, even if it must stay as it is."""
+        return None if (raw := self.raw.producer()) is None else self.scope.node(raw)
+
+    @property
     def index(self) -> int | None:
         """Which of its producer's outputs this is."""
         return self.raw.index()

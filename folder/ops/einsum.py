@@ -14,6 +14,14 @@ class Equation(NamedTuple):
     terms: list[str]
     result: str
 
+    @property
+    def summed(self) -> str:
+        return "".join(letter for letter in dict.fromkeys("".join(self.terms)) if letter not in self.result)
+
+    @property
+    def has_diagonal(self) -> bool:
+        return any(len(set(term)) < len(term) for term in self.terms)
+
     def sizes(self, shapes: Sequence[Sequence[Size]]) -> Iterator[list[Size]]:
         """For each axis of the result, the sizes of its letter. ONNX's inference heeds only the first."""
         pairs = [pair for each in zip(self.terms, shapes, strict=True) for pair in zip(*each, strict=True)]

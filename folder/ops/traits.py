@@ -21,6 +21,7 @@ class Trait(Flag):
     SUMS = auto()  # in any order, so it is exact only on whole numbers
     MULTIPLIES = auto()  # likewise
     STEP = auto()  # the least change of an operand can make the result jump
+    LAYER = auto()  # multiplies by weights, and is what users name, quantizers find and runtimes fuse into
     MONOTONE = auto()  # rises or falls with each element of an operand, while that keeps its sign
 
 
@@ -64,7 +65,8 @@ TABLE = [
     (T.EXACT, "TensorScatter"),
     (T.SCATTERS, "Scatter ScatterElements ScatterND"),
     (T.SUMS, "CumSum"),
-    (T.MULTIPLIES, "MatMul"),
+    (T.LAYER | T.MULTIPLIES, "MatMul"),
+    (T.LAYER, "Conv ConvTranspose Einsum Gemm"),
     (T.MONOTONE, "Cast"),  # a step only if it is to integers
     (T.MONOTONE | T.STEP, "CastLike"),
     (T.STEP, "QuantizeLinear Range"),
@@ -82,5 +84,8 @@ def ops_with(wanted: Trait) -> frozenset[str]:
 UNARY_OPS, BROADCASTING_OPS = ops_with(T.UNARY), ops_with(T.BROADCASTS)
 COMMUTATIVE_OPS, COMPARING_OPS = ops_with(T.COMMUTES), ops_with(T.COMPARES)
 VIEW_OPS, REDUCE_OPS, MEASURING_OPS = ops_with(T.VIEW), ops_with(T.REDUCES), ops_with(T.MEASURES)
-RANDOM_OPS, CONTROL_FLOW_OPS = ops_with(T.RANDOM), ops_with(T.CONTROL_FLOW)
 ELEMENTWISE_OPS = UNARY_OPS | BROADCASTING_OPS | {"Cast"}
+RANDOM_OPS, CONTROL_FLOW_OPS, LAYER_OPS = ops_with(T.RANDOM), ops_with(T.CONTROL_FLOW), ops_with(T.LAYER)
+_CHOOSING_OPS = {"Clip", "Max", "Min", "ReduceMax", "ReduceMin", "Relu", "Where"}  # as between 0.0 and -0.0
+# Each element of their result is the same to the bit, wherever in the tensor it lies.
+REPRODUCIBLE_OPS = ops_with(T.EXACT | T.IEEE) - _CHOOSING_OPS | {"Cast", "DequantizeLinear", "QuantizeLinear"}

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from folder.errors import UsageError
 from folder.options.byte_counts import parse_size
 from folder.options.input_shapes import Size, parse_dims, parse_shape, parse_shapes, read_size
+from folder.options.slices import Index, parse_slice, read_index
 from folder.options.suggestions import no_such
 
 T = TypeVar("T")
@@ -45,6 +46,7 @@ class Options:
     assert_domains: Sequence[str] = ()
     keep: Sequence[str] = ()
     outputs: Sequence[str] = ()
+    slices: Mapping[str, Index] = field(default_factory=dict)
     target: str = "portable"
     opset: int | None = None
     without: Sequence[str] = ()
@@ -198,11 +200,18 @@ def _values(given: Any) -> dict[str, Any]:
     return dict(zip(_names(list(given)), map(read_value, given.values()), strict=True))
 
 
+def _slices(given: Any) -> dict[str, Index]:
+    if isinstance(given, Mapping):
+        return _once_each("output", ((name, read_index(index)) for name, index in given.items()))
+    return _once_each("output", map(parse_slice, _names(given)))
+
+
 _READERS: dict[str, Callable[[Any], object]] = {
     "input_shapes": _input_shapes,
     "dims": _dims,
     "values": _values,
     "assume": _split(r"[;,]|&&|\sand\s"),
+    "slices": _slices,
     "skip": _split(r"[,\s]"),
     "max_growth": _byte_count,
     "unroll": _count,

@@ -20,6 +20,8 @@ def record(report: Report, title: str, trace: Trace | None) -> dict[str, Any]:
         "seconds": round(report.seconds, 4),
         "before": {"nodes": report.nodes_before, "bytes": report.bytes_before, "ops": report.ops_before},
         "after": {"nodes": report.nodes_after, "bytes": report.bytes_after, "ops": report.ops_after},
+        "work_before": report.work_before and report.work_before._asdict(),
+        "work_after": report.work_after and report.work_after._asdict(),
         "rules_fired": report.rules_fired,
         "held_back": list(map(dataclasses.asdict, report.held_back)),
         "left": _left(trace),

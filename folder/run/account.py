@@ -6,27 +6,36 @@ from collections import Counter
 import onnx_ir as ir
 
 from folder import files
+from folder.analyses.totals import typical_work
 from folder.engine.editor import Editor
-from folder.engine.journal import Journal
+from folder.engine.journal import Journal, Watcher
 from folder.facts.analysis import Analysis
 from folder.graph import walks
 from folder.ops.assertions import STRIPPED_KEY
 from folder.options import Options
 from folder.options.byte_counts import format_size
-from folder.results import Held, Report
+from folder.results import Held, Report, Work
 from folder.run import pins
 from folder.run.census import Census
 
 _NOTABLE_GROWTH = 1_000_000  # bytes, and a tenth of the weights
 
 
-class Account:
+class Account(Watcher):
     """It is opened before the model changes."""
 
     def __init__(self, model: ir.Model, journal: Journal) -> None:
         self._model, self._journal = model, journal
         self._started, self._before = time.perf_counter(), Census(model)
         self._held: list[Held] = []
+        self._work: list[Work] = []  # before and after
+
+    def analysed(self, analysis: Analysis) -> None:
+        if not self._work:
+            self.finished(analysis)
+
+    def finished(self, analysis: Analysis) -> None:
+        self._work.append(typical_work(analysis.root.region))
 
     def note_what_is_left(self, analysis: Analysis, editor: Editor) -> None:
         journal = self._journal
@@ -63,6 +72,8 @@ class Account:
             ops_after=after.ops,
             bytes_before=files.source_size(self._model),
             bytes_after=None,
+            work_before=self._work[0] if self._work else None,
+            work_after=self._work[-1] if self._work else None,
             rules_fired=dict(fired.most_common()),
             held_back=tuple(self._held),
             warnings=tuple(journal.warnings),

@@ -35,11 +35,12 @@ class Pipeline:
 
     def run(self) -> Report:
         options = self._options
+        self.journal.watchers = [*self.journal.watchers, self._account]
         if baked_sizes.replaces_a_size(self.model.graph, options):
             baked_sizes.refuse_baked_sizes(self._load, options)
         if (reason := self._reason_to_leave_alone()) is None:
             self._optimize()
-        elif options.outputs or options.input_shapes or options.dims or options.values:
+        elif options.outputs or options.slices or options.input_shapes or options.dims or options.values:
             raise ModelError(f"the model's inputs and outputs cannot be changed: {reason}")
         elif options.opset or options.dtype or self._target.lacks:
             raise ModelError(f"the model's ops cannot be changed: {reason}")

@@ -24,6 +24,7 @@ from folder.options import Options
 from folder.options.assumptions import METADATA_KEY, SEPARATOR, Assumption
 from folder.run import cutting, pins
 from folder.run.optional_inputs import specialise_optionals
+from folder.run.slicing import slice_outputs
 
 if TYPE_CHECKING:
     from folder.run.input_values import InputValues
@@ -62,6 +63,7 @@ class Prepared:
         keep = set(cutting.named_values(graph, options.keep))
         if options.outputs:
             self._cut(operators, keep)
+        slice_outputs(model, options.slices)
         self._assumptions = pins.read_assumptions(model, options.assume, self._pinned)
         _record_with_sizes(model, self._assumptions, self._pinned)
         self._vet_opset(operators)

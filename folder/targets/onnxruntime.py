@@ -144,7 +144,6 @@ PLAIN = Target(
     ),
     hidden=_hidden,
     safe_rank=6,
-    shortest_gathered_row=64,
 )
 TARGET = replace(
     PLAIN,

@@ -2,12 +2,13 @@
 
 import enum
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from folder.analyses.cost import Prices
 from folder.facts.node import Node
 from folder.facts.outcomes import Undecided
 from folder.facts.region import Region
@@ -74,9 +75,9 @@ class Target:
         Form, ...
     ] = ()  # their bits change with what should not matter, which `--exact` heeds
     hidden: Callable[[Region], Iterable[ir.Value]]  # the values whose dynamic sizes it had better not know
+    prices: Prices = field(default_factory=Prices)
     safe_rank: int  # a tensor of a higher rank is brought in only where the model has one
     most_operands: int = 2**31 - 1  # or results, of a tensor op that takes any number
-    shortest_gathered_row: int  # elements that a Gather must copy at a time to keep up with Slice and Concat
 
     def allows(self, op: str) -> bool:
         """Whether some node of this op may be brought in, if the opset has it."""
@@ -121,8 +122,7 @@ class Target:
         )
 
     def _falls_back(self, node: Node) -> bool:
-        holds_containers = any(value.fact.item for value in (*node.operands, *node.outs))
-        return bool(holds_containers or node.regions or _first(self.fallbacks, node))
+        return node.holds_more_than_tensors or _first(self.fallbacks, node) is not None
 
     def kernel_lost(self, node: Node) -> str | None:
         """Says so if the node will not run in the opset that is written, and did in its own."""

@@ -54,13 +54,16 @@ class Iteration:
         dropped: Collection[Carried | Stack] = (),
         unwrapped: Collection[Carried] = (),
         trips: int | None = None,
+        collected: Carried | None = None,
+        computed: Callable[[Builder, dict[Value, Value]], Mapping[Value, Value]] = lambda *_: {},
     ) -> dict[Value, Value | None]:
         """The replacement of each output, from a copy of the node.
 
         In it a `dropped` carried value stays at its initial one, an `unwrapped` optional travels as its
-        element, and `trips` takes the place of a Loop's conditions.
+        element, and `trips` takes the place of a Loop's conditions. What is appended to the `collected`
+        list is a scan output instead. `computed` builds stand-ins for values of the body, from its new inputs.
         """
-        carried = [each for each in self.carried if each not in dropped]
+        carried = [each for each in self.carried if each not in dropped and each != collected]
         stacks = [each for each in self.stacks if each not in dropped]
 
         def convert(how: Callable[[Value], Value], values: Mapping[Carried, Value]) -> list[Value]:
@@ -71,15 +74,18 @@ class Iteration:
             given = dict(zip(carried, inputs[2 * self.is_loop :], strict=False))
             given = dict(zip(carried, convert(inner.Optional, given), strict=True))
             before = [given.get(each, each.initial) for each in self.carried]
-            results = inner.inline(self.body, self.arranged(own, before))
+            old = [*self.own_inputs, *(each.before for each in self.carried)]
+            stand_ins = computed(inner, dict(zip(old, [*own, *before], strict=True)))
+            results = inner.inline(self.body, self.arranged(own, before), stand_ins)
             made = dict(zip([*self.carried, *self.stacks], results[self.is_loop :], strict=True))
             goes_on = results[: self.is_loop] if trips is None else [inner.stored(own[1].fact)]
             after = convert(lambda value: element_of(inner, value), {each: made[each] for each in carried})
-            return [*goes_on, *after, *(made[each] for each in stacks)]
+            appended = [known(made[collected].producer)[1]] if collected else []
+            return [*goes_on, *after, *(made[each] for each in stacks), *appended]
 
         inputs = [known(each.before.fact.item) if each in unwrapped else each.before for each in carried]
         declared = [None if each in unwrapped else each.declared for each in carried]
-        declared += [each.declared for each in stacks]
+        declared += [*(each.declared for each in stacks), *[None] * bool(collected)]
         body = build.region(
             fill, self.arranged(self.own_inputs, inputs), [*self.body.ports[: self.is_loop], *declared]
         )
@@ -89,6 +95,7 @@ class Iteration:
         build.supersede(self.node)
         finals = convert(build.Optional, dict(zip(carried, new, strict=False)))
         old = [*(each.final for each in carried), *(each.whole for each in stacks)]
+        old += [collected.final] if collected else []
         return dict.fromkeys(self.node.outputs) | dict(zip(old, [*finals, *new[len(carried) :]], strict=True))
 
     def _layout(self, stacks: Sequence[Stack]) -> dict[str, list[int] | None]:

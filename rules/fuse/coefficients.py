@@ -47,6 +47,18 @@ def _product(a: Array, b: Array | float, dtype: ir.DataType) -> Array | None:
     return product
 
 
+def per_channel(numbers: Array, axis: int, rank: int) -> Array:
+    """A constant that broadcasts to this rank, as a vector. It may vary along `axis` alone."""
+    shape = (1,) * (rank - numbers.ndim) + numbers.shape
+    require(len(shape) == rank and numbers.size == shape[axis] > 0)
+    return numbers.ravel()
+
+
+def finite(numbers: Array, dtype: ir.DataType) -> Array | None:
+    """The numbers in `dtype`, unless one is lost on the way."""
+    return _product(numbers, 1.0, dtype)
+
+
 def times(a: Array, b: Array | float) -> Array:
     return known(_product(np.asarray(a), b, ir.DataType.DOUBLE))
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from folder.rewriting import (
+    FIRST_WITH_ONE_SOFTMAX_AXIS,
     FLOAT,
     FLOAT16,
     Builder,
@@ -22,7 +23,7 @@ from folder.rewriting import (
     rule,
 )
 from folder.rules.fuse.coefficients import require_kept
-from folder.rules.operands import ARITHMETIC, FIRST_WITH_ONE_SOFTMAX_AXIS, affine, fits_into
+from folder.rules.operands import ARITHMETIC, affine, fits_into
 
 
 def _quotient(a: Operand, b: Operand) -> Either:

@@ -1,8 +1,24 @@
 """MatMul and Gemm."""
 
-from folder.rewriting import VIEW_OPS, Builder, Node, Value, const, op, permutation, require, rule
+import math
+from collections.abc import Sequence
+
+from folder.rewriting import (
+    VIEW_OPS,
+    Builder,
+    Node,
+    Value,
+    const,
+    equation_of,
+    known,
+    op,
+    permutation,
+    require,
+    rule,
+)
 from folder.rules.fuse.coefficients import require_modest
 from folder.rules.operands import REALS, fits_into
+from folder.rules.shapes.spellings import transposed, view, viewed
 
 _VIEW = op(*VIEW_OPS)
 
@@ -64,9 +80,39 @@ def drop_reshapes_around_product(
     build: Builder, product: Node, x: Value, weight: Value, result: Value
 ) -> Value:
     """MatMul takes a batch of rows as it is, so they need not be flattened first and restored after."""
-    require(weight.rank == 2 and x.rank > 1 and x.shape[-1] == product[0].shape[-1])
-    require(result.shape == (*x.shape[:-1], weight.shape[1]))
+    require(weight.rank == 2 and result.rank > 1 and result.shape[-1] == weight.shape[1] != 0)
+    rows = known(view(build, x, (*result.shape[:-1], weight.shape[0])))
+    require(product[0].shape[-1] == weight.shape[0] and (rows is x or weight.is_constant))
     if len(product.operands) == 2:
-        return build.MatMul(x, weight)
+        return build.MatMul(rows, weight)
     require(product[2].rank <= 1)
-    return build.Add(build.MatMul(x, weight), product[2])
+    return build.Add(build.MatMul(rows, weight), product[2])
+
+
+def _arranged(build: Builder, x: Value, labels: str, axes: Sequence[str]) -> Value:
+    """`x`, whose axes have these labels, with an axis for each group of them."""
+    sizes = dict(zip(labels, x.shape, strict=True))
+    moved = transposed(build, x, [labels.index(label) for label in "".join(axes)])
+    shape = tuple(math.prod(sizes[label] for label in group) for group in axes)
+    return viewed(build, moved, shape, [x])
+
+
+@rule(op.Einsum("a", "b"), inexact=True)
+def einsum_to_matmul(build: Builder, node: Node, a: Value, b: Value, result: Value) -> Value:
+    """An Einsum that is a product is a MatMul, which runs faster and which quantizers find."""
+    equation = equation_of(node)
+    require(len(node.operands) == 2 and not equation.has_diagonal and a.dtype in REALS)
+    left, right, wanted, inner = *equation.terms, equation.result, equation.summed
+    if a.is_constant or (not b.is_constant and wanted[-1:] not in right):  # the last axis is the columns
+        a, b, left, right = b, a, right, left
+    sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
+    require(inner and set(inner) <= set(left) & set(right))
+    require(tuple(sizes[label] for label in left) == a.shape)  # an Einsum would stretch a size of 1
+    inner = "".join(label for label in left if label in inner)
+    stack = "".join(label for label in wanted if label in left and label in right)
+    rows, columns = ("".join(x for x in wanted if x not in other) for other in (right, left))
+    a = _arranged(build, a, left, [*stack, rows, inner] if stack else [*rows, inner])
+    product = build.MatMul(a, _arranged(build, b, right, [*stack, inner, columns]))
+    labels = stack + rows + columns
+    product = viewed(build, product, tuple(sizes[label] for label in labels), node.operands)
+    return transposed(build, product, [labels.index(label) for label in wanted])

@@ -6,6 +6,7 @@ from folder.rewriting import (
     DOUBLE,
     FLOAT,
     FLOAT16,
+    VIEW_OPS,
     Array,
     Builder,
     Node,
@@ -21,6 +22,7 @@ from folder.rewriting import (
 from folder.rules.fuse.coefficients import (
     doubles,
     error_allowance,
+    per_channel,
     plus,
     reciprocal,
     require_kept,
@@ -29,7 +31,16 @@ from folder.rules.fuse.coefficients import (
     stored_product,
     times,
 )
-from folder.rules.operands import ARITHMETIC, MOVE_OPS, REALS, affine, fits_into, private_producer
+from folder.rules.operands import (
+    ARITHMETIC,
+    MOVE_OPS,
+    REALS,
+    affine,
+    fits_into,
+    is_inference,
+    normalization,
+    private_producer,
+)
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _LAYER_OPS = (
@@ -42,17 +53,6 @@ _LAYER_OPS = (
 )
 _LONGEST_WAY = 6
 _MOST_UNEVEN = 2  # which costs one bit
-
-
-def _along(numbers: Array, axis: int, rank: int) -> Array:
-    """A constant that broadcasts to this rank, as a vector. It may vary along `axis` alone."""
-    shape = (1,) * (rank - numbers.ndim) + numbers.shape
-    require(len(shape) == rank and numbers.size == shape[axis] > 0)
-    return numbers.ravel()
-
-
-def _is_inference(norm: Node) -> bool:
-    return len(norm.outputs) == 1 and not norm.int("training_mode", 0) and bool(norm.int("spatial", 1))
 
 
 def _scaled_weight(build: Builder, layer: Node, scale: Array) -> Value:
@@ -75,11 +75,11 @@ def _absorb(build: Builder, layer: Node, scale: Array | None, shift: Array | Non
     dtype = layer.result.dtype
     require(dtype in REALS and layer[1].is_constant and len(layer.outputs) == 1)
     require(layer[1].dtype in REALS[REALS.index(dtype) :])  # a narrower weight would round the factor
-    require(layer.op != "BatchNormalization" or _is_inference(layer))
+    require(layer.op != "BatchNormalization" or is_inference(layer))
     require(layer.op != "MatMul" or layer[1].rank > 1)
     rank = layer.result.rank
     axis = 1 if layer.op in (*_CONVOLUTIONS, "BatchNormalization") else -1
-    scale, shift = (None if part is None else _along(part, axis, rank) for part in (scale, shift))
+    scale, shift = (None if part is None else per_channel(part, axis, rank) for part in (scale, shift))
     has_bias = len(layer.operands) > 2
     bias = times(doubles(layer[2]), layer.number("beta", 1.0)) if has_bias else None
     if bias is not None and scale is not None:
@@ -102,27 +102,28 @@ def _absorb_arithmetic(build: Builder, layer: Node, scale: Array | None, shift: 
     return _absorb(build, layer, scale, shift)
 
 
-def _normalization(norm: Node) -> tuple[Array, Array]:
-    """The scale and the shift that a BatchNormalization is, shaped to broadcast to its input."""
-    require(_is_inference(norm) and all(each.is_constant for each in norm.operands[1:]))
-    gamma, beta, mean, variance = map(doubles, norm.operands[1:])
-    spread = variance + norm.number("epsilon")
-    require((spread > 0).all() and gamma.shape == beta.shape == mean.shape == spread.shape)
-    scale, shape = gamma / np.sqrt(spread), (-1,) + (1,) * (norm[0].rank - 2)
-    return scale.reshape(shape), (beta - mean * scale).reshape(shape)
-
-
 @rule(op.BatchNormalization(op(*_CONVOLUTIONS, "Gemm", "BatchNormalization").bind("layer")), inexact=True)
 def fuse_batchnorm(build: Builder, node: Node, layer: Node) -> Value:
     """A BatchNormalization goes into the weights and bias of the Conv, ConvTranspose or Gemm before it."""
-    return _absorb(build, layer, *_normalization(node))
+    return _absorb(build, layer, *normalization(node))
 
 
-@rule(op.BatchNormalization(op.MatMul("x", const("weight")).bind("product")), inexact=True)
-def fuse_batchnorm_into_matmul(build: Builder, node: Node, product: Node, x: Value, weight: Value) -> Value:
-    """A BatchNormalization goes into the weights of the MatMul of matrices before it, and leaves an Add."""
-    require(x.rank == weight.rank == 2 and x.dtype in REALS)
-    scale, shift = _normalization(node)
+_PRODUCT, _VIEW = op.MatMul("x", const("weight")).bind("product"), op(*VIEW_OPS)
+
+
+@rule(
+    op.BatchNormalization(_PRODUCT),
+    _VIEW(op.BatchNormalization(_VIEW(_PRODUCT)).bind("flat")),
+    inexact=True,
+)
+def fuse_batchnorm_into_matmul(
+    build: Builder, node: Node, flat: Node | None, product: Node, x: Value, weight: Value, result: Value
+) -> Value:
+    """A BatchNormalization of a MatMul's rows, flattened or not, goes into its weights and leaves an Add."""
+    norm = flat or node
+    require(weight.rank == norm[0].rank == 2 and x.dtype in REALS)
+    require(result.shape == product.result.shape and norm[0].shape[1] == weight.shape[1])
+    scale, shift = normalization(norm)
     return build.Add(build.MatMul(x, _scaled_weight(build, product, scale)), rounded(build, shift, x.dtype))
 
 
@@ -177,7 +178,7 @@ def merge_matmul_scales(build: Builder, a: Value, b: Value, s: Value, t: Value) 
 def _per_input_channel(conv: Node, numbers: Array) -> Array:
     """A constant that broadcasts to a Conv's input, shaped to broadcast to its weight."""
     outputs, inputs, *kernel = known(conv[1].fact.static_shape)
-    vector, groups = _along(numbers, 1, len(kernel) + 2), conv.int("group")
+    vector, groups = per_channel(numbers, 1, len(kernel) + 2), conv.int("group")
     if vector.size > 1:
         require(vector.size == inputs * groups and outputs % groups == 0)
         vector = np.repeat(vector.reshape(groups, inputs), outputs // groups, axis=0)

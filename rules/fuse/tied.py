@@ -16,7 +16,7 @@ def _is_transpose(table: Value, weight: Value) -> bool:
     return all(np.array_equal(rows[block], columns[:, block].T) for block in blocks)
 
 
-@sweep(saves=None)
+@sweep(saves=None, serves_size=True)
 def share_tied_weight(build: Builder, region: Region) -> Replacement:
     """A table that is the Transpose of a MatMul's weight, as tied embeddings are, is read from that weight.
 

@@ -5,6 +5,7 @@ from folder.rewriting import (
     Node,
     Region,
     Replacement,
+    Shuffle,
     Value,
     known,
     op,
@@ -13,7 +14,7 @@ from folder.rewriting import (
     rule,
     sweep,
 )
-from folder.rules.layout.shuffles import Shuffle
+from folder.rules.layout.shuffles import shuffled
 from folder.rules.operands import MOVE_OPS, private_producer
 from folder.rules.shapes.spellings import transposed, view
 
@@ -47,7 +48,7 @@ def merge_moves(build: Builder, node: Node, result: Value) -> Value | None:
             for each in reversed(chain):
                 if each.op == "Transpose":
                     shuffle.transpose(each[0].shape, permutation(each))
-            merged = shuffle.spell(build, chain[-1][0], result.shape, most_nodes=len(chain) - 1)
+            merged = shuffled(build, shuffle, chain[-1][0], result.shape, most_nodes=len(chain) - 1)
             require(build.count - start < len(chain))
             return merged
         chain.pop()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,6 +15,8 @@ from folder.rewriting import (
     Dims,
     Ints,
     Node,
+    Run,
+    Shuffle,
     Undecided,
     Value,
     as_ints,
@@ -24,6 +25,7 @@ from folder.rewriting import (
     permutation,
     product,
     require,
+    without_ones,
 )
 from folder.rules.operands import MOVE_OPS, REALS
 from folder.rules.shapes.spellings import transposed, viewed
@@ -34,103 +36,28 @@ _LONGEST_CHAIN = 10
 MODEST = 2.0**12  # a factor within this moves past a product without costing much of the range
 
 
-class Shuffle:
-    """What moves do to a tensor: its axes cut into factors, and those put in an order.
-
-    A factor that is in `after` but not in `before` counts copies.
-    """
-
-    def __init__(self, shape: Dims) -> None:
-        self.sizes: list[Dim] = list(_without_ones(shape))
-        self.before = list(range(len(self.sizes)))
-        self.after = list(self.before)
-
-    def copy(self) -> Shuffle:
-        twin = copy.copy(self)
-        twin.sizes, twin.before, twin.after = list(self.sizes), list(self.before), list(self.after)
-        return twin
-
-    @property
-    def is_view(self) -> bool:
-        """Whether no element moves."""
-        return self.before == self.after
-
-    def axes(self, shape: Dims) -> list[list[int]]:
-        """The factors of each axis, when the tensor has this shape."""
-        waiting = self.after[::-1]
-        groups = [self._take(waiting, size) for size in shape]
-        require(not waiting)
-        self.after = [factor for group in groups for factor in group]
-        return groups
-
-    def transpose(self, shape: Dims, perm: Sequence[int]) -> None:
-        groups = self.axes(shape)
-        self.after = [factor for axis in perm for factor in groups[axis]]
-
-    def repeat(self, shape: Dims, axis: int, count: Dim, *, in_place: bool = False) -> None:
-        """Copies of the whole axis follow one another or, `in_place`, copies of each element do."""
-        groups = self.axes(shape)
-        groups[axis].insert(len(groups[axis]) if in_place else 0, len(self.sizes))
-        self.sizes.append(count)
-        self.after = [factor for group in groups for factor in group]
-
-    def runs(self, shape: Dims) -> list[list[Run]]:
-        """Each axis, cut only where copies begin or end."""
-        found = []
-        for group in self.axes(shape):
-            runs: list[Run] = []
-            for factor in group:
-                is_copy = factor not in self.before
-                size = runs.pop().size if runs and runs[-1].is_copy == is_copy else 1
-                runs.append(Run(size * self.sizes[factor], is_copy))
-            found.append(runs or [Run(1, is_copy=False)])
-        return found
-
-    def drop_copies(self) -> None:
-        self.after = [factor for factor in self.after if factor in self.before]
-
-    def _take(self, waiting: list[int], size: Dim) -> list[int]:
-        """The next factors, which make up an axis of this size. The last is cut in two if need be."""
-        group = []
-        while size != 1:
-            require(waiting and size != 0)
-            group.append(factor := waiting.pop())
-            require(self.sizes[factor] != 0)
-            if (rest := exact_quotient(size, self.sizes[factor])) is None:
-                self.sizes.append(known(exact_quotient(self.sizes[factor], size)))
-                self.sizes[factor], rest = size, 1
-                if factor in self.before:
-                    self.before.insert(self.before.index(factor) + 1, len(self.sizes) - 1)
-                waiting.append(len(self.sizes) - 1)
-            size = rest
-        return group
-
-    def spell(
-        self, build: Builder, x: Value, shape: Dims, measured: Sequence[Value] = (), most_nodes: int = 3
-    ) -> Value:
-        """One Transpose at most, with a reshape on either side only where the axes are not the factors."""
-        if self.is_view:
-            return viewed(build, x, shape, measured)
-        old, new = (tuple(self.sizes[factor] for factor in order) for order in (self.before, self.after))
-        order = [self.before.index(factor) for factor in self.after]
-        is_cut_already = _without_ones(x.shape) == old
-        if _without_ones(shape) == new and (not is_cut_already or x.rank == len(shape)):
-            cut, moved = x.shape if is_cut_already else (1,) * (len(shape) - len(old)) + old, shape
-        else:
-            cut = x.shape if is_cut_already else old
-            moved = (1,) * (len(cut) - len(new)) + new
-        require(1 + (cut != x.shape) + (moved != shape) <= most_nodes)
-        x = transposed(build, viewed(build, x, cut, measured), _around_ones(order, cut, moved))
+def shuffled(
+    build: Builder,
+    shuffle: Shuffle,
+    x: Value,
+    shape: Dims,
+    measured: Sequence[Value] = (),
+    most_nodes: int = 3,
+) -> Value:
+    """One Transpose at most, with a reshape on either side only where the axes are not the factors."""
+    if shuffle.is_view:
         return viewed(build, x, shape, measured)
-
-
-class Run(NamedTuple):
-    size: Dim
-    is_copy: bool
-
-
-def _without_ones(shape: Dims) -> Dims:
-    return tuple(size for size in shape if size != 1)
+    old, new = (tuple(shuffle.sizes[factor] for factor in order) for order in (shuffle.before, shuffle.after))
+    order = [shuffle.before.index(factor) for factor in shuffle.after]
+    is_cut_already = without_ones(x.shape) == old
+    if without_ones(shape) == new and (not is_cut_already or x.rank == len(shape)):
+        cut, moved = x.shape if is_cut_already else (1,) * (len(shape) - len(old)) + old, shape
+    else:
+        cut = x.shape if is_cut_already else old
+        moved = (1,) * (len(cut) - len(new)) + new
+    require(1 + (cut != x.shape) + (moved != shape) <= most_nodes)
+    x = transposed(build, viewed(build, x, cut, measured), _around_ones(order, cut, moved))
+    return viewed(build, x, shape, measured)
 
 
 def _around_ones(order: list[int], old: Dims, new: Dims) -> list[int]:
@@ -216,7 +143,7 @@ class Chain(NamedTuple):
     def built(self, build: Builder, measured: Sequence[Value] = ()) -> Value:
         """Without its factor. `measured` have the sizes that the source lacks."""
         (shuffle := self.shuffle.copy()).axes(self.shape)
-        return shuffle.spell(build, self.source, self.shape, [self.source, *measured])
+        return shuffled(build, shuffle, self.source, self.shape, [self.source, *measured])
 
 
 def chain_of(value: Value, *, only_moves: bool = False) -> Chain:

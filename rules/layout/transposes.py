@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from folder.rewriting import (
-    BROADCASTING_OPS,
     REDUCE_OPS,
-    UNARY_OPS,
+    REMAPPABLE_OPS,
+    REPRODUCIBLE_OPS,
+    VIEW_OPS,
     Builder,
     Ints,
     Node,
@@ -19,21 +20,23 @@ from folder.rewriting import (
     Undecided,
     Value,
     as_ints,
+    axes_of,
     known,
-    pad_amounts,
+    laid_out,
+    low,
+    op,
     permutation,
-    reduced_axes,
+    remap,
     require,
-    sliced_axes,
+    rule,
     sweep,
 )
-from folder.rules.operands import FIRST_WITH_ONE_SOFTMAX_AXIS
+from folder.rules.operands import private_producer
 from folder.rules.shapes.spellings import transposed, view
 
-_MANY_OPERAND_OPS = BROADCASTING_OPS | {"Concat"}
-_ONE_OPERAND_OPS = UNARY_OPS | {"Cast", "Clip"}
-_AXIS_OPS = frozenset({"Concat", "Split", "Softmax", "LogSoftmax"})
-_FREE_OPS = _MANY_OPERAND_OPS | _ONE_OPERAND_OPS | _AXIS_OPS | {*REDUCE_OPS, "Slice", "Pad"}
+_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
+_SEARCHES = ("ArgMax", "ArgMin")
+_SHRINKING_OPS = {*REDUCE_OPS, *_SEARCHES}
 
 
 class _Move(NamedTuple):
@@ -44,28 +47,27 @@ class _Move(NamedTuple):
     after: Ints
 
 
-def _data(node: Node) -> list[Value]:
-    return node.operands if node.op in _MANY_OPERAND_OPS else [node[0]]
-
-
 def _move(node: Node, perm: Ints) -> _Move:
-    require(node.is_pure and all(x.rank <= len(perm) for x in _data(node)))
-    require(node.result.producer is not None and len(perm) > 1)
-    if node.op in _AXIS_OPS:
-        require("Softmax" not in node.op or node.opset >= FIRST_WITH_ONE_SOFTMAX_AXIS)
-        return _Move(perm, {"axis": perm[node[0].axis(node.int("axis"))]}, perm)
-    if node.op == "Slice":
-        return _Move(perm, {"axes": [perm[axis] for axis in sliced_axes(node)]}, perm)
-    if node.op == "Pad":
-        require(not node.has("axes"))
-        pads = [known(as_ints(side))[axis] for side in pad_amounts(node) for axis in _inverse(perm)]
-        return _Move(perm, {"pads": pads}, perm)
-    if node.op in REDUCE_OPS:
-        reduced = reduced_axes(node)
-        require(reduced)
-        kept = [axis for i, axis in enumerate(perm) if node.int("keepdims") or i not in reduced]
-        return _Move(perm, {"axes": sorted(perm[i] for i in reduced)}, tuple(map(sorted(kept).index, kept)))
-    return _Move(perm, {}, perm)
+    require(_may_change(node) and len(perm) > 1 and all(x.rank <= len(perm) for x in laid_out(node)))
+    require(node.op not in _SEARCHES or low(node[0].shape[node.int("axis")]) > 0)
+    changes, kept = remap(node, perm), list(perm)
+    if node.result.rank < len(perm):
+        table = axes_of(node)
+        kept = [
+            place for place, factors in zip(perm, table.operands[0], strict=True) if factors in table.result
+        ]
+    return _Move(perm, changes, tuple(map(sorted(kept).index, kept)))
+
+
+def _may_change(node: Node) -> bool:
+    """A quantized node may too, as it gets the same quantizers round it."""
+    return node.is_pure and not node.is_kept
+
+
+def _moves_only_ones(x: Value, perm: Ints) -> bool:
+    """Whether its elements lie in the same order before that Transpose."""
+    solid = [place for place, size in zip(perm[len(perm) - x.rank :], x.shape, strict=True) if size != 1]
+    return solid == sorted(solid)
 
 
 def _inverse(perm: Ints) -> Ints:
@@ -81,7 +83,7 @@ class _Zones:
         self.perms: dict[Value, Ints] = {}  # of each value that is the Transpose of one to be had for free
         self.transposes: set[Node] = set()
         self.moves: dict[Node, _Move] = {}
-        for node in region.nodes_of("Transpose", *_FREE_OPS) if region.nodes_of("Transpose") else ():
+        for node in region.nodes_of("Transpose", *REMAPPABLE_OPS) if region.nodes_of("Transpose") else ():
             with contextlib.suppress(Undecided):
                 self._note(node)
         for node in reversed(list(self.moves)):
@@ -89,24 +91,32 @@ class _Zones:
                 del self.moves[node]
 
     def _note(self, node: Node) -> None:
-        if node.op == "Transpose" and node.is_pure and node.result.producer:
+        if node.op == "Transpose" and _may_change(node):
             self.perms[node.result] = permutation(node)
             self.transposes.add(node)
-        elif node.op in _FREE_OPS and self.perms:
-            perms = {self.perms[x] for x in _data(node) if x in self.perms}
+        elif node.op in REMAPPABLE_OPS and self.perms:
+            perms = {self.perms[x] for x in laid_out(node) if x in self.perms}
             if len(perms) == 1:
                 self.moves[node] = move = _move(node, perms.pop())
                 self.perms |= {} if _is_idle(move.after) else dict.fromkeys(node.outputs, move.after)
 
     def _pays(self, node: Node) -> bool:
-        """Whether Transposes meet or vanish at this node, or at one after it."""
+        """Whether Transposes meet, shrink or vanish at this node, or at one after it."""
         readers = (reader for value in node.outputs for reader in value.readers())
-        met = {x for x in _data(node) if x in self.perms}
+        met = {x for x in laid_out(node) if x in self.perms}
         return (
             _is_idle(self.moves[node].after)
-            or (len(met) > 1 and not self.transposes.isdisjoint(x.producer for x in met))
-            or any(reader in self.moves or reader in self.transposes for reader in readers)
+            or node.op in _SHRINKING_OPS
+            or (len(met) > 1 and not self.transposes.isdisjoint(x.maker for x in met))
+            or any(reader in self.moves or self.is_exit(reader) for reader in readers)
         )
+
+    def is_exit(self, reader: Node) -> bool:
+        """Whether it can read its operand in either layout, and needs no further node for that."""
+        if reader.op not in VIEW_OPS or (perm := self.perms.get(reader[0])) is None:
+            return reader in self.transposes
+        is_free = reader[0].fact.shape is not None and _moves_only_ones(reader[0], perm)
+        return is_free and reader.result.producer is not None and reader.is_beside(reader[0])
 
     def __iter__(self) -> Iterator[list[Node]]:
         """Each zone's nodes, in program order."""
@@ -116,9 +126,9 @@ class _Zones:
             zone = [first] if first in left else []
             left.discard(first)
             for node in zone:
-                for value in {x for x in (*_data(node), *node.outputs) if x in self.perms} - crossed:
+                for value in {x for x in (*laid_out(node), *node.outputs) if x in self.perms} - crossed:
                     crossed.add(value)
-                    near = {known(value.producer), *(r for r in value.readers() if r in left)} & left
+                    near = {known(value.maker), *(r for r in value.readers() if r in left)} & left
                     left -= near
                     zone += near
             if zone:
@@ -129,9 +139,9 @@ class _Zone:
     def __init__(self, zones: _Zones, nodes: list[Node]) -> None:
         self.zones, self.nodes, self.members = zones, nodes, set(nodes)
         self.perms = {value: zones.moves[node].after for node in nodes for value in node.outputs}
-        read = (x for node in nodes for x in _data(node) if x in zones.perms and x not in self.perms)
-        self.entries = {known(x.producer) for x in read}
-        self.exits = {reader: x for x in self.perms for reader in x.readers() if reader in zones.transposes}
+        read = (x for node in nodes for x in laid_out(node) if x in zones.perms and x not in self.perms)
+        self.entries = {known(x.maker) for x in read}
+        self.exits = {reader: x for x in self.perms for reader in x.readers() if zones.is_exit(reader)}
         require(self.entries <= zones.transposes and self.entries.isdisjoint(self.exits))
 
     def _leaks(self, x: Value) -> bool:
@@ -140,26 +150,33 @@ class _Zone:
             r not in self.exits and r not in self.members for r in x.readers()
         )
 
-    @property
-    def transposes_freed(self) -> int:
-        freed = (node for node in self.entries if self.members.issuperset(node.result.readers()))
-        return len(self.exits) + sum(1 for _ in freed)
-
-    def rebuild(self, build: Builder) -> dict[Value, Value | None]:
+    def rebuild(self, build: Builder) -> dict[Value, Value]:
         images = {entry.result: entry[0] for entry in self.entries}
-        found: dict[Value, Value | None] = {}
+        found: dict[Value, Value] = {}
         for node in self.nodes:
+            if node.op not in REPRODUCIBLE_OPS:
+                require(not node.is_brittle)
+                build.may_round()
             build.move_to(node)
             move = self.zones.moves[node]
             data = [
                 images[x] if x in images and x in self.zones.perms else _moved_back(build, x, move.perm)
-                for x in _data(node)
+                for x in laid_out(node)
             ]
             images |= zip(node.outputs, build.copy(node, *data, **move.changes), strict=True)
-            found |= {x: transposed(build, images[x], move.after) for x in node.outputs if self._leaks(x)}
+            for x in filter(self._leaks, node.outputs):
+                require(not node.is_quantized and node.op not in _QUANTIZERS)
+                require(not any(reader.op in _QUANTIZERS for reader in x.readers()))
+                found[x] = transposed(build, images[x], move.after)
         for node, x in self.exits.items():
             build.move_to(node)
-            found[node.result] = transposed(build, images[x], [self.perms[x][a] for a in permutation(node)])
+            if node.op in VIEW_OPS:
+                found[node.result] = known(view(build, images[x], node.result.shape))
+            else:
+                found[node.result] = transposed(
+                    build, images[x], [self.perms[x][a] for a in permutation(node)]
+                )
+        require(all(new.is_dequantized for old, new in found.items() if known(old.maker).is_quantized))
         return found
 
 
@@ -170,21 +187,43 @@ def _moved_back(build: Builder, x: Value, perm: Ints) -> Value:
     shape = (1,) * (len(perm) - x.rank) + x.shape
     if x.is_constant:
         return build.constant(x.array.reshape(known(as_ints(shape))).transpose(_inverse(perm)))
+    require(not x.is_dequantized)
+    if _moves_only_ones(x, perm):
+        source = private_producer(x, *VIEW_OPS)
+        return known(view(build, source[0] if source else x, tuple(shape[axis] for axis in _inverse(perm))))
     return transposed(build, known(view(build, x, shape)), _inverse(perm))
 
 
-@sweep(inexact=True)
+@sweep(saves=0)
 def cancel_transposes(build: Builder, region: Region) -> Replacement:
-    """Elementwise ops, reductions, slices and joins change layout where that leaves fewer Transposes."""
+    """Elementwise ops, reductions, slices, joins and quantizers change layout where that saves Transposes.
+
+    `--exact` leaves out the ops whose rounding may depend on the layout.
+    """
     zones = _Zones(region)
     found: dict[Value, Value | None] = {}
     taken: set[Node] = set()  # a Transpose between two zones serves one of them in a round
     for nodes in zones:
         with build.tentatively() as start:
+            build.must_pay()
             zone = _Zone(zones, nodes)
-            require(zone.transposes_freed and taken.isdisjoint((*zone.entries, *zone.exits)))
-            replacements = build.vetted(zone.rebuild(build))
-            require(build.count - start < len(nodes) + zone.transposes_freed)
-            found |= replacements
+            require(taken.isdisjoint((*zone.entries, *zone.exits)))
+            found |= build.weighed(zone.rebuild(build), start)
             taken.update(zone.entries, zone.exits)
     return found or None
+
+
+@rule(op.Transpose(op.DequantizeLinear("integers").bind("weight")))
+def transpose_quantized_weight(build: Builder, node: Node, weight: Node, integers: Value) -> Value:
+    """A Transpose behind a weight's DequantizeLinear goes into the weight, and its scales follow."""
+    perm = permutation(node)
+
+    def turned(quantizer: Node, data: Value) -> Value:
+        if not quantizer.int("block_size", 0):
+            return build.copy(quantizer, data, **remap(quantizer, _inverse(perm)))[0]
+        blocks = (x and build.stored(transposed(build, x, perm).fact) for x in quantizer.inputs[1:])
+        return build.copy(quantizer, data, *blocks, axis=perm.index(data.axis(quantizer.int("axis"))))[0]
+
+    quantizer = private_producer(integers, "QuantizeLinear")
+    stored = build.stored(transposed(build, quantizer[0] if quantizer else integers, perm).fact)
+    return turned(weight, turned(quantizer, stored) if quantizer else stored)

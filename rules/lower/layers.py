@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from folder.rewriting import (
     BOOL,
+    FIRST_WITH_ONE_SOFTMAX_AXIS,
     FLOAT,
     FLOAT16,
     FLOATS,
@@ -20,7 +21,6 @@ from folder.rewriting import (
     reduced_axes,
     require,
 )
-from folder.rules.operands import FIRST_WITH_ONE_SOFTMAX_AXIS
 from folder.rules.shapes.spellings import reshaped, reshaped_like
 
 

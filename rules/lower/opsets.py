@@ -8,6 +8,7 @@ import numpy as np
 from folder.rewriting import (
     BOOL,
     FIRST_TO_ATTEND_TO_THE_LOWEST,
+    FIRST_WITH_ONE_SOFTMAX_AXIS,
     FLOAT,
     NEGATIVE_AXES,
     RANGES,
@@ -27,7 +28,6 @@ from folder.rewriting import (
     product,
     require,
 )
-from folder.rules.operands import FIRST_WITH_ONE_SOFTMAX_AXIS
 from folder.rules.shapes.spellings import (
     ones_where_not_zero,
     reshape_targets,

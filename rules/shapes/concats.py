@@ -15,7 +15,6 @@ from folder.rewriting import (
     known,
     low,
     op,
-    product,
     require,
     rule,
 )
@@ -93,11 +92,10 @@ def reorder_by_gather(build: Builder, node: Node, result: Value) -> Value | None
     x, axis, _, _ = known(piece_of(node[0]))
     pieces = [known(piece_of(part)) for part in node.operands]
     require(axis == _axis(node) and all(piece[:2] == (x, axis) for piece in pieces))
-    require(low(product(x.shape[axis + 1 :])) >= build.target.shortest_gathered_row)
     require(
         high(result.shape[axis]) <= _MOST_ROWS and all(piece.end <= low(x.shape[axis]) for piece in pieces)
     )
-    build.must_save(1)
+    build.must_pay()
     rows = [row for piece in pieces for row in range(piece.first, piece.end)]
     return build.Gather(x, build.constant(rows, INT64), axis=axis)
 
@@ -112,9 +110,7 @@ def gather_windows(build: Builder, node: Node) -> Value:
     shape = (*views[0][0].shape[:stacked], 1, *views[0][0].shape[stacked:])
     require(stacked - axis in (0, 1) and all(part.shape == shape for part in node.operands))
     require(all(each == (x, axis, each.first, length) and each.end <= low(x.shape[axis]) for each in pieces))
-    shortest = build.target.shortest_gathered_row  # unless the Concat itself copies less at a time
-    require(low(product(x.shape[axis + 1 :])) >= shortest or high(product(shape[stacked:])) < shortest)
-    build.must_save(1)
+    build.must_pay()
     rows = np.array([range(each.first, each.end) for each in pieces], np.int64)
     return build.Gather(x, rows if stacked == axis else np.ascontiguousarray(rows.T), axis=axis)
 

@@ -94,9 +94,9 @@ def pick_by_gather(build: Builder, node: Node, x: Value) -> Replacement:
             return None
         _, axis, first, length = known(piece_of(part))
         require(length == 1 and reader.result.shape == x.shape[:axis] + x.shape[axis + 1 :])
-        require(axis < x.rank - 1)  # Gather is slow on single elements
         require(reader.is_beside(node))
         found[reader.result] = build.Gather(x, first, axis=axis)
+    build.must_pay()
     return found
 
 

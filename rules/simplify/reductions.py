@@ -9,12 +9,11 @@ from folder.rewriting import (
     Value,
     low,
     op,
-    permutation,
     reduced_axes,
     require,
     rule,
 )
-from folder.rules.shapes.spellings import transposed, view
+from folder.rules.shapes.spellings import view
 
 # Not the others: on one element they still take its magnitude, square or logarithm.
 _PLAIN = op("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMin", "ReduceMax")
@@ -36,17 +35,6 @@ def choose_keepdims(build: Builder, reduction: Node, x: Value, result: Value) ->
     )
     require(shape == result.shape)
     return build.copy(reduction, keepdims=int(keeps))[0]
-
-
-@rule(op("ArgMax", "ArgMin")(op.Transpose("x").bind("transpose")))
-def search_before_transpose(build: Builder, node: Node, transpose: Node, x: Value) -> Value:
-    """An ArgMax or ArgMin of a Transpose searches the axis where it lies, and moves at most its result."""
-    perm = permutation(transpose)
-    axis = perm[x.axis(node.int("axis"))]
-    require(low(x.shape[axis]) > 0)
-    if not node.int("keepdims"):
-        perm = tuple(each - (each > axis) for each in perm if each != axis)
-    return transposed(build, build.copy(node, x, axis=axis)[0], perm)
 
 
 @rule(_PLAIN(_PLAIN("x").bind("inner")), inexact=True)

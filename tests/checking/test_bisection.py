@@ -10,14 +10,14 @@ from tests.checking.models import parse
 class Rewrite(NamedTuple):
     rule: str
     node: str
-    inexact: bool
+    may_round: bool
     changes: dict
 
 
 ROUND = Rewrite("rounds", "Mul 'a'", True, {"k": 1.1000001})
 IDLE = Rewrite("idles", "Sin 's'", False, {})
 WRONG = Rewrite("errs", "Add 'y'", False, {"bias": 3})
-WRONG_AND_INEXACT = WRONG._replace(inexact=True)
+WRONG_AND_INEXACT = WRONG._replace(may_round=True)
 
 
 def model(gain, k=1.1, bias=0):
@@ -28,7 +28,7 @@ def model(gain, k=1.1, bias=0):
 
 def verdict(gain, rewrites, **start):
     def replay(n, exact=False):
-        applied = [each for each in rewrites[:n] if not (exact and each.inexact)]
+        applied = [each for each in rewrites[:n] if not (exact and each.may_round)]
         return ir.from_proto(
             model(gain, **start | {k: v for each in applied for k, v in each.changes.items()})
         )

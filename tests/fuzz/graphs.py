@@ -8,9 +8,8 @@ import random
 
 from onnx import helper
 
-from tests.fuzz import graphs_arithmetic, graphs_layers, graphs_operands, graphs_pieces, graphs_shapes  # noqa: F401
 from tests.fuzz.differential import EXACT
-from tests.fuzz.graphs_builder import Graph, Tensor, code_of, motif
+from tests.fuzz.graphs_builder import MOTIFS, Graph, Tensor, code_of, motif
 from tests.fuzz.graphs_sizes import RUNS, need
 from tests.fuzz.graphs_spelling import condition, scalar
 from tests.fuzz.specialising import specialised
@@ -19,10 +18,10 @@ NEWEST = 28  # that ONNX Runtime loads
 OPSETS = (*range(7, NEWEST + 1), 11, 13, 14, 17, 18, 20, 23)
 
 
-def program(seed):
+def program(seed, motifs=MOTIFS):
     """A model and feeds for it."""
     rng = random.Random(seed)
-    g = Graph(rng, rng.choice(OPSETS), is_exact=rng.random() < 0.3)
+    g = Graph(rng, rng.choice(OPSETS), is_exact=rng.random() < 0.3, motifs=motifs)
     g.add_motifs(rng.choice((1, 2, 2, 3, 4)))
     read = {name for node in g.nodes for name in node.input}
     outputs = [x for x in g.results if x.name not in read or g.chance(0.2)]

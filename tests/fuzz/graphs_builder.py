@@ -79,8 +79,8 @@ def _kernels():
 class Graph:
     """`g.Slice(x, starts=[0], ...)` takes operands by name, as inputs or attributes, and gives the result."""
 
-    def __init__(self, rng, opset, is_exact):
-        self.rng, self.opset, self.is_exact = rng, opset, is_exact
+    def __init__(self, rng, opset, is_exact, motifs=MOTIFS):
+        self.rng, self.opset, self.is_exact, self.motifs = rng, opset, is_exact, motifs
         self.numbers = np.random.default_rng(rng.getrandbits(32))
         self.nodes, self.tensors, self.results, self.depth = [], [], [], 0
         self.is_spelling = False  # shape code is no data for later motifs
@@ -119,7 +119,7 @@ class Graph:
         return axis - rank if self.opset >= 11 and self.chance(0.3) else axis
 
     def add_motifs(self, count):
-        functions, weights = zip(*MOTIFS, strict=True)
+        functions, weights = zip(*self.motifs, strict=True)
         wanted = len(self.results) + count
         while len(self.results) < wanted:
             with self._undone_if_unfit():

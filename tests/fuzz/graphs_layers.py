@@ -55,7 +55,7 @@ def _per_channel(g, x, op=None):
     )
 
 
-def _batchnorm(g, x):
+def batchnorm(g, x):
     need(is_static(channels := x.shape[1]))
     variance = g.constant(g.numbers.integers(1, 5, channels), x.dtype)
     weights = (g.weight(x.dtype, (channels,)) for _ in range(3))
@@ -71,7 +71,7 @@ def _padded(g, x, value=None):
 
 def _followed(g, y):
     for _ in range(g.one_of(0, 1, 1, 2)):
-        y = _batchnorm(g, y) if g.chance(0.35) else _per_channel(g, y)
+        y = batchnorm(g, y) if g.chance(0.35) else _per_channel(g, y)
     if g.chance(0.2):
         y = affine(g, g.one_of(view, transpose)(g, y), g.nearly((), None), g.one_of("Mul", "Div"))
     return y
@@ -82,7 +82,7 @@ def convolutions(g):
     x, way = _image(g), g.rng.randrange(6)
     if way == 0:
         y = conv(g, x, "ConvTranspose")
-        return _batchnorm(g, y) if g.chance(0.5) else y
+        return batchnorm(g, y) if g.chance(0.5) else y
     if way == 1:
         x = _per_channel(g, x)
     elif way == 2:
@@ -197,7 +197,7 @@ def cells(g):
         return g.Transpose(y, gives=shape[::-1])
     y = g.MatMul(x, g.weight(dtype, (3, 2)), gives=shape, rough=True)
     if way < 2:
-        return _batchnorm(g, y)
+        return batchnorm(g, y)
     return affine(g, g.Add(y, g.MatMul(state, g.weight(dtype, (3, 2)), gives=shape)), (2,), "Add")
 
 
@@ -214,7 +214,7 @@ def _in_layout(g, x, perm):
         return cut(g, x, {axis: (1, END, 1)})
     if way == 4:
         return pad(g, x, *([g.one_of(0, 1) for _ in perm] for _ in "ab"))
-    if way == 4:
+    if way == 5:
         return g.Softmax(x, axis=g.axis(axis, x.rank), rough=True)
     if way == 6:
         return concat(g, split(g, x, axis, [1, x.shape[axis] - 1])[::-1], axis)

@@ -15,19 +15,19 @@ def _length(size, start, end, step):
     return len(range(size)[start:end:step])
 
 
-def cut(g, x, bounds):
+def cut(g, x, cuts):
     """A Slice, by the start, end and step of each axis."""
-    starts, ends, steps = zip(*bounds.values(), strict=True)
+    starts, ends, steps = zip(*cuts.values(), strict=True)
     shape = [
-        mapped(_length, size, *bounds[axis]) if axis in bounds else size for axis, size in enumerate(x.shape)
+        mapped(_length, size, *cuts[axis]) if axis in cuts else size for axis, size in enumerate(x.shape)
     ]
-    axes = [g.axis(axis, x.rank) for axis in bounds]
+    axes = [g.axis(axis, x.rank) for axis in cuts]
     axes = None if axes == list(range(len(axes))) and g.chance(0.5) else axes
     steps = None if set(steps) == {1} and (g.opset < 10 or g.chance(0.5)) else list(steps)
     return g.Slice(x, starts=vector(g, starts), ends=vector(g, ends), axes=axes, steps=steps, gives=shape)
 
 
-def _bounds(g, size):
+def bounds(g, size):
     def index():
         return g.one_of(0, 1, 2, 3, -1, -2, -9, size, size - 1, size + 1, g.size(), derived(g, size))
 
@@ -42,7 +42,7 @@ def slices(g):
     x = g.pick(least=1)
     for _ in range(g.one_of(1, 1, 2)):
         axes = g.rng.sample(range(x.rank), min(x.rank, g.one_of(1, 1, 2)))
-        x = cut(g, x, {axis: _bounds(g, x.shape[axis]) for axis in axes})
+        x = cut(g, x, {axis: bounds(g, x.shape[axis]) for axis in axes})
     return x
 
 

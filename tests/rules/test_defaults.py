@@ -84,15 +84,15 @@ def search(settings, rank):
     ],
 )
 def test_a_search_changes_its_axis(settings, rank, left):
-    fires("search_before_transpose", search(settings, rank), f"{left} Neg")
+    fires("cancel_transposes", search(settings, rank), f"{left} Neg")
 
 
 def test_a_transpose_that_others_read_stays():
-    declines("search_before_transpose", search("ArgMax <axis = 3>", 4).replace("Neg(x)", "Neg(t)"))
+    declines("cancel_transposes", search("ArgMax <axis = 3>", 4).replace("Neg(x)", "Neg(t)"))
 
 
 def windows(axis, last="x", length=3):
-    return f"""g (float[n, 400] x, float[n, 400] other) => (float[?, ?, ?] y)
+    return f"""g (float[n, 400, 64] x, float[n, 400, 64] other) => (float[?, ?, ?, ?] y)
         <int64[1] one = {{1}}, int64[1] new = {{{axis}}}, int64[1] s0 = {{0}}, int64[1] s1 = {{2}},
          int64[1] e0 = {{{length}}}, int64[1] e1 = {{{length + 2}}}> {{
         a = Slice(x, s0, e0, one)  b = Slice({last}, s1, e1, one)
@@ -104,6 +104,8 @@ def test_stacked_windows(axis):
     fires("gather_windows", windows(axis), "Gather")
 
 
-@pytest.mark.parametrize("text", [windows(0), windows(1, "other"), windows(1, length=300)])
+@pytest.mark.parametrize(
+    "text", [windows(0), windows(1, "other"), windows(1, length=300).replace(", 64]", ", 1]")]
+)
 def test_windows_that_no_gather_serves(text):
     declines("gather_windows", text)

@@ -137,3 +137,9 @@ def test_zero_bias():
 
     assert len(fires("drop_zero_bias", gemm(11)).constants) == 1
     declines("drop_zero_bias", gemm(9))
+
+
+def test_batchnorm_of_flattened_rows():
+    body = "p = MatMul(x, w) a = Flatten<axis = 2>(p) {} size = Shape(p) y = Reshape(n, size)"
+    made = model("float[2,s,4] x", body.format(NORM.replace("y =", "n =")), w=(4, 6), **STATISTICS)
+    fires("fuse_batchnorm_into_matmul", made, "MatMul Add")

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.harness import declines, fires, optimized
+from tests.harness import declines, fires, optimized, random_feeds
 from tests.rules.snippets import model, quantized
 
 LINEAR = "a = MatMul(x, w) y = Add(b, a)"
@@ -59,3 +59,41 @@ def test_transposed_operands_beside_weights(body):
     made = model("float[4,3] x", f"t = Transpose(x) {body}", w=(4, 5), v=(2, 3), b=(5,))
     fires("fuse_transpose_into_gemm", made, "Gemm", target="onnxruntime")
     assert "Transpose" in optimized(made).ops
+
+
+@pytest.mark.parametrize(
+    ("inputs", "equation", "operands", "leaves"),
+    [
+        ("float[n,s,4] x", "abc,cde->abde", "x, w", "MatMul Reshape"),
+        ("float[n,s,4] x", "cde,...c->...de", "w, x", "MatMul Reshape"),
+        ("float[n,s,2,3] x", "abde,cde->abc", "x, w", "Reshape MatMul"),
+        ("float[n,s,4] x, float[n,t,4] z", "bid,bjd->bji", "x, z", "Transpose MatMul"),
+        ("float[n,4] x, float[4,m] z", "ij,jk", "x, z", "MatMul"),
+    ],
+)
+def test_an_einsum_that_is_a_product(inputs, equation, operands, leaves):
+    body = f'y = Einsum<equation = "{equation}">({operands})'
+    made = model(inputs, body, w=(4, 2, 3))
+    feeds = [feed for feed in random_feeds(made) if all(x.size for x in feed.values())]  # or Einsum crashes
+    fires("einsum_to_matmul", made, leaves, feeds=feeds)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "equation"),
+    [
+        ("float[3,4] x, float[3,4] z", "ij,ij->ij"),
+        ("float[3,1] x, float[4,2] z", "ij,jk->ik"),
+        ("float[3,3] x, float[3,2] z", "ii,ik->k"),
+    ],
+)
+def test_an_einsum_that_sums_nothing_or_stretches_or_takes_a_diagonal(inputs, equation):
+    declines("einsum_to_matmul", model(inputs, f'y = Einsum<equation = "{equation}">(x, z)'))
+
+
+def test_heads_are_joined_on_the_way_into_a_product():
+    body = "a = Reshape(x, $[-1, 4]) c = Gemm(a, w, b) y = Reshape(c, $[-1, 5, 3])"
+    fires(
+        "drop_reshapes_around_product",
+        model("float[n,5,2,2] x", body, w=(4, 3), b=(3,)),
+        "Reshape MatMul Add",
+    )

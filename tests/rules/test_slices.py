@@ -50,7 +50,7 @@ def test_split_with_one_part_read():
 def test_unbind():
     body = "a, b = Split<axis={0}>(x, $[1,1]) y1 = Squeeze(a, $[{0}]) y2 = Squeeze(b, $[{0}])"
     fires("pick_by_gather", model("float[2,3,2] x", body.format(0)), "Gather Gather")
-    declines("pick_by_gather", model("float[2,3,2] x", body.format(2)))
+    declines("pick_by_gather", model("float[2,3000,2] x", body.format(2)))
     declines("pick_by_gather", model("float[n,2] x", "a = Slice(x, $[1], $[2]) y = Reshape(a, $[-1])"))
 
 

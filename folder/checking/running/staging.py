@@ -32,6 +32,10 @@ class Subject:
             self.model = files.load(source)
             self._file = Path(source).absolute() if Path(source).suffix == ".onnx" else None
 
+    def edited(self, edit: Edit) -> "Subject":
+        model = files.working_copy(self.model)
+        return Subject(model) if edit(model) else self
+
     def stage(
         self, path: Path, assert_domains: Collection[str], seeds: Seeds, edits: Iterable[Edit]
     ) -> Program:

@@ -6,9 +6,10 @@ from folder.facts import fact as facts
 from folder.facts.fact import Fact
 from folder.facts.infer.elementwise import broadcast_shapes
 from folder.facts.node import Node
-from folder.facts.outcomes import require
+from folder.facts.outcomes import known, require
 from folder.facts.registry import infers
 from folder.facts.value import Value
+from folder.ops.einsum import Equation, parse_equation
 from folder.ops.types import INT32
 from folder.symbolic import algebra
 from folder.symbolic.dims import Dim, Dims
@@ -53,26 +54,17 @@ def gemm(node: Node) -> Fact:
     return facts.tensor(node[0].fact.dtype or node[1].fact.dtype, gemm_shape(node, node[0], node[1]))
 
 
+def equation_of(einsum: Node) -> Equation:
+    return known(parse_equation(einsum.text("equation"), [x.rank for x in einsum.operands]))
+
+
 @infers("Einsum")
 def einsum(node: Node) -> Fact:
-    left, arrow, right = node.text("equation").replace(" ", "").partition("->")
-    terms = left.split(",")
-    require(len(terms) == len(node.operands))
-    sizes: dict[str, Dim] = {}
-    batches: list[Dims] = [()]
-    for term, value in zip(terms, node.operands, strict=True):
-        before, ellipsis, after = term.partition("...")
-        stop = value.rank - len(after)
-        require(stop >= len(before) if ellipsis else value.rank == len(term))
-        batches.append(value.shape[len(before) : stop])
-        for letter, size in zip(before + after, value.shape[: len(before)] + value.shape[stop:], strict=True):
-            sizes[letter] = algebra.broadcast(size, sizes.get(letter, 1))
-    if not arrow:
-        right = "..." + "".join(sorted(letter for letter in sizes if left.count(letter) == 1))
-    before, ellipsis, after = right.partition("...")
-    require(sizes.keys() >= set(before + after))
-    batch = broadcast_shapes(batches) if ellipsis else ()
-    return facts.tensor(node[0].fact.dtype, (*(sizes[c] for c in before), *batch, *(sizes[c] for c in after)))
+    equation, sizes = equation_of(node), dict[str, Dim]()
+    for term, value in zip(equation.terms, node.operands, strict=True):
+        for label, size in zip(term, value.shape, strict=True):
+            sizes[label] = algebra.broadcast(size, sizes.get(label, 1))
+    return facts.tensor(node[0].fact.dtype, [sizes[label] for label in equation.result])
 
 
 def recurrent_shapes(node: Node, hidden: Dim) -> list[Dims]:

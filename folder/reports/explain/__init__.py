@@ -15,6 +15,7 @@ from folder.options.advice import grouped, merged_flags
 from folder.options.suggestions import no_such
 from folder.reports.explain.assumptions import Candidates, candidates, weakest
 from folder.reports.explain.causes import Trace
+from folder.reports.explain.outputs import slices_that_save
 from folder.reports.explain.spelling import spell_contents, spell_type
 from folder.results import Report
 from folder.run import cutting
@@ -26,17 +27,21 @@ _MOST_CAUSES = 12
 
 
 def explain(path: str, name: str | None, options: Options, watchers: Sequence[Watcher]) -> list[str]:
-    pipeline = Pipeline(path, Settings.of(options), journal := Journal(watchers=watchers))
+    pipeline = Pipeline(path, settings := Settings.of(options), journal := Journal(watchers=watchers))
     model = pipeline.model
-    explainer = _ModelExplainer(model, options) if name is None else _ValueExplainer(model.graph, name)
+    explainer = _ModelExplainer(model, settings) if name is None else _ValueExplainer(model.graph, name)
     journal.watchers = [*watchers, explainer]
     report = pipeline.run()
     return [*explainer.lines(report), *(f"Warning: {each}" for each in report.warnings[:_MOST_CAUSES])]
 
 
 class _ModelExplainer(Watcher):
-    def __init__(self, model: ir.Model, options: Options) -> None:
-        self._model, self._options = model, options
+    def __init__(self, model: ir.Model, settings: Settings) -> None:
+        self._model = model
+        # Without the flags that the optimized model already obeys.
+        self._settled = settings.changed(
+            input_shapes={}, dims={}, values={}, present=(), absent=(), outputs=(), slices={}
+        )
         self._trace: Trace | None = None
         self._candidates = Candidates()
 
@@ -47,7 +52,7 @@ class _ModelExplainer(Watcher):
         if (trace := self._trace) is None:
             return
         left = f"Optimizing leaves {report.nodes_after:,} of {counted(report.nodes_before, 'node')}."
-        gain, assumptions = weakest(self._model, self._options, self._candidates)
+        gain, assumptions = weakest(self._model, self._settled, self._candidates)
         if assumptions:
             yield f"{left} If these assumptions hold, {gain:,} more can go:"
             yield from ("", "  nodes  need this assumption")
@@ -70,6 +75,7 @@ class _ModelExplainer(Watcher):
         told = {cause.flag or cause.reason for cause, _ in ranking}
         untold = grouped(held for held in report.held_back if (held.flag or held.reason) not in told)
         yield from (f"Also held back: {group}" for group in untold[:_MOST_CAUSES])
+        yield from slices_that_save(self._model, self._settled, report)
 
 
 class _ValueExplainer(Watcher):

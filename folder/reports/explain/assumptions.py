@@ -10,7 +10,6 @@ import onnx_ir as ir
 from folder.engine.journal import Journal
 from folder.errors import FolderError
 from folder.facts.analysis import Analysis
-from folder.options import Options
 from folder.options.assumptions import formula_size
 from folder.run.census import Census
 from folder.run.pipeline import Pipeline
@@ -80,11 +79,8 @@ def _equating(atom: Atom) -> Iterator[str]:
                 return
 
 
-def weakest(model: ir.Model, options: Options, found: Candidates) -> tuple[int, list[tuple[str, int]]]:
+def weakest(model: ir.Model, settled: Settings, found: Candidates) -> tuple[int, list[tuple[str, int]]]:
     """How many nodes of the optimized `model` can go, and each assumption with the nodes that need it."""
-    settled = Settings.of(options).changed(
-        input_shapes={}, dims={}, values={}, present=(), absent=(), outputs=()
-    )
     nodes = sum(Census(model).ops.values())
 
     @functools.cache

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from folder import files
 from folder.engine.journal import Journal, Watcher
 from folder.errors import CheckError
-from folder.options import Options, listed, read_option, read_switch, read_tolerance
+from folder.options import Options, listed, read_byte_count, read_option, read_switch, read_tolerance
 from folder.results import Report
 from folder.run import pins
 from folder.run.pipeline import Pipeline
@@ -36,6 +36,8 @@ class Job:
         inputs, reports = keywords.pop("check_input", None), keywords.pop("report", None)
         is_asked = read_option("check", keywords.pop("check", None) or False, read_switch)
         tolerance = keywords.pop("tolerance", None)
+        most = keywords.pop("max_data_file", None)
+        self._max_data_file = None if most is None else read_option("max_data_file", most, read_byte_count)
         self._checks = is_asked or inputs is not None or tolerance is not None
         self._settings = Settings.of(Options.of(keywords))
         self._options = self._settings.options
@@ -83,7 +85,13 @@ class Job:
                 self._reporter.write(report, os.path.basename(paths[0]))
 
         self._announce("saving")
-        files.save(model, dst, external_data=external_data, before_replacing=finish_report)
+        files.save(
+            model,
+            dst,
+            external_data=external_data,
+            max_data_file=self._max_data_file,
+            before_replacing=finish_report,
+        )
         return report
 
     def _announce(self, stage: str) -> None:

@@ -42,7 +42,7 @@ def make_parser() -> Parser:
 
     optimize = command("optimize", "write an optimized copy of a model")
     optimize.usage = "%(prog)s IN OUT [options]"
-    optimize.add_argument("src", metavar="IN", help="the model")
+    optimize.add_argument("src", metavar="IN", help="the model, or a folder of models")
     optimize.add_argument("dst", metavar="OUT", help="where the result goes; may be IN")
     _add_options(optimize)
     _add_results(optimize.add_argument_group("what is written and printed"))
@@ -53,6 +53,8 @@ def make_parser() -> Parser:
     check.add_argument("--check-input", dest="inputs", metavar="FILE.npz", help="real inputs to run on")
     _switch(check, "--exact", "demand the same bits")
     _tolerance(check)
+    check.add_argument("--min-cosine", metavar="X", help="pass if every output's cosine is at least this")
+    _json(check)
     _assert_domain(check)
     check.add_argument("-q", "--quiet", action="store_true", help="print only a failure")
 
@@ -65,7 +67,10 @@ def make_parser() -> Parser:
     info = command("info", "describe a model, or set two side by side")
     info.add_argument("src", metavar="MODEL", help="the model")
     info.add_argument("other", metavar="OTHER", nargs="?", help="a model to compare it with")
-    info.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
+    _json(info)
+    group = info.add_argument_group("will it run there?")
+    _add_target(group)
+    _sizes(group)
 
     bench = command("bench", "time models in ONNX Runtime, side by side")
     bench.add_argument("paths", metavar="MODEL", nargs="+", help="the models; ratios are to the first")
@@ -73,7 +78,7 @@ def make_parser() -> Parser:
     bench.add_argument("--check-input", dest="inputs", metavar="FILE.npz", help="real inputs to run on")
     bench.add_argument("--seconds", type=float, metavar="S", help="how long to go on (default 3)")
     bench.add_argument("--threads", type=int, metavar="N", help="for each model (default: one for each core)")
-    bench.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
+    _json(bench)
 
     rules = command("rules", "list the rules")
     _rule_files(rules)
@@ -90,6 +95,10 @@ def _switch(group: argparse._ActionsContainer, flag: str, purpose: str) -> None:
 def _repeated(group: argparse._ActionsContainer, usage: str, purpose: str, dest: str | None = None) -> None:
     flag, metavar = usage.split()
     group.add_argument(flag, action="append", metavar=metavar, help=purpose, dest=dest)
+
+
+def _json(group: argparse._ActionsContainer) -> None:
+    group.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
 
 
 def _assert_domain(group: argparse._ActionsContainer) -> None:
@@ -111,6 +120,10 @@ def _rule_files(group: argparse._ActionsContainer) -> None:
     _repeated(group, "--rules FILE.py", "run this file, and add its rules and custom ops", "extra_rules")
 
 
+def _add_target(group: argparse._ActionsContainer) -> None:
+    group.add_argument("--target", metavar="NAME", help="a runtime that `folder targets` lists, or a .toml")
+
+
 def _add_options(parser: Parser) -> None:
     group = parser.add_argument_group("what is known of the inputs")
     _sizes(group)
@@ -127,18 +140,24 @@ def _add_options(parser: Parser) -> None:
     group.add_argument("--unroll", metavar="N", help="unroll every loop of up to N trips")
     _repeated(group, "--skip RULE", "turn off a rule or a family; `folder rules` lists them")
     _rule_files(group)
+    _repeated(group, "--inputs A,B", "make these values the inputs, and drop what computes them")
     _repeated(group, "--outputs A,B", "make these values the outputs, and keep only what they need")
     _repeated(group, "--slice NAME[:,-1:]", "narrow an output as in NumPy, and compute only that", "slices")
+    _repeated(group, "--rename OLD=NEW", "rename an input, an output or a dim")
+    _switch(group, "--strip", "drop doc strings, and the metadata of nodes and values")
     _repeated(group, "--keep NAME", "never fold this value away")
     _switch(group, "--keep-functions", "do not inline local functions")
     _switch(group, "--strip-asserts", "remove assertions that are not proved, too")
     _assert_domain(group)
 
     group = parser.add_argument_group("what the next tool needs")
-    group.add_argument("--target", metavar="NAME", help="write for one runtime; `folder targets` lists them")
+    _add_target(group)
     group.add_argument("--opset", metavar="N", help="convert to this opset, whose ops may then be used")
     _repeated(group, "--without OP,OP", "never bring these ops in, and spell out those that are there")
+    group.add_argument("--max-rank", metavar="N", help="leave no tensor with more than N axes")
+    _switch(group, "--int32", "compute in int32 each int64 that is proved to fit")
     group.add_argument("--dtype", metavar="TYPE", help="convert to float16 where that is safe, or to float32")
+    _repeated(group, "--keep-float32 PATTERN", "with --dtype float16, spare these op types or node names")
     _switch(group, "--convert-io", "with --dtype, convert the inputs and outputs too")
     group.add_argument(
         "--no-value-info", dest="value_info", action="store_false", help="write no shapes of inner values"
@@ -150,6 +169,10 @@ def _add_results(group: argparse._ActionsContainer) -> None:
         "--external-data",
         action=argparse.BooleanOptionalAction,
         help="write the weights to a file beside OUT (default: as IN has them, up to 2 GB)",
+    )
+    group.add_argument("--max-data-file", metavar="SIZE", help="write the weights in files of at most SIZE")
+    group.add_argument(
+        "--calibrate", metavar="FILE.npz", help="with --dtype float16, keep in float32 what these inputs need"
     )
     _switch(group, "--check", "compare with the original in ONNX Runtime; write OUT only if they agree")
     group.add_argument("--check-input", metavar="FILE.npz", help="check on these real inputs")

@@ -46,15 +46,10 @@ def optimize(
     return 0
 
 
-def check(a: str, b: str, quiet: bool = False, **options: Any) -> int:
-    from folder import checking
+def check(**arguments: Any) -> int:
+    from folder.cli import check
 
-    result = checking.check(a, b, **options)
-    if result.differences and not quiet:
-        print(result.summary())
-    if not result:
-        raise CheckError(f"{result.status}: {result.reason}", result)
-    return 0
+    return check.check(**arguments)
 
 
 def explain(src: str, name: str | None = None, **options: Any) -> int:
@@ -66,17 +61,10 @@ def explain(src: str, name: str | None = None, **options: Any) -> int:
     return 0
 
 
-def info(src: str, other: str | None = None, as_json: bool = False) -> int:
-    import json
+def info(**arguments: Any) -> int:
+    from folder.cli import info
 
-    from folder.cli.info import as_text
-    from folder.reports import info
-
-    paths = [src] if other is None else [src, other]
-    with never_collected():
-        found = list(map(info.info, paths))
-    print(json.dumps(found[0] if other is None else found, indent=2) if as_json else as_text(paths, found))
-    return 0
+    return info.info(**arguments)
 
 
 def bench(

@@ -1,18 +1,29 @@
 """What `folder info` prints: a column for each model."""
 
 import itertools
+import json
 import sys
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from folder.cli.startup import never_collected
 from folder.cli.terminal import BOLD, aligned, paint
 from folder.options.byte_counts import format_size
+from folder.reports.info import info as describe
 from folder.wording import counted, printable
 
 _MOST_PORTS = 12
 _WIDEST_LABEL = 48
 _WIDEST_ROW = 110  # without its label
+
+
+def info(src: str, other: str | None = None, as_json: bool = False) -> int:
+    paths = [src] if other is None else [src, other]
+    with never_collected():
+        found = list(map(describe, paths))
+    print(json.dumps(found[0] if other is None else found, indent=2) if as_json else as_text(paths, found))
+    return 0
 
 
 def as_text(paths: Sequence[str], models: Sequence[Mapping[str, Any]]) -> str:

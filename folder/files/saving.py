@@ -50,6 +50,7 @@ def save(
     path: str | os.PathLike[str],
     *,
     external_data: bool | None = None,
+    max_data_file: int | None = None,
     before_replacing: Callable[[Saved], None] = lambda _: None,
 ) -> Saved:
     """Write the model, in the format of the path's extension; on failure the old files stay.

@@ -45,12 +45,18 @@ class Options:
     strip_asserts: bool = False
     assert_domains: Sequence[str] = ()
     keep: Sequence[str] = ()
+    inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
+    rename: Mapping[str, str] = field(default_factory=dict)
+    strip: bool = False
     slices: Mapping[str, Index] = field(default_factory=dict)
     target: str = "portable"
     opset: int | None = None
     without: Sequence[str] = ()
+    max_rank: int | None = None
+    int32: bool = False
     dtype: str | None = None
+    keep_float32: Sequence[str] = ()
     convert_io: bool = False
     value_info: bool = True
     extra_rules: Sequence[object] = ()
@@ -61,6 +67,8 @@ class Options:
             given = getattr(self, each.name)
             read = _READERS.get(each.name, read_switch if each.type == "bool" else _names)
             object.__setattr__(self, each.name, read_option(each.name, given, read))
+        if self.keep_float32 and self.dtype != "float16":
+            raise UsageError("--keep-float32 needs --dtype float16")
         if self.convert_io and not self.dtype:
             raise UsageError("--convert-io needs --dtype, which names the type")
         if self.exact and self.dtype:
@@ -134,7 +142,7 @@ def _count(given: Any) -> int:
     return int(given) if is_spelled else operator.index(given)
 
 
-def _byte_count(given: Any) -> int:
+def read_byte_count(given: Any) -> int:
     if isinstance(given, str):
         return parse_size(given)
     if isinstance(given, bool) or not isinstance(given, numbers.Real) or not float(given) >= 0:
@@ -143,7 +151,10 @@ def _byte_count(given: Any) -> int:
 
 
 def _target(given: Any) -> str:
-    (name,) = _names(given)
+    """A name, or the path of a TOML file."""
+    (name,) = _names(os.fspath(given) if isinstance(given, os.PathLike) else given)
+    if name.strip().lower().endswith(".toml"):
+        return name.strip()
     plain = re.sub(r"[\s_-]", "", name).lower()
     return {"ort": "onnxruntime", "default": "portable"}.get(plain, plain)
 
@@ -206,6 +217,25 @@ def _slices(given: Any) -> dict[str, Index]:
     return _once_each("output", map(parse_slice, _names(given)))
 
 
+def _renaming(text: str) -> tuple[str, str]:
+    old, _, new = (part.strip() for part in text.partition("="))
+    if not (old and new):
+        raise ValueError("it takes OLD=NEW")
+    return old, new
+
+
+def _renamings(given: Any) -> dict[str, str]:
+    if isinstance(given, Mapping):
+        if not all(isinstance(new, str) and new for new in given.values()):
+            raise ValueError("it maps names to names")
+        return _once_each("name", given.items())
+    return _once_each("name", map(_renaming, _split(",")(given)))
+
+
+def _optional_count(given: Any) -> int | None:
+    return None if given is None else _count(given)
+
+
 _READERS: dict[str, Callable[[Any], object]] = {
     "input_shapes": _input_shapes,
     "dims": _dims,
@@ -213,11 +243,14 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "assume": _split(r"[;,]|&&|\sand\s"),
     "slices": _slices,
     "skip": _split(r"[,\s]"),
-    "max_growth": _byte_count,
+    "max_growth": read_byte_count,
     "unroll": _count,
     "target": _target,
     "dtype": _dtype,
-    "opset": lambda given: None if given is None else _count(given),
+    "opset": _optional_count,
+    "max_rank": _optional_count,
+    "rename": _renamings,
+    "keep_float32": _split(","),
     "without": _split(r"[,;\s]"),
     "extra_rules": listed,
 }

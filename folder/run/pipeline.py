@@ -42,7 +42,7 @@ class Pipeline:
             self._optimize()
         elif options.outputs or options.slices or options.input_shapes or options.dims or options.values:
             raise ModelError(f"the model's inputs and outputs cannot be changed: {reason}")
-        elif options.opset or options.dtype or self._target.lacks:
+        elif options.opset or options.dtype or self._target.needs_lowering:
             raise ModelError(f"the model's ops cannot be changed: {reason}")
         else:
             self.journal.warn(f"the model is left as it is: {reason}")

@@ -37,9 +37,8 @@ class Settings:
         return replace(self, options=replace(self.options, **options))  # type: ignore[arg-type]
 
     def rules_for(self, ops: Collection[str], target: targets.Target) -> list[Rule]:
-        lowers = bool(target.lacks or target.opset)
         return [
             rule
-            for rule in (*self.own_rules, *rules.rules_for(ops, with_lowerings=lowers))
+            for rule in (*self.own_rules, *rules.rules_for(ops, with_lowerings=target.needs_lowering))
             if self.skipped.isdisjoint((rule.name, rule.family)) and not (rule.inexact and self.options.exact)
         ]

@@ -29,7 +29,11 @@ def chosen(options: Options) -> Target:
     if options.opset is not None and target is portable.TARGET:
         target = portable.with_the_ops_of(options.opset)
         target = replace(target, avoids=(*target.avoids, *defects.ON_GPUS))
-    return replace(target, lacks=(*map(_op_named, options.without), *target.lacks))
+    if options.max_rank is not None:
+        target = replace(target, max_rank=options.max_rank)
+    return replace(
+        target, int32=target.int32 or options.int32, lacks=(*map(_op_named, options.without), *target.lacks)
+    )
 
 
 def _named(text: str, opset: int | None) -> Target:

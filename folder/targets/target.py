@@ -78,6 +78,12 @@ class Target:
     prices: Prices = field(default_factory=Prices)
     safe_rank: int  # a tensor of a higher rank is brought in only where the model has one
     most_operands: int = 2**31 - 1  # or results, of a tensor op that takes any number
+    max_rank: int | None = None  # a tensor of a higher rank must go
+    int32: bool = False  # integers that are proved to fit are narrowed
+
+    @property
+    def needs_lowering(self) -> bool:
+        return bool(self.lacks or self.opset or self.max_rank is not None or self.int32)
 
     def allows(self, op: str) -> bool:
         """Whether some node of this op may be brought in, if the opset has it."""
@@ -91,6 +97,8 @@ class Target:
         """Why the node must go."""
         if (form := _first(self.lacks, node)) is not None:
             return f"{form} is not allowed"
+        if self.max_rank is not None and _highest_rank([*node.operands, *node.outs]) > self.max_rank:
+            return f"a rank above {self.max_rank} is not allowed"
         if self.opset is None or carries_over(node, self.opset):
             return None
         if node.is_port:

@@ -8,6 +8,7 @@ import random
 
 from onnx import helper
 
+from tests.fuzz import graphs_layers, graphs_operands, graphs_work  # noqa: F401 (they add their motifs)
 from tests.fuzz.differential import EXACT
 from tests.fuzz.graphs_builder import MOTIFS, Graph, Tensor, code_of, motif
 from tests.fuzz.graphs_sizes import RUNS, need

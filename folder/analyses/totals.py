@@ -9,7 +9,7 @@ BATCH, LENGTH = 1, 128
 
 
 def typical_work(graph: Region) -> Work:
-    """With the first axis of each input at `BATCH`, if it has several, and every other open size at `LENGTH`."""
+    """The first of an input's several axes is taken as `BATCH`, and every other open size as `LENGTH`."""
     shapes = (value.fact.shape or () for value in graph.inputs)
     batches = {symbol for shape in shapes if len(shape) > 1 for symbol in symbols(shape[0])}
     return _work_in(graph, Point(lambda symbol: BATCH if symbol in batches else LENGTH))

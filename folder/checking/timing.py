@@ -1,5 +1,6 @@
 """`folder bench`: times models in ONNX Runtime, with its optimizations on and the models taking turns."""
 
+import itertools
 import json
 import statistics
 import tempfile
@@ -42,9 +43,8 @@ class _Timed:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = self.threads, 4
-        options.add_session_config_entry(
-            "session.intra_op.allow_spinning", "0"
-        )  # or idle models take the cores
+        # The threads of a model that waits for its turn must not take the cores.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.enable_profiling, options.profile_file_prefix = bool(profile), profile or ""
         try:
             return onnxruntime.InferenceSession(self.path, options, ["CPUExecutionProvider"])
@@ -80,31 +80,27 @@ def _generated(shared: SharedInputs, model: _Timed) -> tuple[Feed, Mapping[str, 
     """The check's first input on which the model runs."""
     failure = CheckError("no sizes were found that meet the model's assumptions")
     choices = {spec.name: each[0] for spec in shared.inputs if (each := choices_for(spec))}
-    for _, guess in zip(range(_MOST_GUESSES), first_guesses(shared, []), strict=False):
-        for style in (
-            (Style.NATURAL, Style.ONES) if (sizes := obey_assumptions(shared, guess)) is not None else ()
-        ):
+    for guess in itertools.islice(first_guesses(shared, []), _MOST_GUESSES):
+        if (sizes := obey_assumptions(shared, guess)) is None:
+            continue
+        for style in (Style.NATURAL, Style.ONES):
             try:
-                model.run(feed := make_feed(shared, Recipe(sizes or {}, style, choices)))
+                model.run(feed := make_feed(shared, Recipe(sizes, style, choices)))
             except CheckError as error:
                 failure = error
             else:
-                return feed, sizes or {}
+                return feed, sizes
     raise failure
 
 
 def bench(
     paths: Sequence[str], options: Options, inputs: Inputs | None, seconds: float, threads: int
 ) -> dict[str, Any]:
-    """Sizes come from the options, and from the model that fixes the most. The first model is the yardstick."""
+    """Sizes come from the options, and from the model that fixes the most. Ratios are to the first model."""
     require_onnxruntime()
     loaded = list(map(files.load, paths))
-    first, narrowest = loaded[0], files.working_copy(min(loaded, key=lambda m: len(pins.dim_names(m.graph))))
-    pins.pin_shapes(first.graph, options, warn=lambda _: None)
-    shared = SharedInputs(
-        first,
-        first if len(pins.dim_names(first.graph)) <= len(pins.dim_names(narrowest.graph)) else narrowest,
-    )
+    pins.pin_shapes(loaded[0].graph, options, warn=lambda _: None)
+    shared = SharedInputs(loaded[0], min(loaded, key=lambda model: len(pins.dim_names(model.graph))))
     models = [_Timed(path, threads) for path in paths]
     feed, sizes = _generated(shared, models[0]) if inputs is None else read_inputs(inputs, shared)[0]
     for model in models:

@@ -79,7 +79,7 @@ def onnxslim_main(argv: Sequence[str] | None = None) -> int:
     def run() -> int:
         given = vars(parser.parse_args(argv))
         if given.pop("inspect", False):
-            return info(given["src"], given.get("dst"))
+            return info(src=given["src"], other=given.get("dst"))
         if "dst" not in given:
             parser.error("name the file to write, or pass --inspect")
         given |= conversion_to(given.get("dtype"))

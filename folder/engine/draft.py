@@ -18,9 +18,7 @@ class Draft:
     editor: Editor
     analysis: Findings[Scope]
     nodes_to_save: int | None
-    placed: list[tuple[ir.Node, Node | None]] = field(
-        default_factory=list
-    )  # with the node that each precedes
+    placed: list[tuple[ir.Node, Node | None]] = field(default_factory=list)  # each with the node it precedes
     unstored: dict[ir.Value, Fact] = field(default_factory=dict)  # large constants, still to be computed
     feeds: dict[tuple[ir.Node, int], ir.Value] = field(default_factory=dict)  # single operands that change
     imports: dict[str, int] = field(default_factory=dict)  # the opsets of other domains that new nodes use

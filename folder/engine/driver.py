@@ -125,10 +125,8 @@ class Driver:
                 # Most of it dies once its readers are rewritten, so at first only rules for any op see it.
                 self._postponed.append(raw)
                 op = ""
-            elif self._postponed is not None and _only_feeds_constants(
-                node
-            ):  # and so dies as they are folded
-                self._postponed.append(raw)
+            elif self._postponed is not None and _only_feeds_constants(node):
+                self._postponed.append(raw)  # it dies as they are folded
                 return
         for rule, pattern in self._candidates(op, tuple(map(source_of, node.ins))):
             if rule.lowers and not (self._target.rejection(node) or self._target.kernel_lost(node)):

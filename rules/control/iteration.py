@@ -61,7 +61,7 @@ class Iteration:
 
         In it a `dropped` carried value stays at its initial one, an `unwrapped` optional travels as its
         element, and `trips` takes the place of a Loop's conditions. What is appended to the `collected`
-        list is a scan output instead. `computed` builds stand-ins for values of the body, from its new inputs.
+        list is a scan output instead. `computed` builds stand-ins for values of the body from its new inputs.
         """
         carried = [each for each in self.carried if each not in dropped and each != collected]
         stacks = [each for each in self.stacks if each not in dropped]

@@ -57,9 +57,8 @@ _MOST_UNEVEN = 2  # which costs one bit
 
 def _scaled_weight(build: Builder, layer: Node, scale: Array) -> Value:
     """Input 1 of a layer, with each output channel scaled."""
-    require(
-        np.abs(scale).max(initial=0) <= error_allowance(layer[1].dtype) ** 4
-    )  # or terms that cancel might overflow
+    # With a larger scale, terms that cancel might overflow.
+    require(np.abs(scale).max(initial=0) <= error_allowance(layer[1].dtype) ** 4)
     weight = layer[1].array
     if layer.op == "ConvTranspose" and scale.size > 1:
         groups = layer.int("group")
@@ -169,9 +168,7 @@ def fuse_distant_scale(build: Builder, node: Node) -> Value | None:
 def merge_matmul_scales(build: Builder, a: Value, b: Value, s: Value, t: Value) -> Value:
     """Scalar factors on both operands of a MatMul are one. In float16 they stay apart, to keep the range."""
     require(a.dtype in (FLOAT, DOUBLE) and s.rank <= a.rank and t.rank <= b.rank)
-    require(
-        1 / error_allowance(a.dtype) <= abs(t.scalar) <= error_allowance(a.dtype)
-    )  # `a` keeps about its range
+    require(1 / error_allowance(a.dtype) <= abs(t.scalar) <= error_allowance(a.dtype))  # `a` keeps its range
     return build.MatMul(build.Mul(a, stored_product(build, np.array(s.scalar), t.scalar, a.dtype)), b)
 
 

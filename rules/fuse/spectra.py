@@ -40,7 +40,7 @@ def stft_to_conv(build: Builder, node: Node, signal: Value, step: int, result: V
 
     def filters() -> Array:
         waves = _waves(length, length, bins, -1).reshape(length, -1).T
-        return (waves * doubles(window) if window else waves).astype(signal.dtype.numpy())[:, None]
+        return np.asarray(waves * doubles(window) if window else waves, signal.dtype.numpy())[:, None]
 
     build.must_pay()
     x = viewed(build, signal, (signal.shape[0], 1, signal.shape[1]), [signal])

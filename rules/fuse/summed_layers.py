@@ -1,7 +1,7 @@
 """Layers that read one input and are summed are one layer, as in RepVGG or with a low-rank adapter."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -99,12 +99,14 @@ def _added(base: Node, branch: _Branch, scale: Array) -> Callable[[Array], None]
     def add(total: Array) -> None:
         if first is None:
             own = np.arange(outputs)
-            total[(own, own % inputs, *(place.item() for place in places))] += scale
+            diagonal = (own, own % inputs, *(place.item() for place in places))
+            total[diagonal] += scale
             return
         weight = _matrix(first)
         for layer in later:
             weight = np.tensordot(_matrix(layer).reshape(len(scale), -1), weight, 1)
-        total[(..., *places)] += weight * scale.reshape(-1, *[1] * (weight.ndim - 1))
+        taps: tuple[Any, ...] = (..., *places)
+        total[taps] += weight * scale.reshape(-1, *[1] * (weight.ndim - 1))
 
     return add
 

@@ -32,9 +32,8 @@ class _Narrower:
     def replacements(self, order: dict[Node | None, int]) -> dict[Value, Value]:
         build, site, found = self._build, self._site, {}
         for node in sorted([*site.nodes, *site.picks], key=order.__getitem__):
-            build.move_to(
-                max(node, self._first_pick, key=order.__getitem__)
-            )  # whose indices are known by then
+            # No earlier than the first pick, by when its indices are known.
+            build.move_to(max(node, self._first_pick, key=order.__getitem__))
             if node in site.picks:
                 found[node.result] = self._picked(node)
             else:
@@ -112,9 +111,9 @@ def narrow_to_demand(build: Builder, region: Region) -> Replacement:
     if sites := list(Demands(region).sites()):
         order: dict[Node | None, int] = {node: index for index, node in enumerate(region.nodes)}
         build.must_pay()
-        for site in (
-            each for each in sites if any(node.op != "Cast" for node in each.nodes)
-        ):  # --dtype places those
+        for site in sites:
+            if all(node.op == "Cast" for node in site.nodes):  # --dtype places those
+                continue
             with build.tentatively() as start:
                 found |= build.weighed(_Narrower(build, region, site).replacements(order), start)
     return found or None

@@ -44,6 +44,9 @@ LAYERS = [
     "r = Reshape(x, $[1, 2, 9]) a = Pad(r, $[0, 0, 1, 0, 0, 1]) b = Unsqueeze(a, $[2])"
     " c = Conv(b, $(2, 2, 1, 3)) y = Reshape(c, $[1, 2, 3, 3])",
     "a = Pad(x, $[0, 0, 1, 1, 0, 0, 1, 1]) y = AveragePool<kernel_shape = [3, 3]>(a)",
+    "a = Conv<pads = [1, 1, 1, 1]>(x, $(2, 2, 3, 3), $(2,)) b = Conv(x, $(2, 2, 1, 1)) y = Add(a, b)",
+    "a = MatMul(x, $(3, 3)) b = MatMul(x, $(3, 1)) c = MatMul(b, $(1, 3)) y = Add(a, c)",
+    'y = Einsum<equation = "abij,jk->abik">(x, $(3, 3))',
 ]
 ROOT = "v = ReduceMean(p, $[-1]) e = Add(v, $1e-5) r = Sqrt(e)"
 COMPOSITES = [

@@ -17,7 +17,7 @@ _LAST_ROW, _NOTABLE_SHARE, _MOST_TRIED = "[:, -1:]", 0.1, 2
 def slices_that_save(model: ir.Model, settled: Settings, report: Report) -> Iterator[str]:
     """`model` is optimized already. Each candidate is tried."""
     whole = report.work_after.multiply_adds if report.work_after else 0
-    shapes = {value.name or "": value.shape or () for value in model.graph.outputs if value.producer()}
+    shapes = {value.name or "": list(value.shape or ()) for value in model.graph.outputs if value.producer()}
     names = [name for name, shape in shapes.items() if len(shape) == 3 and shape[1] != 1]
     for name in names[:_MOST_TRIED] if whole else ():
         trial = Pipeline(model, settled.changed(slices={name: read_index(_LAST_ROW)}), Journal(silent=True))

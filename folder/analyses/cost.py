@@ -6,6 +6,7 @@ and with every one large.
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -31,8 +32,10 @@ class Point:
     def of(self, dim: Dim) -> int:
         if isinstance(dim, int):
             return dim
-        terms = (factor * math.prod(map(self._of_atom, monomial)) for monomial, factor in dim.terms)
-        return sum(terms) + dim.offset
+        total = dim.offset
+        for monomial, factor in dim.terms:
+            total += factor * math.prod(map(self._of_atom, monomial))
+        return total
 
     def _of_atom(self, atom: Atom) -> int:
         found = self._choose(atom) if isinstance(atom, Symbol) else type(atom).of(*map(self.of, atom.args))
@@ -41,6 +44,11 @@ class Point:
     def count(self, shape: Dims) -> int:
         """The elements of a tensor. One that would be empty here is taken to have a size of 1 instead."""
         return math.prod([size if isinstance(size, int) else max(self.of(size), 1) for size in shape])
+
+    def bytes(self, value: Value) -> int:
+        fact = value.fact
+        width = 4 if fact.dtype is None or fact.dtype is STRING else fact.dtype.itemsize
+        return int(width * self.count(_UNKNOWN_SHAPE if fact.shape is None else fact.shape))
 
 
 SMALL, LARGE = Point(lambda _: 1), Point(lambda _: 256)
@@ -76,7 +84,11 @@ class Prices:
         return sum(self.of(node, point) for node in nodes)
 
     def is_worse(self, new: Sequence[Node], old: Sequence[Node]) -> bool:
-        return all(self.total(new, point) > self.total(old, point) for point in (SMALL, LARGE))
+        for point in (SMALL, LARGE):
+            price, savings = self.total(new, point), (self.of(node, point) for node in old)
+            if any(saved >= price for saved in itertools.accumulate(savings, initial=0)):
+                return False
+        return True
 
     def pays(self, new: Sequence[Node], old: Sequence[Node]) -> bool:
         return self.total(new, LARGE) < self.total(old, LARGE)
@@ -88,8 +100,8 @@ def work_of(node: Node, point: Point) -> Work:
         return Work()
     if node.op in VIEW_OPS:
         return Work(launches=1)
-    written = sum(_bytes(value, point) for value in node.outs)
-    read = written if node.op in _COPYING_OPS else sum(_bytes(value, point) for value in node.operands)
+    written = sum(map(point.bytes, node.outs))
+    read = written if node.op in _COPYING_OPS else sum(map(point.bytes, node.operands))
     if node.op == "Gemm" and node.has("C"):  # it is spread over the result first, as an Add would do after
         read += 2 * written
     count = 0
@@ -102,12 +114,6 @@ def work_of(node: Node, point: Point) -> Work:
 
 
 _COPYING_OPS = frozenset({"Gather", "GatherElements", "GatherND", "Slice"})  # they read just what they write
-
-
-def _bytes(value: Value, point: Point) -> int:
-    fact = value.fact
-    width = 4 if fact.dtype is None or fact.dtype is STRING else fact.dtype.itemsize
-    return int(width * point.count(_UNKNOWN_SHAPE if fact.shape is None else fact.shape))
 
 
 def _pieces(node: Node, point: Point) -> int:

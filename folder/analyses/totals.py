@@ -1,5 +1,7 @@
 """The work of a whole run, at one choice of sizes that a person can picture."""
 
+import functools
+
 from folder.analyses.cost import Point, summed, work_of
 from folder.facts.region import Region
 from folder.results import Work
@@ -12,7 +14,9 @@ def typical_work(graph: Region) -> Work:
     """The first of an input's several axes is taken as `BATCH`, and every other open size as `LENGTH`."""
     shapes = (value.fact.shape or () for value in graph.inputs)
     batches = {symbol for shape in shapes if len(shape) > 1 for symbol in symbols(shape[0])}
-    return _work_in(graph, Point(lambda symbol: BATCH if symbol in batches else LENGTH))
+    point = Point(lambda symbol: BATCH if symbol in batches else LENGTH)
+    point.count = functools.cache(point.count)  # type: ignore[method-assign]  # few shapes occur
+    return _work_in(graph, point)
 
 
 def _work_in(region: Region, point: Point) -> Work:

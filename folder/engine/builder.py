@@ -138,10 +138,10 @@ class Builder:
 
     def require_worth(self, added: Sequence[Node], doomed: Iterable[ir.Node]) -> None:
         """Cost is a veto, and so cannot make a cycle. What takes control flow apart is not weighed."""
-        gone = [self._scope.node(raw) for raw in doomed]
-        if self.rule.is_weighed and not any(node.holds_more_than_tensors for node in (*self._matched, *gone)):
-            prices = self.target.prices
-            require(prices.pays(added, gone) if self.draft.must_pay else not prices.is_worse(added, gone))
+        gone, prices = list(map(self._scope.node, doomed)), self.target.prices
+        if self.rule.is_weighed:
+            is_worth = prices.pays(added, gone) if self.draft.must_pay else not prices.is_worse(added, gone)
+            require(is_worth or any(node.holds_more_than_tensors for node in (*self._matched, *gone)))
 
     def move_to(self, anchor: Node) -> None:
         """Later nodes go just before `anchor`, a node of the same graph, instead of the matched one."""

@@ -19,6 +19,10 @@ ARITHMETIC = [f"y = {step}" for step in STEP] + [
     "a = Mul(x, $c) y = Mul(a, $same)",
 ]
 MATRIX = "m = Reshape(x, $[6, 3]) {} y = Reshape(r, $[1, 2, 3, 3])"
+SIGNALS = (  # enough of them for a rewrite to pay
+    "r = Reshape(x, $[1, {}]) t = Tile(r, $[256, 1, 1]) k = Squeeze($[7]) s = {} m = ReduceMean(s, $[0])"
+    " y = Reshape(m, $[1, 2, 3, 3])"
+)
 NORM = "$(2,), $(2,), $(2,), $positive(2,)"
 LAYERS = [
     "y = Conv(x, $(2, 2, 1, 1))",
@@ -47,6 +51,13 @@ LAYERS = [
     "a = Conv<pads = [1, 1, 1, 1]>(x, $(2, 2, 3, 3), $(2,)) b = Conv(x, $(2, 2, 1, 1)) y = Add(a, b)",
     "a = MatMul(x, $(3, 3)) b = MatMul(x, $(3, 1)) c = MatMul(b, $(1, 3)) y = Add(a, c)",
     'y = Einsum<equation = "abij,jk->abik">(x, $(3, 3))',
+    "a = MatMul(x, $(3, 3)) b = Gather<axis = 1>(a, $[0]) y = Add(z, b)",
+    SIGNALS.format("9, 2", "DFT(t)"),
+    SIGNALS.format("18, 1", "STFT(t, k, $(4,))"),
+    "p = Transpose<perm = [3, 0, 1, 2]>(x) b = Reshape(p, $[3, 2, 3]) c = Conv<pads = [1, 1]>(b, $(2, 2, 3))"
+    " d = Reshape(c, $[3, 1, 2, 3]) y = Transpose<perm = [1, 2, 3, 0]>(d)",
+    "r = Reshape(x, $[6, 1, 3]) l, s = Scan<num_scan_inputs = 1, body = cell (h, i) => (n, o) {"
+    " p = MatMul(i, $(3, 3)) n = Add(p, h) o = Neg(n) }>($(1, 3), r) y = Reshape(s, $[1, 2, 3, 3])",
 ]
 ROOT = "v = ReduceMean(p, $[-1]) e = Add(v, $1e-5) r = Sqrt(e)"
 COMPOSITES = [

@@ -18,9 +18,9 @@ class Estimate(NamedTuple):
     error: np.ndarray
 
 
-_MOVES = {"Reshape", "Unsqueeze", "Transpose", "Pad", "MaxPool"}
+_MOVES = {"Reshape", "Unsqueeze", "Transpose", "Pad", "MaxPool", "Gather", "Squeeze", "Tile"}
 _SUMS = {"ReduceSum", "ReduceMean", "AveragePool"}
-_PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm"}
+_PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum"}
 _GATES = {"Erf", "Tanh", "Softplus", "HardSigmoid"}  # runtimes compute these to an absolute error
 _FLUSHED = float(np.finfo(np.float32).tiny)  # below this a Softmax's powers are 0 on some processors
 
@@ -41,7 +41,9 @@ class Oracle:
 
     def __init__(self, model, dtype, ceiling=np.inf):
         self.graph, self.limits, self.ceiling = model.graph, np.finfo(dtype), ceiling
-        self.operations = [_operation(node) for node in model.graph.node]
+        bodies = (each.g for node in model.graph.node for each in node.attribute)
+        nodes = [node for graph in (model.graph, *bodies) for node in graph.node if node.op_type != "Scan"]
+        self.operations = {node.output[0]: _operation(node) for node in nodes}
 
     def __call__(self, feed):
         arrays = {each.name: onnx.numpy_helper.to_array(each) for each in self.graph.initializer} | feed
@@ -50,12 +52,28 @@ class Oracle:
             for name, a in arrays.items()
         }
         with np.errstate(all="ignore"):
-            for node, run in zip(self.graph.node, self.operations, strict=True):
-                value, error = self._estimate(node, run, inputs := [known[name] for name in node.input])
-                if node.op_type in _GATES | {"Clip"}:  # a gate would hide that its operand overflowed
-                    error = error + 0 * inputs[0].error
-                known[node.output[0]] = Estimate(value, np.where(np.isnan(error), np.inf, error))
-        return known[self.graph.output[0].name]
+            return self._run(self.graph, known)[0]
+
+    def _run(self, graph, known):
+        for node in graph.node:
+            inputs = [known[name] for name in node.input]
+            if node.op_type == "Scan":
+                known[node.output[1]] = self._scan(node, known, *inputs)
+                continue
+            value, error = self._estimate(node, self.operations[node.output[0]], inputs)
+            if node.op_type in _GATES | {"Clip"}:  # a gate would hide that its operand overflowed
+                error = error + 0 * inputs[0].error
+            known[node.output[0]] = Estimate(value, np.where(np.isnan(error), np.inf, error))
+        return [known[each.name] for each in graph.output]
+
+    def _scan(self, node, known, state, rows):
+        """With one state, one scan input and one scan output."""
+        body, results = onnx.helper.get_node_attr_value(node, "body"), []
+        for row in zip(*rows, strict=True):
+            given = {body.input[0].name: state, body.input[1].name: Estimate(*row)}
+            state, result = self._run(body, known | given)
+            results.append(result)
+        return Estimate(*map(np.stack, zip(*results, strict=True)))
 
     def _rounding(self, size):
         error = size * float(self.limits.eps) + float(self.limits.smallest_subnormal)
@@ -76,6 +94,10 @@ class Oracle:
             weight, *bias = (abs(each.value) + each.error for each in others)
             carried = run(x.error, weight) + run(abs(x.value), others[0].error)
             return value, carried + self._rounding(run(abs(x.value), weight, *bias))
+        if op in ("DFT", "STFT"):  # a sum over a row, in which no wave is above 1
+            peak = abs(values[2]).max() if op == "STFT" else 1
+            size, error = (peak * abs(each).sum((-2, -1)) for each in x)
+            return value, np.broadcast_to(error + self._rounding(size), value.T.shape).T
         ends = [(v - e, v + e) if e.any() else (v,) for v, e in inputs]
         carried = np.max([abs(run(*corner) - value) for corner in itertools.product(*ends)], axis=0)
         if op in ("Div", "Reciprocal"):

@@ -10,6 +10,8 @@ from folder.checking.graphs import all_nodes, stored_tensors
 from folder.checking.running.staging import Edit
 from folder.ops.types import FLOAT, FLOATS
 from folder.options import DTYPE_KEY
+from folder.run import cutting, surgery
+from folder.run.renaming import rename
 from folder.run.slicing import recorded_slices, slice_outputs
 
 CONVERTED_SHARE = 2e-2  # every weight and every value of one of the models is rounded to float16
@@ -20,9 +22,17 @@ def is_converted(original: ir.Model, optimized: ir.Model) -> bool:
 
 
 def slices_to_match(optimized: ir.Model) -> Edit:
-    """Puts an original's outputs through the slices that only the optimized model records."""
+    """Does to an original's interface what only the optimized model records: cuts, new names and slices."""
 
     def edit(original: ir.Model) -> bool:
+        for kind, detail in (done := surgery.operations(optimized)[len(surgery.operations(original)) :]):
+            values = _values(original.graph)
+            if kind == "rename":
+                rename(original, detail, values.values())
+            elif kind == "inputs" and values.keys() >= detail.keys():
+                cutting.make_inputs(original.graph, detail)
+        if any(kind == "inputs" for kind, _ in done):
+            _cut_like(optimized, original)
         had, values = recorded_slices(original), _values(original.graph)
         lacking = [
             (name, index)
@@ -35,9 +45,17 @@ def slices_to_match(optimized: ir.Model) -> Edit:
                 values[name].type = values[name].type or _values(optimized.graph)[name].type
                 original.graph.outputs.append(values[name])
             slice_outputs(original, {name: index})
-        return bool(lacking)
+        return bool(lacking or done)
 
     return edit
+
+
+def _cut_like(optimized: ir.Model, original: ir.Model) -> None:
+    """What comes before the new inputs must not run, or its own inputs would have to be found too."""
+    names = [value.name or "" for value in optimized.graph.outputs]
+    if _values(original.graph).keys() >= set(names):
+        expose_outputs(optimized, original)
+        cutting.cut(original.graph, names, [value.name or "" for value in optimized.graph.inputs])
 
 
 def interface_fault(original: ir.Model, optimized: ir.Model) -> str | None:

@@ -18,6 +18,11 @@ def data_path_for(path: Path, origin: Origin) -> Path:
     return path.with_name(f"{path.name}.data")
 
 
+def chunk_name(path: Path, index: int) -> str:
+    """One of several data files, under the name by which transformers.js fetches it."""
+    return f"{path.name}_data" + f"_{index}" * (index > 0)
+
+
 def _bases(path: Path, origin: Origin) -> list[tuple[str, str]]:
     """Pairs of the output's name and a pattern for the input's, which may have been renamed."""
     bases = [(path.name, r".*\.onnx")]

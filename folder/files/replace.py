@@ -1,8 +1,8 @@
-"""Replacing a model and its data file, so that a whole model stands at the path at every moment."""
+"""Replacing a model and its data files, so that a whole model stands at the path at every moment."""
 
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,21 +40,26 @@ class FileSwap:
         self._renames = [(new_model, self._target)]
         return new_model.stat().st_size
 
-    def pair(self, model_for: Callable[[str], Contents], data: Contents, data_path: Path) -> int:
-        """`model_for` gives the model that reads a data file of the given name. Returns the size of both."""
-        new_data = self._write("data", data, like=data_path if data_path.exists() else None)
-        new_model = self._write("tmp", model_for(data_path.name))
-        size = new_data.stat().st_size + new_model.stat().st_size
-        if not self._target.exists():
-            self._renames = [(new_data, data_path), (new_model, self._target)]
-            return size
-        # Two files cannot be renamed at once. A bridge, which reads the new data under its temporary
-        # name, stands at the target while the old data file is replaced.
-        bridge = self._write("bridge", model_for(new_data.name))
-        file = DiskFile(new_data, new_data.stat())
-        copy = self._write("copy", [Extent(file, 0, file.size)], like=new_data)
-        self._renames = [(bridge, self._target), (copy, data_path), (new_model, self._target)]
+    def with_data(self, model_for: Callable[[list[str]], Contents], data: Mapping[Path, Contents]) -> int:
+        """`model_for` gives the model that reads data files of the given names. Returns the size of all."""
+        new_data = {
+            path: self._write(f"data{index}", contents, like=path if path.exists() else None)
+            for index, (path, contents) in enumerate(data.items())
+        }
+        new_model = self._write("tmp", model_for([path.name for path in data]))
+        size = sum(path.stat().st_size for path in (new_model, *new_data.values()))
+        renames = [(new, path) for path, new in new_data.items()]
+        if self._target.exists():
+            # Several files cannot be renamed at once. A bridge, which reads the new data under its temporary
+            # names, stands at the target while the old data files are replaced.
+            bridge = self._write("bridge", model_for([new.name for new in new_data.values()]))
+            renames = [(bridge, self._target), *((self._copy(new), path) for new, path in renames)]
+        self._renames = [*renames, (new_model, self._target)]
         return size
+
+    def _copy(self, path: Path) -> Path:
+        file = DiskFile(path, path.stat())
+        return self._write(f"copy{path.suffix}", [Extent(file, 0, file.size)], like=path)
 
     def commit(self) -> None:
         for source, target in self._renames:

@@ -1,5 +1,6 @@
 """The two ways out: a file, and a ModelProto."""
 
+import math
 import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
@@ -8,8 +9,8 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from folder.errors import ModelError
-from folder.files.data_names import data_path_for, named_after
+from folder.errors import ModelError, UsageError
+from folder.files.data_names import chunk_name, data_path_for, named_after
 from folder.files.encode import encode_model, keep_inline, without_weights
 from folder.files.formats import print_text, text_format_of
 from folder.files.loading import load
@@ -19,6 +20,8 @@ from folder.files.scan import take_in
 from folder.files.storage import quoted
 from folder.files.tensors import LARGE, raw_data
 from folder.files.wire import Piece, Rope, Weight, flattened, stream
+from folder.options.byte_counts import ceil_size, format_size
+from folder.wording import counted
 
 MAX_PROTOBUF = 2**31 - 1
 _EXTERNAL_FROM = 1024  # bytes
@@ -29,10 +32,10 @@ _CACHE_LINE = 64
 
 @dataclass(frozen=True)
 class Saved:
-    """What `save` wrote: `size` counts the model and its data file."""
+    """What `save` wrote: `size` counts the model and its data files."""
 
     size: int
-    data_file: Path | None
+    data_files: tuple[Path, ...]
     notes: tuple[str, ...]
 
 
@@ -56,18 +59,20 @@ def save(
     """Write the model, in the format of the path's extension; on failure the old files stay.
 
     Weights go to a data file if `external_data` is true. None follows the input, up to 2 GB.
+    With `max_data_file` they go to as many as it takes, none of more bytes than that.
     `before_replacing` runs once the new files are complete; if it raises, the old ones stay too.
     After a model has replaced its own files, its weights can no longer be read.
     """
     path, origin = Path(path), origin_of(model)
+    if max_data_file is not None and external_data is False:
+        raise UsageError("--max-data-file asks for data files, which --no-external-data forbids")
     try:
         _check_target(path, origin, path)
         with FileSwap(path, sync=_is_input(path, origin)) as swap:
-            saved = _write(model, path, external_data, swap)
-            stale = _stale_files(path, origin, saved.data_file)
-            saved = replace(
-                saved, notes=(*saved.notes, *_left_behind(path, origin, [*stale, saved.data_file]))
-            )
+            saved = _write(model, path, external_data, max_data_file, swap)
+            stale = _stale_files(path, origin, saved.data_files)
+            left = _left_behind(path, origin, [*stale, *saved.data_files])
+            saved = replace(saved, notes=(*saved.notes, *left))
             before_replacing(saved)
             swap.commit()
         for each in stale:
@@ -77,11 +82,11 @@ def save(
     return saved
 
 
-def _stale_files(path: Path, origin: Origin, data_file: Path | None) -> list[Path]:
+def _stale_files(path: Path, origin: Origin, data_files: Collection[Path]) -> list[Path]:
     """The data files of the model that is replaced. One with another name may serve other models too."""
     is_input = _is_input(path, origin)
     spared = [] if is_input else [*origin.data_files, *filter(None, [origin.path])]
-    named = [each for each in named_after(path) if each != data_file]
+    named = [each for each in named_after(path) if each not in data_files]
     named = [each for each in named if not any(_replaces(each, needed) for needed in spared)]
     try:
         old = origin if is_input or not named else origin_of(load(path))
@@ -90,8 +95,8 @@ def _stale_files(path: Path, origin: Origin, data_file: Path | None) -> list[Pat
     return [each for each in named if _entry(each) in map(_entry, old.data_files)]
 
 
-def _left_behind(path: Path, origin: Origin, handled: list[Path | None]) -> list[str]:
-    entries = {_entry(each) for each in handled if each}
+def _left_behind(path: Path, origin: Origin, handled: list[Path]) -> list[str]:
+    entries = set(map(_entry, handled))
     left = [each for each in origin.data_files if _entry(each) not in entries]
     if not left or not _is_input(path, origin):
         return []
@@ -99,32 +104,49 @@ def _left_behind(path: Path, origin: Origin, handled: list[Path | None]) -> list
     return [f"The model no longer reads {quoted(left[0].name)}{more}, which other models may need."]
 
 
-def _write(model: ir.Model, path: Path, external_data: bool | None, swap: FileSwap) -> Saved:
-    if external_data or (external_data is None and origin_of(model).data_files):
-        return _write_external(model, path, swap)
+def _write(
+    model: ir.Model, path: Path, external_data: bool | None, most: int | None, swap: FileSwap
+) -> Saved:
+    if external_data or most is not None or (external_data is None and origin_of(model).data_files):
+        return _write_external(model, path, most, swap)
     encoded = encode_model(model, keep_inline)
     if len(encoded) > MAX_PROTOBUF and external_data is None:
         note = "The model passes 2 GB, so its weights are external data."
-        return _write_external(model, path, swap, note)
-    return Saved(swap.single(_in_format(encoded, path)), None, ())
+        return _write_external(model, path, None, swap, note)
+    return Saved(swap.single(_in_format(encoded, path)), (), ())
 
 
-def _write_external(model: ir.Model, path: Path, swap: FileSwap, *notes: str) -> Saved:
-    data_path = data_path_for(path, origin_of(model))
+def _write_external(model: ir.Model, path: Path, most: int | None, swap: FileSwap, *notes: str) -> Saved:
+    only = data_path_for(path, origin_of(model)).name
+
+    def name_of(index: int) -> str:
+        return only if most is None else chunk_name(path, index)
+
     for inline in (_read_at_load(model), set()):  # The second is for a model that would not fit otherwise.
-        layout = _Layout(data_path.name, inline)
+        layout = _Layout(name_of, inline, most)
         if len(encoded := encode_model(model, layout.place)) <= MAX_PROTOBUF:
             break
-    if not layout.parts:
-        return Saved(swap.single(_in_format(encoded, path)), None, ())
+    if not layout.files:
+        return Saved(swap.single(_in_format(encoded, path)), (), ())
+    data = {path.with_name(name_of(index)): stream(Rope(parts)) for index, parts in enumerate(layout.files)}
 
-    def model_for(location: str) -> Contents:
-        is_final = location == data_path.name
-        return _in_format(encoded if is_final else encode_model(model, _Layout(location, inline).place), path)
+    def model_for(names: list[str]) -> Contents:
+        if names[0] == name_of(0):
+            return _in_format(encoded, path)
+        return _in_format(encode_model(model, _Layout(names.__getitem__, inline, most).place), path)
 
-    _check_target(data_path, origin_of(model), path)
+    if most is not None:
+        if layout.largest > most:
+            raise UsageError(
+                f"a weight of {format_size(layout.largest)} cannot be split among data files, "
+                f"so --max-data-file must be at least {ceil_size(layout.largest)}"
+            )
+        setting = f"use_external_data_format: {len(data)}"
+        notes = (f"Wrote {counted(len(data), 'data file')}; transformers.js needs {setting}.",)
+    for data_path in data:
+        _check_target(data_path, origin_of(model), path)
     _check_size(encoded, path)
-    return Saved(swap.pair(model_for, stream(Rope(layout.parts)), data_path), data_path, notes)
+    return Saved(swap.with_data(model_for, data), tuple(data), notes)
 
 
 def _read_at_load(model: ir.Model) -> set[int]:
@@ -153,21 +175,24 @@ def _read_at_load(model: ir.Model) -> set[int]:
 
 
 class _Layout:
-    """The contents of a data file. A weight of a page or more starts on a page, for memory mapping."""
+    """The contents of the data files. A weight of a page or more starts on a page, for memory mapping."""
 
-    def __init__(self, location: str, inline: Collection[int]) -> None:
-        self._location, self._inline = location, inline
-        self.parts: list[Piece] = []
-        self.size = 0
+    def __init__(self, name_of: Callable[[int], str], inline: Collection[int], most: int | None) -> None:
+        self._name_of, self._inline, self._most = name_of, inline, math.inf if most is None else most
+        self.files: list[list[Piece]] = []
+        self._end = self.largest = 0
 
     def place(self, tensor: ir.TensorProtocol, size: int) -> dict[str, str] | None:
         if size < _EXTERNAL_FROM or id(tensor) in self._inline:
             return None
-        padding = -self.size % (_PAGE if size >= _PAGE else _CACHE_LINE)
-        offset = self.size + padding
-        self.parts += bytes(padding), Weight(tensor, size)
-        self.size = offset + size
-        return {"location": self._location, "offset": str(offset), "length": str(size)}
+        padding = -self._end % (_PAGE if size >= _PAGE else _CACHE_LINE)
+        if not self.files or self._end + padding + size > self._most:
+            self.files.append([])
+            self._end = padding = 0
+        offset = self._end + padding
+        self.files[-1] += bytes(padding), Weight(tensor, size)
+        self._end, self.largest = offset + size, max(self.largest, size)
+        return {"location": self._name_of(len(self.files) - 1), "offset": str(offset), "length": str(size)}
 
 
 def _in_format(encoded: Piece, path: Path) -> Contents:

@@ -17,15 +17,17 @@ from folder.options.byte_counts import format_size
 from folder.results import Held, Report, Work
 from folder.run import pins
 from folder.run.census import Census
+from folder.run.stripping import strippable_bytes
 
 _NOTABLE_GROWTH = 1_000_000  # bytes, and a tenth of the weights
+_NOTABLE_NOTES, _BYTES_OF_A_NODE = 10_000, 300  # bytes, and about as many as the graph itself has
 
 
 class Account(Watcher):
     """It is opened before the model changes."""
 
     def __init__(self, model: ir.Model, journal: Journal) -> None:
-        self._model, self._journal = model, journal
+        self._journal = journal
         self._started, self._before = time.perf_counter(), Census(model)
         self._held: list[Held] = []
         self._work: list[Work] = []  # before and after
@@ -54,23 +56,27 @@ class Account(Watcher):
         if analysis.root.knowledge.contradictory:
             journal.warn("the model's sizes contradict each other, so it fails on every input")
 
-    def note_stripped_assertions(self) -> None:
+    def note_stripped_assertions(self, model: ir.Model) -> None:
         stripped = [each.node for each in self._journal.rewrites if each.rule == "strip_assert"]
         for node in stripped:
             self._journal.note(f"stripped {node}, which is not proved")
         if stripped:
-            self._model.metadata_props[STRIPPED_KEY] = str(len(stripped))
+            model.metadata_props[STRIPPED_KEY] = str(len(stripped))
 
-    def report(self, options: Options) -> Report:
-        before, after, journal = self._before, Census(self._model), self._journal
+    def report(self, model: ir.Model, options: Options) -> Report:
+        before, after, journal = self._before, Census(model), self._journal
         growth = 0 if options.dtype == "float32" else after.weight_bytes - before.weight_bytes
         if growth > max(_NOTABLE_GROWTH, before.weight_bytes / 10):
             journal.warn(f"folding adds {format_size(growth)} in all; a lower --max-growth adds less")
+        if (notes := strippable_bytes(model)) > max(
+            _NOTABLE_NOTES, _BYTES_OF_A_NODE * sum(after.ops.values())
+        ):
+            journal.note(f"doc strings and exporters' metadata take {format_size(notes)}; --strip drops them")
         fired = Counter(rewrite.rule for rewrite in (*journal.conversions, *journal.rewrites))
         return Report(
             ops_before=before.ops,
             ops_after=after.ops,
-            bytes_before=files.source_size(self._model),
+            bytes_before=files.source_size(model),
             bytes_after=None,
             work_before=self._work[0] if self._work else None,
             work_after=self._work[-1] if self._work else None,

@@ -37,12 +37,14 @@ class _StrictAnalysis(Analysis):
 
 
 def replaces_a_size(graph: ir.Graph, options: Options) -> bool:
-    return bool(_replacements(graph, options))
+    return bool(replacements(graph, options))
 
 
-def _replacements(graph: ir.Graph, options: Options) -> Replacements:
+def replacements(graph: ir.Graph, options: Options) -> Replacements:
     found: Replacements = {}
     for name, shape in options.input_shapes.items():
+        if name and options.inputs and all(value.name != name for value in graph.inputs):
+            continue  # it is yet to be made an input
         value = pins.input_named(graph, name)
         if value.shape is not None and len(value.shape) == len(shape) and value.const_value is None:
             for axis, (old, new) in enumerate(zip(value.shape, shape, strict=True)):
@@ -53,7 +55,7 @@ def _replacements(graph: ir.Graph, options: Options) -> Replacements:
 
 def refuse_baked_sizes(load: Callable[[], ir.Model], options: Options) -> None:
     model = load()
-    graph, replacements = model.graph, _replacements(model.graph, options)
+    graph, replaced = model.graph, replacements(model.graph, options)
     if model.opset_imports.get("", OLDEST_OPSET) < OLDEST_OPSET:
         return
     if options.freeze_inputs or model.ir_version < FIRST_IR_WITH_CONSTANTS:
@@ -74,8 +76,8 @@ def refuse_baked_sizes(load: Callable[[], ir.Model], options: Options) -> None:
         return analysis
 
     # A name stands for any size, so twice the old one must do.
-    sizes = {at: 2 * old if isinstance(new, str) else new for at, (old, new) in replacements.items()}
-    declared = {at: old for at, (old, _) in replacements.items()}
+    sizes = {at: 2 * old if isinstance(new, str) else new for at, (old, new) in replaced.items()}
+    declared = {at: old for at, (old, _) in replaced.items()}
     ones = {at: sizes[at] for at, old in declared.items() if old == 1}
     try:
         before = analyse(declared)
@@ -92,7 +94,7 @@ def refuse_baked_sizes(load: Callable[[], ir.Model], options: Options) -> None:
         cause = f"it is baked into {fault}"
     if cause:
         changes = dict.fromkeys(
-            f"{old} of input {value.name!r} by {new!r}" for (value, _), (old, new) in replacements.items()
+            f"{old} of input {value.name!r} by {new!r}" for (value, _), (old, new) in replaced.items()
         )
         raise UsageError(
             f"cannot replace the size {', '.join(list(changes)[:3])}: {cause}; export the model anew"

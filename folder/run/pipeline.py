@@ -1,5 +1,7 @@
 """One optimization of one model: load, prepare, rewrite and close, in that order."""
 
+from collections.abc import Callable
+
 import onnx_ir as ir
 
 from folder import files
@@ -14,9 +16,9 @@ from folder.facts.analysis import Analysis
 from folder.facts.brittleness import brittle_functions
 from folder.facts.fact import Fact
 from folder.ops.schemas import OLDEST_OPSET, Operators
-from folder.options import DTYPE_KEY
+from folder.options import DTYPE_KEY, Options
 from folder.results import Report
-from folder.run import baked_sizes, conversion, functions, pins
+from folder.run import baked_sizes, conversion, functions, pins, renaming, stripping
 from folder.run.account import Account
 from folder.run.conversion import FIRST_IR_WITH_CONSTANTS, Rewriter
 from folder.run.prepare import Prepared, fixed_values
@@ -29,29 +31,46 @@ class Pipeline:
 
     def __init__(self, source: Source, settings: Settings, journal: Journal | None = None) -> None:
         self._source, self._settings, self.journal = source, settings, journal or Journal()
-        self._options, self._target = settings.options, settings.target
-        self.model = self._load()
+        self._target, self.model = settings.target, working_model(source)
         self._account = Account(self.model, self.journal)
+        self._asked = renaming.in_old_names(self.model, settings.options)
+        self.model, self._options = self._cut(self.model, self.journal.note)
 
     def run(self) -> Report:
-        options = self._options
+        options, model = self._options, self.model
         self.journal.watchers = [*self.journal.watchers, self._account]
-        if baked_sizes.replaces_a_size(self.model.graph, options):
+        if options.rename:
+            renaming.vet(model.graph, options)
+        if baked_sizes.replaces_a_size(model.graph, options):
             baked_sizes.refuse_baked_sizes(self._load, options)
+        interface = (options.outputs, options.slices, options.input_shapes, options.dims, options.values)
         if (reason := self._reason_to_leave_alone()) is None:
             self._optimize()
-        elif options.outputs or options.slices or options.input_shapes or options.dims or options.values:
+        elif any(interface) or options.inputs or options.rename:
             raise ModelError(f"the model's inputs and outputs cannot be changed: {reason}")
         elif options.opset or options.dtype or self._target.needs_lowering:
             raise ModelError(f"the model's ops cannot be changed: {reason}")
         else:
             self.journal.warn(f"the model is left as it is: {reason}")
-        return self._account.report(options)
+        if options.rename:
+            renaming.rename(model, options.rename, [*model.graph.inputs, *model.graph.outputs])
+        if options.strip:
+            stripping.strip(model)
+        return self._account.report(model, options)
 
     def _load(self) -> ir.Model:
-        model = working_model(self._source)
-        pins.record_dims(model, self._options.dims)
-        return conversion.raised(model) if self._options.opset else model
+        return self._cut(working_model(self._source), lambda _: None)[0]
+
+    def _cut(self, model: ir.Model, note: Callable[[str], None]) -> tuple[ir.Model, Options]:
+        """The part of the model that begins at `--inputs`, and the options that apply to it."""
+        options = self._asked
+        model = conversion.raised(model) if options.opset else model
+        pins.record_dims(model, options.dims)
+        if options.inputs:
+            from folder.run.inner_inputs import cut_inputs
+
+            options = cut_inputs(model, options, note)
+        return model, options
 
     def _reason_to_leave_alone(self) -> str | None:
         if files.has_training_info(self.model):
@@ -75,7 +94,7 @@ class Pipeline:
         prepared = Prepared(model, options, values, journal)
         rewriter = Rewriter(self._settings, journal, prepared.editor, prepared.analyse)
         analysis, opset = self._rewrite(rewriter)
-        if values and values.drop_unread():
+        if any([values and values.drop_unread(), prepared.drop_unread_inputs()]):
             prepared.forget_dropped_dims()
             analysis = rewriter.run()
         if values:
@@ -93,7 +112,7 @@ class Pipeline:
             conversion.settle_ir_version(model)
         if not journal.is_full:
             conversion.require_legal(model, self._target)
-        self._account.note_stripped_assertions()
+        self._account.note_stripped_assertions(model)
 
     def _runnable_opset(self) -> tuple[int | None, list[str]]:
         """The one to write, and the ops that keep it below the one that was asked for."""

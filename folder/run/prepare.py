@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -18,12 +17,12 @@ from folder.errors import ModelError, UsageError
 from folder.facts.analysis import Analysis
 from folder.facts.fact import Fact, of_tensor
 from folder.graph import walks
-from folder.ops.assertions import STRIPPED_KEY
 from folder.ops.schemas import Operators
 from folder.options import Options
 from folder.options.assumptions import METADATA_KEY, SEPARATOR, Assumption
 from folder.run import cutting, pins
 from folder.run.optional_inputs import specialise_optionals
+from folder.run.renaming import respelled
 from folder.run.slicing import slice_outputs
 
 if TYPE_CHECKING:
@@ -62,7 +61,7 @@ class Prepared:
             values.pin()
         keep = set(cutting.named_values(graph, options.keep))
         if options.outputs:
-            self._cut(operators, keep)
+            cutting.cut_model(model, options, journal.note)
         slice_outputs(model, options.slices)
         self._assumptions = pins.read_assumptions(model, options.assume, self._pinned)
         _record_with_sizes(model, self._assumptions, self._pinned)
@@ -86,6 +85,19 @@ class Prepared:
         self._journal.analysed(analysis)
         return analysis
 
+    def drop_unread_inputs(self) -> bool:
+        """Of those that `--inputs` does not name, which may have served only for their sizes."""
+        inputs, named = self._model.graph.inputs, self._options.inputs
+        others = [
+            value for value in inputs if named and value.name not in named and value.const_value is None
+        ]
+        for value in others:
+            if walks.uses(value):
+                self._journal.note(f"input {value.name!r} stays, as the outputs need it too")
+            else:
+                inputs.remove(value)
+        return not all(map(walks.uses, others))
+
     def forget_dropped_dims(self) -> None:
         """Once inputs have gone, so have the assumptions on their dims."""
         self._assumptions = pins.read_assumptions(self._model, (), self._pinned)
@@ -102,14 +114,6 @@ class Prepared:
         declarations.doubtful |= forget_sizes(graph, resized)
         return pinned
 
-    def _cut(self, operators: Operators, keep: set[str]) -> None:
-        graph = self._model.graph
-        gone = cutting.cut(graph, cutting.named_values(graph, self._options.outputs), keep)
-        if guards := [walks.describe(node) for node in gone if operators.has_effects(node)]:
-            self._model.metadata_props.setdefault(STRIPPED_KEY, str(len(guards)))
-        for guard in guards:
-            self._journal.note(f"removed {guard}, which may assert but feeds no output")
-
     def _vet_opset(self, operators: Operators) -> None:
         if operators.is_newer_than_onnx:
             problem = f"opset {operators.opset} is newer than the installed onnx"
@@ -121,11 +125,10 @@ class Prepared:
 def _record_with_sizes(model: ir.Model, assumptions: Sequence[Assumption], pinned: Mapping[str, int]) -> None:
     """An assumption on dims that stay must still make sense once its pinned dims are gone."""
     staying = pins.dim_names(model.graph)
-    texts = {each.text: each.text for each in assumptions}
-    for each in assumptions:
-        for name in sorted(each.names.intersection(pinned)) if each.names.intersection(staying) else ():
-            texts[each.text] = re.sub(
-                rf"(?<![\w.]){re.escape(name)}(?![\w.])", str(pinned[name]), texts[each.text]
-            )
+    sizes = {name: str(size) for name, size in pinned.items()}
+    texts = {
+        each.text: each.text if each.names.isdisjoint(staying) else respelled(each.text, sizes)
+        for each in assumptions
+    }
     if any(old != new for old, new in texts.items()):
         model.metadata_props[METADATA_KEY] = SEPARATOR.join(dict.fromkeys(texts.values()))

@@ -11,7 +11,7 @@ from folder import files
 from folder.errors import UsageError
 from folder.options.slices import Index, read_index, spelled
 from folder.options.suggestions import no_such
-from folder.run.cutting import all_values
+from folder.run.cutting import all_values, fresh_name
 
 SLICES_KEY = "folder.slices"  # in a model's metadata: the slices that each output has been through, in order
 
@@ -55,8 +55,7 @@ def _slice(graph: ir.Graph, whole: ir.Value, index: Index) -> None:
     dims: list[int | ir.SymbolicDim | None] = list(whole.shape or ())
 
     def fresh() -> str:
-        taken.add(found := next(f"{name}_{n}" for n in range(len(taken) + 1) if f"{name}_{n}" not in taken))
-        return found
+        return fresh_name(name, taken)
 
     def add(op: str, *numbers: object, **attributes: object) -> ir.Value:
         tensors = (files.tensor_of(np.array(each, np.int64)) for each in numbers)

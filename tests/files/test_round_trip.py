@@ -173,7 +173,7 @@ def test_text_formats_follow_the_extension(suffix, tmp_path):
 @pytest.mark.parametrize("suffix", [".onnxtxt", ".textproto", ".json"])
 def test_text_formats_take_external_data(suffix, tmp_path):
     saved = files.save(files.from_proto(weighted()), tmp_path / f"m{suffix}", external_data=True)
-    assert saved.data_file.stat().st_size == 8192
+    assert saved.data_files[0].stat().st_size == 8192
     assert run(files.to_proto(files.load(tmp_path / f"m{suffix}")))[-1] == 2047
 
 
@@ -283,7 +283,7 @@ def test_a_working_copy_of_external_tensors_is_saved_elsewhere(tmp_path, monkeyp
     (tmp_path / "other").mkdir()
     monkeypatch.chdir(tmp_path / "other")
     ir.save(copy, "plain.onnx")
-    assert files.save(copy, "ours.onnx").data_file.name == "ours.onnx.data"
+    assert files.save(copy, "ours.onnx").data_files[0].name == "ours.onnx.data"
     assert run("plain.onnx")[-1] == run("ours.onnx")[-1] == 2047
 
 

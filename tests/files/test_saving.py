@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 from folder import files
-from folder.errors import ModelError
+from folder.errors import ModelError, UsageError
 from folder.files import replace, saving
 from tests.files.models import external, model_of, node, run, weight, weighted, write
 
@@ -45,10 +45,10 @@ def test_the_layout_follows_the_input(tmp_path):
     model = files.load(tmp_path / "in.onnx")
     assert files.source_size(model) == pair.size
     assert files.source_size(files.from_proto(weighted())) is None
-    assert files.save(model, tmp_path / "a.onnx").data_file == tmp_path / "a.onnx.data"
-    assert files.save(model, tmp_path / "b.onnx", external_data=False).data_file is None
-    assert files.save(files.load(tmp_path / "b.onnx"), tmp_path / "c.onnx").data_file is None
-    pair.data_file.unlink()
+    assert files.save(model, tmp_path / "a.onnx").data_files == (tmp_path / "a.onnx.data",)
+    assert files.save(model, tmp_path / "b.onnx", external_data=False).data_files == ()
+    assert files.save(files.load(tmp_path / "b.onnx"), tmp_path / "c.onnx").data_files == ()
+    pair.data_files[0].unlink()
     assert [run(tmp_path / f"{name}.onnx")[-1] for name in "abc"] == [2047] * 3
 
 
@@ -232,3 +232,39 @@ def test_ctrl_c_at_any_point_leaves_one_pair_and_nothing_else(tmp_path):
             seen.add(version_at(path))
             assert names(tmp_path) == ["m.onnx", "m.onnx.data"]
     assert seen == {"old", "new"}
+
+
+def save_chunks(path, most, start=0):
+    tensors = [weight(name, 1024, start) for name in "wabcd"]
+    return files.save(
+        files.from_proto(model_of([node("Neg", "d")], initializers=tensors)), path, max_data_file=most
+    )
+
+
+def test_weights_go_to_as_many_files_as_it_takes_and_none_is_left_stale(tmp_path):
+    for most, count in ((4096, 5), (9000, 3), (10**9, 1)):
+        saved = save_chunks(tmp_path / "m.onnx", most, count)
+        assert names(tmp_path) == ["m.onnx", "m.onnx_data", *(f"m.onnx_data_{n}" for n in range(1, count))]
+        assert max(path.stat().st_size for path in saved.data_files) <= most
+        assert saved.size == sum(map(len, contents(tmp_path).values()))
+        assert run(tmp_path / "m.onnx")[0] == -count
+
+
+def test_a_weight_larger_than_a_file_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="at least 5KB"):
+        save_chunks(tmp_path / "m.onnx", 4000)
+    assert names(tmp_path) == []
+
+
+def test_a_kill_leaves_all_of_several_files_old_or_all_new(tmp_path):
+    (live := tmp_path / "live").mkdir()
+    save_chunks(live / "m.onnx", 9000)
+    seen = []
+
+    def look(_):
+        stored = files.load(live / "m.onnx").graph.initializers.values()
+        seen.append({files.head(value.const_value, 1)[0] for value in stored})
+
+    with before_each_line(look):
+        save_chunks(live / "m.onnx", 13000, start=1)
+    assert [firsts for firsts, _ in itertools.groupby(seen)] == [{0}, {1}]

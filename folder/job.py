@@ -108,7 +108,7 @@ class Job:
         from folder import checking
 
         self._announce("checking")
-        if result := checking.check(source, self._as_tested(model), **self._terms):
+        if result := checking.check(source, self._as_tested(model), progress=self._announce, **self._terms):
             return dataclasses.replace(report, check=result)
         message = f"{result.status}: {result.reason}"
         if result.status == "mismatch" and self._options.dtype:

@@ -1,36 +1,56 @@
 """What a run did and what a check found, as plain data."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from folder.wording import printable
+from folder.wording import counted, printable
 
 
 @dataclass(frozen=True)
 class Difference:
-    """The element of an output that is furthest out, relative to its tolerance."""
+    """How alike an output is, and its element that is furthest out, relative to its tolerance."""
 
     output: str
     difference: float = 0.0
     tolerance: float = 0.0
     note: str = ""  # what differs, where a number does not tell
+    cosine: float | None = None  # of floats; over several inputs, the lowest
+    rows: int = 0  # of scores along the last axis, or labels
+    rows_agreeing: int = 0  # on the top class
+    is_unlike: bool = False  # the cosine, or the share of equal labels, is less than was asked
 
     @property
     def is_tolerated(self) -> bool:
-        return self.difference <= self.tolerance
+        return self.difference <= self.tolerance and not self.is_unlike
+
+    @property
+    def top_class(self) -> float | None:
+        """The share of the rows whose top class is the same."""
+        return self.rows_agreeing / self.rows if self.rows else None
 
     @property
     def ratio(self) -> float:
         """The difference in tolerances or, where there is no tolerance, as it is."""
-        return self.difference / (self.tolerance or 1)
+        return 0 if self.tolerance == math.inf else self.difference / (self.tolerance or 1)
 
     def __str__(self) -> str:
-        if self.note:
-            return f"{self.output!r}: {self.note}"
-        if not self.difference:
+        if not (self.difference or self.note):
             return f"{self.output!r}: equal"
-        return f"{self.output!r}: differs by {self.difference:.2g} (tolerance {self.tolerance:.2g})"
+        limit = f" (tolerance {self.tolerance:.2g})" * (self.tolerance < math.inf)
+        parts = [self.note or f"differs by {self.difference:.2g}{limit}"]
+        if self.cosine is not None:
+            parts.append(f"cosine {self.cosine:.6f}")
+        if self.rows and self.cosine is not None:
+            parts.append(f"same top class in {self.rows_agreeing:,} of {counted(self.rows, 'row')}")
+        return f"{self.output!r}: {', '.join(parts)}"
+
+    def as_dict(self) -> dict[str, Any]:
+        """As JSON holds it, which has no infinity."""
+        numbers = {name: getattr(self, name) for name in ("difference", "tolerance", "cosine", "top_class")}
+        finite = {name: None if each == math.inf else each for name, each in numbers.items()}
+        return {"name": self.output, "passed": self.is_tolerated, **finite, "note": self.note}
 
 
 @dataclass(frozen=True)
@@ -47,8 +67,19 @@ class CheckResult:
     def __bool__(self) -> bool:
         return self.status == "passed"
 
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "status": self.status,
+            "reason": self.reason,
+            "inputs": len(self.sizes),
+            "outputs": [each.as_dict() for each in self.differences],
+            "dropped_outputs": list(self.dropped_outputs),
+            "sizes": list(map(dict, self.sizes)),
+            "seconds": round(self.seconds, 4),
+        }
+
     def summary(self) -> str:
-        verdict = f"passed on {len(self.sizes)} input{'s' * (len(self.sizes) != 1)}" if self else self.status
+        verdict = f"passed on {counted(len(self.sizes), 'input')}" if self else self.status
         lines = [f"Check: {verdict}" + (f": {self.reason}" if self.reason else "")]
         ranked = sorted(self.differences, key=lambda each: (each.is_tolerated, not each.difference))
         lines += [f"  output {difference}" for difference in ranked[:8]]

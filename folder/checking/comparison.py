@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import itertools
+import math
 import tempfile
 import time
 from collections.abc import Collection, Iterator, Mapping
@@ -12,7 +14,7 @@ import onnx_ir as ir
 
 from folder.checking.differences import measure, worst
 from folder.checking.drift import add_samples, first_drift, shared_layers
-from folder.checking.graphs import stored_tensors, with_types
+from folder.checking.graphs import is_quantized, stored_tensors, with_types
 from folder.checking.inputs.given import Inputs, read_inputs
 from folder.checking.inputs.rounded_sizes import cut_to_rounded_sizes, rounded_sizes, suspects
 from folder.checking.inputs.search import Search, Trial, failed_assertion
@@ -31,11 +33,20 @@ from folder.checking.noise import nudge, nudge_weights
 from folder.checking.overflow import add_probes, first_overflow
 from folder.checking.running.float16 import round_every_value
 from folder.checking.running.guards import COPIED_DIM, guard_reshapes
-from folder.checking.running.runtime import Failure, Feed, Outcome, Program, Runner, require_onnxruntime
+from folder.checking.running.runtime import (
+    Failure,
+    Feed,
+    OnProgress,
+    Outcome,
+    Program,
+    Runner,
+    require_onnxruntime,
+)
 from folder.checking.running.seeds import Seeds
 from folder.checking.running.staging import Edit, ModelSource, Subject, cast_interface
+from folder.errors import UsageError
 from folder.ops.assertions import STRIPPED_KEY
-from folder.options import DTYPE_KEY, read_tolerance
+from folder.options import DTYPE_KEY, read_option, read_tolerance
 from folder.results import CheckResult, Difference
 
 RUN_SECONDS = 60.0  # for one run, and as much again for each gigabyte of weights
@@ -56,29 +67,50 @@ def check(
     exact: bool = False,
     assert_domains: Collection[str] = (),
     tolerance: float | None = None,
+    min_cosine: float | None = None,
     slack: tuple[float, float] = (0, 0),
+    progress: OnProgress | None = None,
 ) -> CheckResult:
     """Run an original model `a` and an optimized one `b` in ONNX Runtime, and compare their outputs.
 
     Each is a path, a ModelProto or an onnx_ir model. `inputs` is an .npz file, a dict of arrays or a
     list of dicts; without it, inputs are generated. `exact` demands the same bits. `tolerance` is the
-    share of an output's scale by which it may differ. `slack` is a relative and an absolute difference
-    that are tolerated, if the check would not tolerate them anyway.
+    share of an output's scale by which it may differ. `min_cosine` is the least cosine that it
+    must have, and stands in for the default tolerance. `slack` is a relative and an absolute difference
+    that are tolerated, if the check would not tolerate them anyway. `progress` is told of each run.
     """
     started = time.perf_counter()
     tolerance = read_tolerance(tolerance, exact)
-    with open_comparison(a, b, inputs, assert_domains) as comparison:
-        comparison.tolerate(tolerance, slack)
+    if min_cosine is not None:
+        if exact:
+            raise UsageError("--min-cosine allows a difference, which --exact forbids")
+        min_cosine = read_option("min_cosine", min_cosine, _read_cosine)
+    with open_comparison(a, b, inputs, assert_domains, progress) as comparison:
+        comparison.tolerate(tolerance, slack, min_cosine)
         result = comparison.compare(comparison.optimized, exact=exact)
     return replace(result, seconds=time.perf_counter() - started)
 
 
+def _read_cosine(given: object) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (cosine := float(str(given))) <= 1:
+            return cosine
+    raise ValueError("it takes a number from 0 to 1, such as 0.99")
+
+
 @contextlib.contextmanager
 def open_comparison(
-    original: ModelSource, optimized: ModelSource, inputs: Inputs | None, assert_domains: Collection[str]
+    original: ModelSource,
+    optimized: ModelSource,
+    inputs: Inputs | None,
+    assert_domains: Collection[str],
+    progress: OnProgress | None = None,
 ) -> Iterator["Comparison"]:
     require_onnxruntime()
-    with tempfile.TemporaryDirectory(prefix="folder-") as directory, contextlib.closing(Runner()) as runner:
+    with (
+        tempfile.TemporaryDirectory(prefix="folder-") as directory,
+        contextlib.closing(Runner(progress)) as runner,
+    ):
         yield Comparison(
             Subject(original), Subject(optimized), inputs, assert_domains, Path(directory), runner
         )
@@ -105,9 +137,18 @@ class Comparison:
         )
         self._shares = tolerated_shares(original.model, optimized.model)
         self._floor, self._max_widening = 0.0, MAX_WIDENING
+        self._min_cosine: float | None = None
         self._blind_spot: str | None = None
+        self._noise = dict.fromkeys(self._shares, 0.0)  # the response so far
+        self._nudged: dict[int, Program] = {}  # by seed
+        self._tried_noise: set[tuple[int, int]] = set()  # seeds, and ids of trials
 
-    def tolerate(self, tolerance: float | None, slack: tuple[float, float]) -> None:
+    def tolerate(
+        self, tolerance: float | None, slack: tuple[float, float], min_cosine: float | None = None
+    ) -> None:
+        self._min_cosine = min_cosine
+        if min_cosine is not None and tolerance is None:
+            tolerance = math.inf
         if tolerance is not None:
             self._shares, self._max_widening = dict.fromkeys(self._shares, tolerance), 1
         share, self._floor = slack
@@ -123,11 +164,13 @@ class Comparison:
             trials = self._trials
         except NotChecked as reason:
             return CheckResult("not checked", str(reason))
-        program = self._stage(candidate, "optimized")
+        program = self._stage(candidate, "optimized model")
         if failure := self._runner.load(program):
             return CheckResult("mismatch", f"the optimized model does not load: {failure}")
         if STRIPPED_KEY in candidate.model.metadata_props:
             trials = [trial for trial in trials if not failed_assertion(trial.outcome)]
+        if self._min_cosine is not None:  # a quantizer's ranges are made for real inputs
+            trials = [trial for trial in trials if not trial.is_flat] or trials
         if is_converted(self._original.model, candidate.model) and (fault := self._overflow(candidate)):
             return CheckResult("mismatch", fault)
         outcomes = self._run_until_stuck(program, [trial.feed for trial in trials])
@@ -144,14 +187,17 @@ class Comparison:
             return replace(
                 result, reason="; ".join(filter(None, [result.reason, self._drift(candidate, feed)]))
             )
+        is_new = is_quantized(candidate.model) and not is_quantized(self._original.model)
+        if result.status == "mismatch" and result.differences and is_new and self._min_cosine is None:
+            return replace(result, reason=f"{result.reason}; to judge a quantized copy, pass --min-cosine")
         return result
 
     def _drift(self, candidate: Subject, feed: Feed) -> str | None:
         layers = shared_layers(self._original.model, with_types(candidate.model))
         sample = functools.partial(add_samples, layers)
         programs = (
-            self._stage_original("our_samples", sample),
-            self._stage(candidate, "their_samples", sample),
+            self._stage_original("layers of the original", sample),
+            self._stage(candidate, "layers of the optimized model", sample),
         )
         wanted, found = (self._runner.run(each, feed, self._seconds * PATIENCE) for each in programs)
         if isinstance(wanted, Failure) or isinstance(found, Failure):
@@ -159,25 +205,35 @@ class Comparison:
         return first_drift(layers, wanted, found, max(self._shares.values()))
 
     def _overflow(self, candidate: Subject) -> str | None:
-        program = self._stage(candidate, "probed", add_probes)
+        program = self._stage(candidate, "probe for overflow", add_probes)
         outcomes = self._run_until_stuck(program, [trial.feed for trial in self._trials])
         faults = (first_overflow(candidate.model, each) for each in outcomes if not isinstance(each, Failure))
         return next(filter(None, faults), None)
 
-    @functools.cached_property
+    @property
     def noise_response(self) -> dict[str, float]:
         """By how many tolerances each output of the original moves, given one ulp of noise."""
-        response = dict.fromkeys(self._shares, 0.0)
-        for seed in range(2):
-            program = self._stage_original("nudged", functools.partial(nudge_weights, seed=seed))
-            for trial in self._trials:
-                feed = {name: nudge(value, seed) for name, value in trial.feed.items()}
-                wanted, found = trial.outcome, self._runner.run(program, feed, self._seconds)
-                if not isinstance(wanted, Failure) and not isinstance(found, Failure):
-                    for name, share in self._shares.items():
-                        moved = measure(name, wanted[name], found[name], share)
-                        response[name] = max(response[name], moved.ratio)
+        *_, response = self._noise_so_far()
         return response
+
+    def _noise_so_far(self, first: Trial | None = None) -> Iterator[dict[str, float]]:
+        """The response grows with each run, so a caller may stop as soon as it is large enough."""
+        yield self._noise
+        for seed, trial in itertools.product(
+            range(2), sorted(self._trials, key=lambda each: each is not first)
+        ):
+            if (seed, id(trial)) in self._tried_noise or isinstance(wanted := trial.outcome, Failure):
+                continue
+            self._tried_noise.add((seed, id(trial)))
+            if seed not in self._nudged:
+                edit = functools.partial(nudge_weights, seed=seed)
+                self._nudged[seed] = self._stage_original(f"original with noise {seed + 1}", edit)
+            feed = {name: nudge(value, seed) for name, value in trial.feed.items()}
+            if not isinstance(found := self._runner.run(self._nudged[seed], feed, self._seconds), Failure):
+                for name, share in self._shares.items():
+                    moved = measure(name, wanted[name], found[name], share)
+                    self._noise[name] = max(self._noise[name], moved.ratio)
+                yield self._noise
 
     @functools.cached_property
     def _trials(self) -> list[Trial]:
@@ -216,7 +272,10 @@ class Comparison:
     def _suspects(self, search: Search) -> list[Recipe]:
         ours, theirs = (
             self._stage(subject, role, cut_to_rounded_sizes) if rounded_sizes(subject.model) else None
-            for subject, role in ((self._original, "our_sizes"), (self.optimized, "their_sizes"))
+            for subject, role in (
+                (self._original, "sizes of the original"),
+                (self.optimized, "sizes of the optimized model"),
+            )
         )
 
         def run(part: Program | None, recipe: Recipe) -> Outcome:
@@ -262,24 +321,32 @@ class Comparison:
             return CheckResult("mismatch", f"the optimized model fails{place}: {found}")
         differences = tuple(
             self._widen(
-                measure(name, wanted[name], found[name], None if exact else share, self._floor),
+                measure(
+                    name, wanted[name], found[name], None if exact else share, self._floor, self._min_cosine
+                ),
+                trial,
                 allowance.get(name, 0),
             )
             for name, share in self._shares.items()
         )
-        if faulty := [each.output for each in differences if not each.is_tolerated]:
-            return CheckResult("mismatch", f"output {faulty[0]!r} differs{place}", differences)
+        if faulty := next((each for each in differences if not each.is_tolerated), None):
+            fault = f"is less alike than {self._min_cosine}" if faulty.is_unlike else "differs"
+            return CheckResult("mismatch", f"output {faulty.output!r} {fault}{place}", differences)
         return CheckResult("passed", differences=differences)
 
-    def _widen(self, found: Difference, allowance: float) -> Difference:
+    def _widen(self, found: Difference, trial: Trial, allowance: float) -> Difference:
         """A deep model may round a little more than its type suggests. Only its own noise can show that."""
         if found.tolerance and 1 < found.ratio <= self._max_widening:
-            allowance = max(allowance, min(MAX_WIDENING, NOISE_MARGIN * self.noise_response[found.output]))
-        return replace(found, tolerance=max(found.tolerance, allowance * (found.tolerance or 1)))
+            responses = (NOISE_MARGIN * each[found.output] for each in self._noise_so_far(first=trial))
+            enough = next((each for each in responses if each >= found.ratio), None)
+            allowance = max(allowance, min(MAX_WIDENING, enough or 0))
+        return replace(
+            found, tolerance=max(found.tolerance, allowance and allowance * (found.tolerance or 1))
+        )
 
     @functools.cached_property
     def _guarded(self) -> Program:
-        return self._stage_original("guarded", guard_reshapes)
+        return self._stage_original("guarded original", guard_reshapes)
 
     def _keeps_contract(self, trial: Trial) -> bool:
         outcome = self._runner.run(self._guarded, trial.feed, self._seconds * PATIENCE)

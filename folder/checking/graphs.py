@@ -32,6 +32,10 @@ def stored_tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
         yield from (value.const_value for value in graph.initializers.values() if value.const_value)
 
 
+def is_quantized(model: ir.Model) -> bool:
+    return any(re.search("[Qq]uantize|QLinear|NBits|Bnb4", node.op_type) for node in all_nodes(model))
+
+
 def small_constant(value: ir.Value | None) -> Array | None:
     """The numbers in a small initializer or Constant."""
     tensor = constant_tensor(value)

@@ -90,3 +90,12 @@ def test_a_bias_that_a_mask_swallows_is_missed(given):
     original = model("h = Sub(one, m) p = Mul(h, fill) b = Add(p, bias)")
     assert check(original, original)
     assert check(original, model("k = Add(fill, bias) p = Mul(m, fill) b = Sub(k, p)")).status == "mismatch"
+
+
+@pytest.mark.parametrize(
+    ("body", "names"),
+    [("y = Mul(f, ratio)", []), ("t = Mul(f, three) y = Ceil(t)", []), ("t = Sqrt(f) y = Ceil(t)", ["y"])],
+)
+def test_only_a_step_on_a_fraction_rounds(body, names):
+    text = f"g (float[n] x) => (float[1] y) {{ {CONSTANTS} s = Shape(x) f = Cast <to = 1> (s) {body} }}"
+    assert [value.name for value in rounded_sizes(files.from_proto(parse(text)))] == names

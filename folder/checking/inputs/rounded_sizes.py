@@ -1,7 +1,8 @@
 """Finds sizes at which two models may round a size differently, as in `x[:ceil(n * 3 / 5)]`.
 
 Such a fault shows at few sizes. So each model is cut down to its rounded sizes, those that have passed
-through floats or a division, and that part runs at many sizes. That names suspects, which then run in full.
+through a division, or through a fraction and then a step such as Ceil. That part runs at many sizes, and
+names suspects, which then run in full.
 """
 
 import time
@@ -12,15 +13,18 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from folder.checking.graphs import Array, constant_tensor
+from folder.checking.graphs import Array, constant_tensor, small_constant
 from folder.checking.inputs.values import Recipe
 from folder.checking.running.runtime import Failure, Outcome
-from folder.ops.traits import MEASURING_OPS
+from folder.ops.traits import MEASURING_OPS, Trait, ops_with
 
 SWEEP_SECONDS = 3.0  # the part holds the ops whose results it measures, and those may be most of the model
 MAX_SUSPECTS = 16
 _SUSPECTS_PER_VALUE = 4
 _FIRST_ELEMENTS = 8
+_WHOLE_OPS = ops_with(Trait.EXACT) | {"Add", "Constant", "Mul", "Range", "Sub"}
+_WIDE_TYPES = (ir.DataType.BOOL, ir.DataType.DOUBLE, ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64)
+_STEPS = ops_with(Trait.STEP) | {"Cast"}
 
 Numbers = dict[tuple[str, str, int], float]  # by value, kind and position
 
@@ -29,6 +33,9 @@ def rounded_sizes(model: ir.Model) -> list[ir.Value]:
     """A node with a rounded size in its body or function counts as one itself."""
     known: set[ir.Value] = set()  # from sizes and constants alone
     sized: set[ir.Value] = set()  # those that are no constants
+    fractions: set[ir.Value] = (
+        set()
+    )  # those that may not be whole; before a step, any size shows their faults
     rounded: dict[ir.Value, None] = {}
 
     def trace(graph: ir.Graph) -> bool:
@@ -36,6 +43,7 @@ def rounded_sizes(model: ir.Model) -> list[ir.Value]:
         if graph is not model.graph:  # a caller may pass sizes
             known.update(graph.inputs)
             sized.update(graph.inputs)
+            fractions.update(graph.inputs)
         for node in graph:
             operands = [value for value in node.inputs if value is not None]
             rounds = node.op_type in ("Resize", "Upsample") or function_rounds.get(
@@ -49,9 +57,14 @@ def rounded_sizes(model: ir.Model) -> list[ir.Value]:
                 sized.update(node.outputs)
             elif all(value in known or constant_tensor(value) is not None for value in operands):
                 known.update(node.outputs)
+                reads_fraction = any(value in fractions or _is_fraction(value) for value in operands)
+                fractions.update(node.outputs if reads_fraction or not _keeps_whole(node) else ())
                 if not sized.isdisjoint(operands):
                     sized.update(node.outputs)
-                    rounds |= _may_round(node) or any(value in rounded for value in operands)
+                    rounds |= node.op_type in ("Div", "Mod", "Pow") or (
+                        reads_fraction and node.op_type in _STEPS
+                    )
+                    rounds |= any(value in rounded for value in operands)
             rounded.update(dict.fromkeys(node.outputs if rounds else ()))
         return len(rounded) > before
 
@@ -62,10 +75,19 @@ def rounded_sizes(model: ir.Model) -> list[ir.Value]:
     return [value for value in rounded if value.name and value.graph is model.graph]
 
 
-def _may_round(node: ir.Node) -> bool:
-    if node.op_type == "Cast" and not node.attributes["to"].is_ref():
-        return ir.DataType(node.attributes["to"].as_int()).is_floating_point()
-    return node.op_type in ("Cast", "CastLike", "Div", "Mod", "Pow")
+def _keeps_whole(node: ir.Node) -> bool:
+    """Whether whole numbers pass through it without rounding."""
+    if node.op_type == "Cast" and not (to := node.attributes["to"]).is_ref():
+        return to.as_int() in _WIDE_TYPES
+    if node.op_type == "ConstantOfShape" and (fill := node.attributes.get("value")):
+        return not fill.is_ref() and not fill.as_tensor().dtype.is_floating_point()
+    return node.op_type in _WHOLE_OPS
+
+
+def _is_fraction(value: ir.Value) -> bool:
+    if (tensor := constant_tensor(value)) is None or not tensor.dtype.is_floating_point():
+        return False
+    return (numbers := small_constant(value)) is None or bool((np.rint(numbers) != numbers).any())
 
 
 def cut_to_rounded_sizes(model: ir.Model) -> bool:

@@ -48,6 +48,7 @@ class Trial:
     feed: Feed
     sizes: Sizes
     outcome: Outcome
+    is_flat: bool = False  # all zeros or all ones, as no real input is
 
 
 @dataclass(frozen=True)
@@ -254,7 +255,7 @@ class Search:
         feed = make_feed(self._shared, recipe)
         outcome = self._run(feed)
         if not isinstance(outcome, Failure):
-            self.trials.append(Trial(feed, recipe.sizes, outcome))
+            self.trials.append(Trial(feed, recipe.sizes, outcome, recipe.style in (Style.ONES, Style.ZEROS)))
             return True
         self.first_failure = self.first_failure or outcome
         self._timeouts += outcome.timed_out

@@ -7,6 +7,8 @@ import re
 import subprocess
 import sys
 import threading
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from folder.errors import CheckError
 
 Feed = dict[str, Any]
 Outputs = dict[str, Any]
+OnProgress = Callable[[str], None]  # is told what begins
 
 LOAD_SECONDS = 3600.0
 
@@ -42,6 +45,7 @@ class Program:
     path: Path
     inputs: frozenset[str]
     is_stateful: bool  # its random ops go on from where the last run left them
+    role: str = "model"  # as the progress names it
 
 
 def require_onnxruntime() -> None:
@@ -52,13 +56,15 @@ def require_onnxruntime() -> None:
 class Runner:
     """Holds one model at a time, and starts a new process when the last has died."""
 
-    def __init__(self) -> None:
+    def __init__(self, progress: OnProgress | None = None) -> None:
+        self._progress, self._runs = progress or (lambda _: None), Counter[str]()
         self._process: subprocess.Popen[bytes] | None = None
         self._loaded: Program | None = None
 
     def load(self, program: Program) -> Failure | None:
         if self._loaded is not program:
             self._loaded = None
+            self._progress(f"loading the {program.role}")
             if isinstance(reply := self._ask(str(program.path), LOAD_SECONDS), Failure):
                 return reply
             self._loaded = program
@@ -67,6 +73,8 @@ class Runner:
     def run(self, program: Program, feed: Feed, seconds: float) -> Outcome:
         if failure := self.load(program):
             return failure
+        self._runs[program.role] += 1
+        self._progress(f"running the {program.role}: input {self._runs[program.role]}")
         if program.is_stateful:
             self._loaded = None  # only a new session starts the generators from their seeds again
         return self._ask({name: value for name, value in feed.items() if name in program.inputs}, seconds)

@@ -50,8 +50,8 @@ class Subject:
             or not self._file
         ):
             files.save(model, path)
-            return Program(path, inputs, is_stateful)
-        return Program(self._file, inputs, is_stateful)
+            return Program(path, inputs, is_stateful, path.stem)
+        return Program(self._file, inputs, is_stateful, path.stem)
 
 
 def fed_type(dtype: ir.DataType) -> np.dtype[Any]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from folder.cli.terminal import BOLD, aligned, paint
 from folder.engine.rule import Rule
-from folder.targets import TARGETS
+from folder.targets.descriptions import described, shipped
 
 _PREFACE = """\
 # Rules
@@ -49,14 +49,19 @@ def as_markdown(rules: Sequence[Rule]) -> str:
 
 def targets_as_text() -> str:
     lines, width = [], shutil.get_terminal_size((120, 0)).columns
-    for target in TARGETS.values():
-        lines.append(f"{paint(target.name, BOLD, sys.stdout)}, tried with {target.tried}")
+    for name in shipped():
+        target = described(name)
+        basis = f"tried with {target['tried']}" if target["tried"] else f"read from {target['read']}, not run"
+        lines.append(f"{paint(name, BOLD, sys.stdout)}, {basis}")
+        avoided = (form for key in ("unportable", "avoids", "fallbacks") for form in target.get(key, ()))
         entries = {
-            "spells out": target.lacks,
-            "does not bring in": (*target.avoids, *target.fallbacks),
-            "may bring in": [*sorted(target.extras or ()), *["joined weights"] * target.skips_quantizer],
+            "has only": sorted(target.get("ops", ())),
+            "spells out": target.get("lacks", ()),
+            "does not bring in": [form for form in avoided if not form.releases or "releases" in target],
+            "may bring in": [*target.get("extras", ()), *["joined weights"] * ("skips_quantizer" in target)],
+            "limits": [f"{key} {target[key]}" for key in ("max_rank", "most_operands") if key in target],
         }
         for verb, things in entries.items():
-            text = f"{verb}: {', '.join(map(str, things))}" if things else ""
+            text = f"{verb}: {('; ', ' ')[verb == 'has only'].join(map(str, things))}" if things else ""
             lines += textwrap.wrap(text, width, initial_indent="  ", subsequent_indent="    ")
     return "\n".join(lines)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import onnx_ir as ir
 
+from folder.closing.skips import skips_to_hide
 from folder.facts.analysis import Analysis
 from folder.facts.declared import UNKNOWN_PREFIX, dim_name, type_of
 from folder.facts.fact import Fact, Kind
@@ -133,7 +134,7 @@ class _DimNames:
 
 def annotate(analysis: Analysis, target: Target) -> set[ir.Node]:
     """Returns the nodes whose declarations a runtime needs, as it would infer other sizes."""
-    names = _DimNames(analysis.root, target.hidden(analysis.root.region))
+    names = _DimNames(analysis.root, skips_to_hide(analysis.root.region) if target.hides_skips else ())
     _annotate_scope(analysis.root, names, owner=None)
     for output in analysis.root.graph.outputs:
         _refine_output(output, analysis.root.value(output).fact, names)

@@ -17,7 +17,7 @@ from folder import files
 from folder.graph import links, walks
 from folder.ops.einsum import parse_equation
 from folder.ops.schemas import Operators
-from folder.targets.onnxruntime import PICKY_OPS, kernel_refuses
+from folder.targets.reference import PICKY_OPS, kernel_refuses
 
 Sizes = tuple[int | None, ...]
 

@@ -30,7 +30,8 @@ class Settings:
         skipped = frozenset(name if name in names else name.replace("-", "_") for name in options.skip)
         for name in sorted(skipped.difference(names)):
             raise no_such("rule or family", name, names)
-        return Settings(options, targets.chosen(options), own, skipped)
+        target, options = targets.resolved(options)
+        return Settings(options, target, own, skipped)
 
     def changed(self, **options: object) -> "Settings":
         """With other options, of those that choose neither the target nor the rules by name."""

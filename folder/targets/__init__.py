@@ -1,55 +1,90 @@
-"""What may be written into a model, and a file for each runtime with all that is known of it."""
+"""What may be written into a model. Each runtime has a TOML file with all that is known of it."""
 
-import re
-from dataclasses import replace
+import math
+from dataclasses import fields, replace
 
 import onnx
+from onnx_ir import DataType
 
+from folder.analyses.cost import Prices
 from folder.errors import UsageError
 from folder.ops.schemas import OLDEST_OPSET, standard_ops
 from folder.options import Options
-from folder.options.suggestions import no_such
-from folder.targets import defects, onnxruntime, portable
-from folder.targets.releases import parse_releases
-from folder.targets.target import EdgeCase, Form, Target
+from folder.targets.descriptions import DEFAULT, Description, described, shipped
+from folder.targets.forms import EdgeCase
+from folder.targets.phrases import op_named
+from folder.targets.releases import Release, Releases
+from folder.targets.target import OWN_DOMAIN, Form, Target, data_type
 
-__all__ = ["TARGETS", "EdgeCase", "Form", "Target", "chosen"]
+__all__ = ["EdgeCase", "Form", "Target", "chosen", "resolved", "shipped"]
 
-TARGETS = {each.name: each for each in (portable.TARGET, onnxruntime.TARGET, *portable.OTHERS)}
+_FIRST_WITH_ATTENTION, _ATTENTION_RANK = 23, 4
 
 
 def chosen(options: Options) -> Target:
-    """The target that the options name, as `opset` and `without` adjust it."""
-    target = _named(options.target, options.opset)
-    newest = onnx.defs.onnx_opset_version()
-    if options.opset is not None and not OLDEST_OPSET <= options.opset <= newest:
-        raise UsageError(
-            f"the opset must be from {OLDEST_OPSET} to {newest}, the newest of the installed onnx"
-        )
-    if options.opset is not None and target is portable.TARGET:
-        target = portable.with_the_ops_of(options.opset)
-        target = replace(target, avoids=(*target.avoids, *defects.ON_GPUS))
-    if options.max_rank is not None:
-        target = replace(target, max_rank=options.max_rank)
+    return resolved(options)[0]
+
+
+def resolved(options: Options) -> tuple[Target, Options]:
+    """The target that the options name, as they adjust it, and the options with the target's opset."""
+    found = described(options.target)
+    if options.opset is None and "opset" in found:
+        options = replace(options, opset=found["opset"])
+    _vet_opset(found, options.opset)
+    target = _built(found)
+    if options.opset is None:  # to name an opset says that its ops may be used
+        target = replace(target, avoids=(*target.avoids, *found.get("unportable", ())))
+    elif options.opset >= _FIRST_WITH_ATTENTION:
+        target = replace(target, safe_rank=max(target.safe_rank, _ATTENTION_RANK))
     return replace(
-        target, int32=target.int32 or options.int32, lacks=(*map(_op_named, options.without), *target.lacks)
-    )
+        target,
+        max_rank=target.max_rank if options.max_rank is None else options.max_rank,
+        int32=target.int32 or options.int32,
+        lacks=(*(Form(op_named(op)) for op in options.without), *target.lacks),
+    ), options
 
 
-def _named(text: str, opset: int | None) -> Target:
-    """A name, and perhaps releases after it."""
-    releases = re.sub(r"^[a-z]*?(?=v?[^a-z]|$)", "", text)
-    name = text.removesuffix(releases)
-    if (target := TARGETS.get("onnxruntime" if name == "ort" else name)) is None:
-        raise no_such("target", name or text, TARGETS)
-    if releases and target is not onnxruntime.TARGET:
-        raise UsageError(f"only the target onnxruntime takes a release; write just {name!r}")
-    return onnxruntime.of_releases(parse_releases(releases), opset) if releases else target
+def newest_opset(found: Description, release: Release) -> float:
+    limits = found.get("newest_opsets", {}).items()
+    return min((n for each, n in limits if each.first <= release <= each.last), default=math.inf)
 
 
-def _op_named(text: str) -> Form:
-    ops = {op.lower(): op for op in standard_ops()}
-    name = text.lower().removeprefix("ai.onnx::").removeprefix("onnx::")
-    if name not in ops and "::" not in name:
-        raise no_such("op", text, ops.values())
-    return Form(ops.get(name, text))
+def _vet_opset(found: Description, opset: int | None) -> None:
+    if opset is None:
+        return
+    if not OLDEST_OPSET <= opset <= (last := onnx.defs.onnx_opset_version()):
+        raise UsageError(f"the opset must be from {OLDEST_OPSET} to {last}, the newest of the installed onnx")
+    if opset > (newest := newest_opset(found, found.get("releases", Releases()).last)):
+        raise UsageError(f"that release of {found['name']} loads no opset above {newest}, so not {opset}")
+
+
+def _built(found: Description) -> Target:
+    """Without regard for what only other releases get wrong."""
+    settings = {each.name: found[each.name] for each in fields(Target) if each.name in found}
+    settings["extras"], releases = frozenset(found.get("extras", ())), found.get("releases", Releases())
+    for key, forms in settings.items():
+        if isinstance(forms, tuple):
+            settings[key] = tuple(form for form in forms if releases.shared_with(form.releases or releases))
+    prices = vars(Prices())
+    for key, price in found.get("prices", {}).items():
+        prices[key] = prices[key] | price if isinstance(price, dict) else price
+    lacks = (*settings.get("lacks", ()), *_unlisted(found))
+    return Target(**settings | {"opset": None, "lacks": lacks, "prices": Prices(**prices)})
+
+
+def _unlisted(found: Description) -> list[Form]:
+    """What a target lacks as it does not say that it has it. The default leaves the choice open."""
+    kernels: dict[str, tuple[DataType, ...]] = found.get("ops", {})
+    present = {*kernels, *found.get("extras", ()), "Constant"}
+    domains = [] if found.get("has_own_ops") or found["name"] == DEFAULT else [OWN_DOMAIN]
+    domains += ["ai.onnx.ml"] * bool(kernels)
+    return [
+        *(Form(op) for op in (sorted(standard_ops() - present) if kernels else ())),
+        *(Form(f"{domain}::*", "", lambda node: node.op not in present) for domain in domains),
+        *(_of_other_types(op, types) for op, types in kernels.items() if len(types) < len(DataType)),
+    ]
+
+
+def _of_other_types(op: str, types: tuple[DataType, ...]) -> Form:
+    others = frozenset(DataType).difference(types)
+    return Form(op, "of other types", lambda node: data_type(node) in others, types=others)

@@ -20,6 +20,8 @@ class Releases(NamedTuple):
     last: Release = (_ANY, 0, 0)
 
     def __str__(self) -> str:
+        if self.last == Releases().last:
+            return f"from {'.'.join(map(str, self.first)).removesuffix('.0')} on"
         is_whole = (self.first[2], self.last[2]) == (0, _ANY)
         first, last = (".".join(map(str, each[: 2 if is_whole else 3])) for each in self)
         return first if first == last else f"{first} to {last}"

@@ -6,7 +6,7 @@ import pytest
 from onnx import helper
 from onnx_ir import DataType
 
-from folder.targets.onnxruntime import _FIRST_OPSETS, _TYPES, has_kernel
+from folder.targets.reference import _FIRST_OPSETS, _TYPES, has_kernel
 
 OPSETS = range(7, 25)
 ATTRIBUTES = {"to": 1, "axis": 0, "axes": [0], "starts": [0], "ends": [1], "pads": [0, 0], "num_outputs": 1}

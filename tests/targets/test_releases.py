@@ -73,7 +73,7 @@ def test_a_patch_may_mend_a_defect(release, is_wrong):
         ("onnxruntime==32", "cannot read the release"),
         ("onnxruntime>=1.30,<1.25", "no release is"),
         ("onnxrutime==1.32", "did you mean 'onnxruntime'"),
-        ("openvino==2025.1", "only the target onnxruntime"),
+        ("openvino==2025.1", "openvino takes no release"),
         ("onnxruntime==1.20.1", "loads no opset above 21"),
     ],
 )
@@ -156,7 +156,9 @@ def test_what_a_release_gets_right_it_gets_right_after_folder(
             target = options.get("target", "portable")
             target = f"onnxruntime=={release}" if "=" in target else target
             opset = max(model.opset_import[0].version, options.get("opset") or 0)
-            if opset > targets.onnxruntime.newest_opset(tuple(map(int, release.split(".")))):
+            if opset > targets.newest_opset(
+                targets.described("onnxruntime"), tuple(map(int, release.split(".")))
+            ):
                 continue
             tolerance = 3e-2 if "float16" in onnx.printer.to_text(model.graph) else 1e-3
             result = optimized(name, target)

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 from folder.cli import main
+from tests.prices import without_launch_price
 from tests.samples import custom_model, image_model
 
 pytest_plugins = ["tests.installed", "tests.firing"]
@@ -23,6 +24,12 @@ def workdir(tmp_path, monkeypatch):
     onnx.save(image_model(), "model.onnx")
     onnx.save(custom_model(), "custom.onnx")
     return tmp_path
+
+
+@pytest.fixture
+def free_launches():
+    with without_launch_price():
+        yield
 
 
 @pytest.fixture

@@ -185,7 +185,7 @@ def optimized(model, *, opset=18, to_opset=None, feeds=None, tolerance=None, run
     assert folder.optimize(result, strict=True, **lasting) == result, "a second run changes the model"
     if run:
         _keep(model, feeds or list(random_feeds(result, 2)), options)
-        inexact = any(rewrite.is_inexact for rewrite in pipeline.journal.rewrites)
+        inexact = any(each.is_inexact for each in (*pipeline.journal.conversions, *pipeline.journal.rewrites))
         _compare(model, result, feeds, 1e-4 if inexact and tolerance is None else tolerance)
         FIRED.update(report.rules_fired)
     return Result(result, report)

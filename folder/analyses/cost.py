@@ -1,14 +1,14 @@
 """The work of a node: its multiply-adds, the bytes that it reads and writes, and its launch.
 
-Sizes are formulas, so work is compared at two points: with every open size small, as in a step of decoding,
-and with every one large.
+Sizes are formulas, so work is compared at a few points: with every open size small, with every one large,
+and with a single one long, as the cache is in a step of decoding.
 """
 
 import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from folder.facts.infer.linear import equation_of
@@ -20,7 +20,7 @@ from folder.facts.value import Value
 from folder.ops.traits import MEASURING_OPS, VIEW_OPS
 from folder.ops.types import STRING
 from folder.results import Work
-from folder.symbolic.dims import Atom, Dim, Dims, Poly, Symbol, product
+from folder.symbolic.dims import Atom, Dim, Dims, Poly, Symbol, product, symbols
 
 
 class Point:
@@ -52,6 +52,8 @@ class Point:
 
 
 SMALL, LARGE = Point(lambda _: 1), Point(lambda _: 256)
+_LONG = 4096
+_NOISE = 1.02  # a smaller loss is no reason to block what later rules may build on
 _UNKNOWN_SHAPE = (Poly((((Symbol(-1, None),), 1),), "?", 0, 0, math.inf),) * 2
 
 
@@ -84,26 +86,40 @@ class Prices:
         return sum(self.of(node, point) for node in nodes)
 
     def is_worse(self, new: Sequence[Node], old: Sequence[Node]) -> bool:
-        for point in (SMALL, LARGE):
-            price, savings = self.total(new, point), (self.of(node, point) for node in old)
-            if any(saved >= price for saved in itertools.accumulate(savings, initial=0)):
+        for point in _points(old):
+            price, savings = self._of_new(new, point), (self.of(node, point) for node in old)
+            if any(saved * _NOISE >= price for saved in itertools.accumulate(savings, initial=0)):
                 return False
         return True
 
     def pays(self, new: Sequence[Node], old: Sequence[Node]) -> bool:
-        return self.total(new, LARGE) < self.total(old, LARGE)
+        return self._of_new(new, LARGE) < self.total(old, LARGE)
+
+    def _of_new(self, nodes: Sequence[Node], point: Point) -> float:
+        """A new Shape mostly merges with one that is there."""
+        return self.total((node for node in nodes if node.op not in MEASURING_OPS), point)
+
+
+def _points(nodes: Sequence[Node]) -> Iterator[Point]:
+    yield from (SMALL, LARGE)
+    sizes = (size for node in nodes for x in (*node.operands, *node.outs) for size in x.fact.shape or ())
+    for long in {symbol for size in sizes for symbol in symbols(size)}:
+        yield Point(lambda symbol, long=long: _LONG if symbol == long else 1)  # type: ignore[misc]
 
 
 def work_of(node: Node, point: Point) -> Work:
-    """Without that of its subgraphs. A Shape is free, and so is a node that is left to be folded."""
-    if node.is_port or node.op in MEASURING_OPS or all(value.is_constant for value in node.outs):
+    """Without that of its subgraphs. A node that is left to be folded is free."""
+    if node.is_port or all(value.is_constant for value in node.outs):
         return Work()
-    if node.op in VIEW_OPS:
+    if node.op in VIEW_OPS or node.op in MEASURING_OPS:
         return Work(launches=1)
     written = sum(map(point.bytes, node.outs))
     read = written if node.op in _COPYING_OPS else sum(map(point.bytes, node.operands))
     if node.op == "Gemm" and node.has("C"):  # it is spread over the result first, as an Add would do after
         read += 2 * written
+    if node.op == "MatMul" and len(shape := node[1].fact.shape or ()) > 2:  # read anew for each of the stack
+        stack = (node.result.fact.shape or shape)[:-2]
+        read += point.bytes(node[1]) * (point.count(stack) // max(point.count(shape[:-2]), 1) - 1)
     count = 0
     if (formula := MULTIPLY_ADDS.get(node.op.removeprefix("com.microsoft::"))) is not None:
         with contextlib.suppress(Undecided, LookupError):

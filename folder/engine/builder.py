@@ -39,6 +39,7 @@ from folder.targets import Target
 from folder.targets.opsets import carries_over, is_well_formed
 
 _VARIADICS, _FIRST_WITH_BROADCASTING_VARIADICS = ("Max", "Mean", "Min", "Sum"), 8
+_FUSED_OPS = ("Attention", "RotaryEmbedding")
 _FREE_BYTES = 64  # a constant this small takes no more room than the node that it replaces
 
 
@@ -137,11 +138,18 @@ class Builder:
         return self.vetted(replacements)
 
     def require_worth(self, added: Sequence[Node], doomed: Iterable[ir.Node]) -> None:
-        """Cost is a veto, and so cannot make a cycle. What takes control flow apart is not weighed."""
+        """Cost is a veto, and so cannot make a cycle.
+
+        It spares what takes control flow apart, and the fused kernels that an opset or a target is named for.
+        """
         gone, prices = list(map(self._scope.node, doomed)), self.target.prices
         if self.rule.is_weighed:
             is_worth = prices.pays(added, gone) if self.draft.must_pay else not prices.is_worse(added, gone)
-            require(is_worth or any(node.holds_more_than_tensors for node in (*self._matched, *gone)))
+            require(
+                is_worth
+                or any(node.op in _FUSED_OPS or "::" in node.op for node in added)
+                or any(node.holds_more_than_tensors for node in (*self._matched, *gone))
+            )
 
     def move_to(self, anchor: Node) -> None:
         """Later nodes go just before `anchor`, a node of the same graph, instead of the matched one."""

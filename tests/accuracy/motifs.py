@@ -35,12 +35,15 @@ LAYERS = [
     "a = Mul(x, $s) b = Add(a, $c) y = Conv<pads = [1, 1, 1, 1]>(b, $(2, 2, 3, 3), $(2,))",
     "a = MatMul(x, $(3, 3)) b = Add(a, $(3,)) c = Transpose<perm = [0, 1, 3, 2]>(b) y = Mul(c, $s)",
     "a = Mul(x, $s) b = Mul(z, $s) y = MatMul(a, b)",
-    "a = MatMul(x, $(3, 3)) b = MatMul(x, $(3, 3)) c = MatMul(x, $(3, 3)) d = Add(a, b) y = Add(d, c)",
+    "a = MatMul(x, $(3, 3)) b = MatMul(x, $(3, 3)) c = MatMul(x, $(3, 3)) d = Max(a, b) y = Add(d, c)",
     MATRIX.format("r = Gemm(m, $(3, 3), $(3,))"),
     MATRIX.format("p = Gemm<transB = 1>(m, $(3, 3), $(3,)) q = Mul(p, $(3,)) r = Add(q, $s)"),
     MATRIX.format("p = MatMul(m, $(3, 3)) q = Add(p, $s) r = Sub(q, $same)"),
     MATRIX.format("p = MatMul(m, $(3, 3)) r = BatchNormalization(p, $(3,), $(3,), $(3,), $positive(3,))"),
     MATRIX.format("p = MatMul(m, $(3, 3)) q = MatMul(m, $(3, 3)) s = Add(p, q) r = Add(s, $(3,))"),
+    MATRIX.format(
+        "n = Relu(m) p = MatMul(m, $(3, 3)) q = MatMul(n, $(3, 3)) s = Add(p, q) r = Add(s, $(3,))"
+    ),
     MATRIX.format("n = Reshape(z, $[3, 6]) t = Transpose(n) r = MatMul(t, $(3, 3))"),
     MATRIX.format("n = Reshape(z, $[3, 6]) t = Gemm($(3, 3), n) r = Transpose(t)"),
     "y = Conv(x, $(2, 2, 1, 1), $zeros(2,))",
@@ -57,7 +60,7 @@ LAYERS = [
     "p = Transpose<perm = [3, 0, 1, 2]>(x) b = Reshape(p, $[3, 2, 3]) c = Conv<pads = [1, 1]>(b, $(2, 2, 3))"
     " d = Reshape(c, $[3, 1, 2, 3]) y = Transpose<perm = [1, 2, 3, 0]>(d)",
     "r = Reshape(x, $[6, 1, 3]) l, s = Scan<num_scan_inputs = 1, body = cell (h, i) => (n, o) {"
-    " p = MatMul(i, $(3, 3)) n = Add(p, h) o = Neg(n) }>($(1, 3), r) y = Reshape(s, $[1, 2, 3, 3])",
+    " p = MatMul(i, $(3, 3)) n = Sub(p, h) o = Neg(n) }>($(1, 3), r) y = Reshape(s, $[1, 2, 3, 3])",
 ]
 ROOT = "v = ReduceMean(p, $[-1]) e = Add(v, $1e-5) r = Sqrt(e)"
 COMPOSITES = [
@@ -140,11 +143,13 @@ def _inputs(rng, constants):
     yield rng.standard_normal(SHAPE) * 10 ** rng.uniform(-constants.reach, constants.reach) / 3
 
 
-def case(seed):
+def case(seed, motif=None):
     """A model and its feeds. One in five ends in a rounding, before which it has one layer at most."""
     rng = np.random.default_rng(seed)
     constants = _Constants(rng, dtype := np.float16 if rng.integers(4) == 0 else np.float32)
-    if rng.integers(5) == 0:
+    if motif:
+        kinds = [ARITHMETIC, [motif], ARITHMETIC][rng.integers(2) :]
+    elif rng.integers(5) == 0:
         kinds = [ARITHMETIC] * rng.integers(1, 4)
         kinds += [LAYERS[:5], ARITHMETIC] * int(rng.integers(2))
         kinds.append([f"y = {op}(x)" for op in ("Floor", "Ceil", "Round")])

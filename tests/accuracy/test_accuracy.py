@@ -7,16 +7,23 @@ import folder
 from folder.rules import all_rules
 from tests.accuracy.half import half_session
 from tests.accuracy.judge import Judge, attention_fault, fault, share
-from tests.accuracy.motifs import case
+from tests.accuracy.motifs import COMPOSITES, LAYERS, OTHERS, case
 from tests.harness import parse, session
+from tests.prices import without_launch_price
 
 
-def test_every_inexact_rule_fires_and_keeps_the_accuracy():
+@pytest.mark.parametrize(
+    ("seeds", "repeats"), [(range(300, 550), 3), pytest.param(range(3000), 20, marks=pytest.mark.slow)]
+)
+def test_every_inexact_rule_fires_and_keeps_the_accuracy(seeds, repeats):
     fired, tally = Counter(), Counter()
-    faults = {seed: fault(*case(seed), fired, tally) for seed in range(1000)}
-    faults |= {f"attention {seed}": attention_fault(seed, fired) for seed in range(250)}
+    each_motif = enumerate((*LAYERS, *COMPOSITES, *OTHERS) * repeats)
+    faults = {chosen: fault(*case(*chosen), fired, tally) for chosen in (*zip(seeds), *each_motif)}
+    for seed in range(50 * repeats):
+        with without_launch_price(seed % 2):
+            faults[f"attention {seed}"] = attention_fault(seed, fired)
     assert {seed: found for seed, found in faults.items() if found} == {}
-    assert {rule.name for rule in all_rules() if rule.inexact and not rule.lowers} <= fired.keys()
+    assert {rule.name for rule in all_rules() if rule.inexact and not rule.lowers} - fired.keys() == set()
     for dtype, least in (("float16", 0.95), ("float32", 0.98)):
         assert share(tally, dtype, "right") >= least
         assert share(tally, dtype, "excused") <= 0.001

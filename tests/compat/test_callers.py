@@ -46,7 +46,9 @@ def test_optimum_and_transformers_js():
 
 
 def test_modelopt():
-    assert "Gemm" in ops(onnxslim.slim(image_model()))
+    made = parse("g (float[2,2] x, float[2,2] w) => (float[2,2] y) { t = Transpose(w) y = Gemm(x, t) }")
+    assert ops(onnxslim.slim(made)) == ["Gemm"]
+    assert ops(onnxslim.slim(made, skip_fusion_patterns=["FusionGemm"])) == ["Transpose", "Gemm"]
     assert "Gemm" not in ops(onnxslim.slim(image_model(), skip_fusion_patterns=["FusionGemm"]))
 
 

@@ -47,7 +47,7 @@ def test_the_budget_covers_the_change_of_type(monkeypatch):
         sin.op_type = "Sin"
         return True
 
-    monkeypatch.setattr("folder.run.pipeline.retype", retype)
+    monkeypatch.setattr("folder.precision.retyping.retype", retype)
     with pytest.raises(folder.FolderError, match="undoing each other: --dtype, sin_to_tan;"):
         folder.optimize(parse(SIN), extra_rules=[sin_to_tan], dtype="float16")
 

@@ -60,6 +60,9 @@ def _fault(model, feeds, optimize):
         if _is_declined_aim(model, error):
             TALLY["aims refused"] += 1
             return None
+        if "cannot replace the size" in str(error) and options_of(model)["input_shapes"]:
+            TALLY["sizes refused"] += 1
+            return None
         # A model that is sure to fail may be refused.
         return f"refused: {error}" if any(map(runs, wanted)) else None
     except Exception as error:

@@ -1,9 +1,12 @@
 import contextlib
 
+import pytest
+
 from folder.errors import FolderError
 from folder.rules import all_rules
 from tests.fuzz import attention, graphs, programs
 from tests.fuzz.differential import TALLY, checker_complaint, compare, optimize_strictly, outcomes, runs
+from tests.prices import without_launch_price
 
 SEEDS = range(200)
 MOST_SEEDS = {graphs: 3000, programs: 500, attention: 500}
@@ -19,10 +22,14 @@ def test_graphs_are_valid_and_run_at_most_sizes():
 
 def test_the_optimizer_has_no_fault():
     before = TALLY.copy()
-    faults = {seed: compare(*graphs.program(seed), optimize_strictly) for seed in SEEDS}
+    faults = {}
+    for seed in SEEDS:
+        with without_launch_price(seed % 2):
+            faults[seed] = compare(*graphs.program(seed), optimize_strictly)
     assert {seed: fault for seed, fault in faults.items() if fault} == {}
     tally = TALLY - before
     assert tally["aims refused"] <= 0.3 * tally["models with aims"]
+    assert tally["sizes refused"] <= 0.15 * tally["models with options"]
     assert tally["runs excused"] <= 0.01 * tally["runs compared"]
     assert tally["models that drift"] <= 0.1 * tally["models retyped"] != 0
 
@@ -33,12 +40,13 @@ def silent_after(generator, names):
     for seed in range(MOST_SEEDS[generator]):
         if not silent:
             break
-        with contextlib.suppress(FolderError):  # a model that is sure to fail
+        with without_launch_price(seed % 2), contextlib.suppress(FolderError):  # some are sure to fail
             optimize_strictly(generator.program(seed)[0])
         silent.difference_update(TALLY)
     return silent
 
 
+@pytest.mark.slow
 def test_every_rule_fires():
     """The lowerings must fire on ONNX's node tests, which have far more ops."""
     of_programs = {"asserts", "optionals", "sequences", "control_flow", "joined_ifs", "loops"}

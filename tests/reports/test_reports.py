@@ -65,7 +65,7 @@ def test_the_json_report_has_the_documented_fields(workdir):
 
 
 def test_the_page_draws_each_rule_before_and_after(workdir):
-    report = folder.optimize_file("model.onnx", "out.onnx", report="r.html", dims={"width": 4})
+    report = folder.optimize_file("model.onnx", "out.onnx", report="r.html", dims={"width": 4}, target="ort")
     sections = re.findall(r"<section>.*?</section>", Path("r.html").read_text(encoding="utf-8"))
     assert len(sections) == len(report.rules_fired)
     (gemm,) = [section for section in sections if "fuse_matmul_add" in section]

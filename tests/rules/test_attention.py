@@ -32,10 +32,10 @@ def feeds(made, **given):
     return [{each.name: data(each.type.tensor_type) for each in made.graph.input} | given]
 
 
-def padded(fill, guard=False):
+def padded(fill, guard=False, heads=HEADS):
     body = f"m = Where(keep, $0.0, ${fill}) a = Add(s, m) p = Softmax(a) "
     made = model(
-        f"{HEADS}, bool[2,1,1,3] keep",
+        f"{heads}, bool[2,1,1,3] keep",
         SCORES + body + (GUARD if guard else "w = Identity(p) ") + "y = MatMul(w, v)",
     )
     return {"model": made, "feeds": feeds(made, keep=KEEP)}
@@ -136,8 +136,10 @@ def test_the_default_brings_in_no_attention():
 @pytest.mark.parametrize("options", [{}, STANDARD])
 @pytest.mark.parametrize("guard", [False, True])
 @pytest.mark.parametrize("fill", ["-inf", LOWEST])
-def test_a_row_masked_throughout_gives_what_it_gave(fill, guard, options):
-    case = padded(fill, guard)
+def test_a_row_masked_throughout_gives_what_it_gave(fill, guard, options, free_launches):
+    case = padded(
+        fill, guard, HEADS.replace("3,4] v", "3,1] v")
+    )  # the weights outsize the result, as is usual
     result = optimized(**case, **options)
     assert "IsNaN" not in result.ops
     assert ("Attention" in result.ops) == bool(options)
@@ -401,7 +403,7 @@ def test_regrouped_scores_stay_so_through_the_softmax():
 
 
 def shared_block(mask, heads=1):
-    inputs = f"float[b,3,s,4] q, float[b,{heads},t,4] k, float[b,1,t,4] v, float[{mask}] m"
+    inputs = f"float[b,3,s,64] q, float[b,{heads},t,64] k, float[b,1,t,64] v, float[{mask}] m"
     return model(inputs, SCORES + "a = Add(s, m) p = Softmax(a) y = MatMul(p, v)")
 
 

@@ -149,7 +149,7 @@ def test_einsum(equation, inputs):
     names = ", ".join(each.split()[1] for each in inputs.split(", "))
     made = model(inputs, f'y = Einsum<equation = "{equation}">({names})')
     feeds = [f for f in random_feeds(made, 20) if all(x.size for x in f.values())]  # or its Einsum crashes
-    assert "Einsum" not in fires("spell_einsum", made, without="einsum", feeds=feeds).ops
+    assert "Einsum" not in fires("spell_einsum", made, without="einsum", skip="products", feeds=feeds).ops
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ CENTRED = """m = ReduceMean(x, $[1, 2]) d = Sub(x, m) p = Mul(d, d) v = ReduceMe
         ("fuse_matmul_add", "float[2,3] x, float[2,3] c", "p = MatMul(x, w) y = Add(p, c)"),
         ("fuse_transpose_into_gemm", "float[2,3] x, float[4,3] b", "t = Transpose(b) y = MatMul(x, t)"),
         ("fuse_transpose_into_gemm", "float[3,2] x", "t = Transpose(x) y = MatMul(t, w)"),
-        ("pick_by_gather", "float[n,3,2] x", "s = Slice(x, $[1], $[2], $[1]) y = Squeeze(s, $[1])"),
+        ("pick_by_gather", "float[3,n,2] x", "s = Slice(x, $[1], $[2], $[0]) y = Squeeze(s, $[0])"),
         ("merge_clamps", "int32[3] x", "a = Max(x, low) y = Min(a, high)"),
         ("compose_layer_normalization", "float[n,2,3] x", CENTRED),
     ],

@@ -86,18 +86,18 @@ class Prices:
         return sum(self.of(node, point) for node in nodes)
 
     def is_worse(self, new: Sequence[Node], old: Sequence[Node]) -> bool:
+        """New shape code does not count, as it mostly merges with what is there, or is rebuilt."""
+        new = [node for node in new if not node.is_shape_code]
         for point in _points(old):
-            price, savings = self._of_new(new, point), (self.of(node, point) for node in old)
+            price, savings = self.total(new, point), (self.of(node, point) for node in old)
             if any(saved * _NOISE >= price for saved in itertools.accumulate(savings, initial=0)):
                 return False
         return True
 
     def pays(self, new: Sequence[Node], old: Sequence[Node]) -> bool:
-        return self._of_new(new, LARGE) < self.total(old, LARGE)
-
-    def _of_new(self, nodes: Sequence[Node], point: Point) -> float:
-        """A new Shape mostly merges with one that is there."""
-        return self.total((node for node in nodes if node.op not in MEASURING_OPS), point)
+        return self.total((node for node in new if node.op not in MEASURING_OPS), LARGE) < self.total(
+            old, LARGE
+        )
 
 
 def _points(nodes: Sequence[Node]) -> Iterator[Point]:

@@ -58,7 +58,8 @@ def _fault(model, feeds, optimize):
         result = optimize(_copy(model))
     except FolderError as error:
         if _is_declined_aim(model, error):
-            TALLY["aims refused"] += 1
+            is_basic = any(f"though {op} is not allowed" in str(error) for op in _BASIC_OPS)
+            TALLY["basic ops refused" if is_basic else "aims refused"] += 1
             return None
         if "cannot replace the size" in str(error) and options_of(model)["input_shapes"]:
             TALLY["sizes refused"] += 1
@@ -198,6 +199,9 @@ def _output_fault(model, result, cases, optimize):
         return _output_fault(exact, optimize(_copy(exact)), unequal, optimize)
     except FolderError as error:
         return None if _is_declined_aim(model, error) else f"refused: {error}"
+
+
+_BASIC_OPS = ("Add", "Sub", "Mul", "Div")  # all else is spelled in them; they are lowered for some types only
 
 
 def _is_declined_aim(model, error):

@@ -1,7 +1,5 @@
 import contextlib
 
-import pytest
-
 from folder.errors import FolderError
 from folder.rules import all_rules
 from tests.fuzz import attention, graphs, programs
@@ -28,7 +26,8 @@ def test_the_optimizer_has_no_fault():
             faults[seed] = compare(*graphs.program(seed), optimize_strictly)
     assert {seed: fault for seed, fault in faults.items() if fault} == {}
     tally = TALLY - before
-    assert tally["aims refused"] <= 0.3 * tally["models with aims"]
+    assert tally["aims refused"] <= 0.25 * tally["models with aims"]
+    assert tally["basic ops refused"] <= 0.3 * tally["models with aims"]
     assert tally["sizes refused"] <= 0.15 * tally["models with options"]
     assert tally["runs excused"] <= 0.01 * tally["runs compared"]
     assert tally["models that drift"] <= 0.1 * tally["models retyped"] != 0
@@ -46,7 +45,6 @@ def silent_after(generator, names):
     return silent
 
 
-@pytest.mark.slow
 def test_every_rule_fires():
     """The lowerings must fire on ONNX's node tests, which have far more ops."""
     of_programs = {"asserts", "optionals", "sequences", "control_flow", "joined_ifs", "loops"}

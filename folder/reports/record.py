@@ -1,7 +1,6 @@
 """The report as plain data. docs/reports.md gives the schema."""
 
 import dataclasses
-import math
 from typing import Any
 
 import folder
@@ -43,11 +42,4 @@ def _left(trace: Trace | None) -> dict[str, Any]:
 
 
 def _check(result: CheckResult) -> dict[str, Any]:
-    def number(amount: float) -> float | None:
-        return float(amount) if math.isfinite(amount) else None
-
-    outputs = [
-        {"name": each.output, "difference": number(each.difference), "tolerance": number(each.tolerance)}
-        for each in result.differences
-    ]
-    return {"inputs": len(result.sizes), "outputs": outputs}
+    return {"inputs": len(result.sizes), "outputs": [each.as_dict() for each in result.differences]}

@@ -1,6 +1,6 @@
 """The catalogue. At one node, rules are tried in the order in which they stand here and in their modules.
 
-Every rule moves downhill in this order, so a run ends: fewer ops that the target lacks; then fewer calls,
+Every rule moves downhill in this order, so a run ends: fewer nodes that the target rejects; then fewer calls,
 loops, branches and containers; then less work at run time, as `analyses/cost.py` weighs it; then
 fewer nodes; then fewer bytes read; then a shorter path from the inputs; then the canonical spelling. The If
 around an Attention is an exception: a Softmax goes for it, and nothing brings that back.
@@ -50,7 +50,7 @@ CATALOGUE = (
     Entry("shapes", "shapes.shape_code"),
     Entry("narrowing", "shapes.narrowing", "Gather GatherND Slice"),
     Entry("rotary", "attention.rotary", "Concat Gather"),
-    Entry("attention", "attention.attention", "Einsum MatMul"),
+    Entry("attention", "attention.attention", "Attention Einsum MatMul"),
     Entry("siblings", "fuse.siblings", "MatMul MatMulInteger Split"),
     Entry("tied", "fuse.tied", "MatMul"),
     Entry("kernels", "fuse.kernels"),
@@ -70,6 +70,8 @@ LOWERINGS = (
     Entry("lowerings", "lower.layers"),
     Entry("lowerings", "lower.transformers"),
     Entry("lowerings", "lower.functions"),
+    Entry("ranks", "lower.ranks"),
+    Entry("integers", "lower.integers"),
 )
 
 

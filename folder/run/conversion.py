@@ -1,7 +1,8 @@
 """Takes a graph to what the target accepts: another opset, and none of the ops that it lacks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -11,10 +12,14 @@ from folder.engine.budget import Budget
 from folder.engine.driver import Driver, RulesFor
 from folder.engine.editor import Editor
 from folder.engine.journal import Journal
+from folder.engine.rule import Rule
 from folder.errors import ModelError
 from folder.facts.analysis import Analysis
+from folder.facts.node import Node
+from folder.facts.value import Value
 from folder.graph import walks
 from folder.ops.schemas import OLDEST_OPSET, find_signature, standard_ops
+from folder.ops.traits import MEASURING_OPS, VIEW_OPS
 from folder.ops.types import FLOAT
 from folder.rules.simplify.constants import fold_constant
 from folder.rules.simplify.redundancy import drop_identity
@@ -25,6 +30,7 @@ from folder.targets import Form, Target
 FIRST_IR_WITH_CONSTANTS = 4  # before it, every initializer is an input too
 _FIRST_IR_WITH_FUNCTIONS, _FIRST_IR_WITH_DEFAULTS, _FIRST_IR_WITH_OVERLOADS = 8, 9, 10
 _FIRST_IR_WITH_DEVICES = 11
+_NO_LIMITS: dict[str, Any] = {"max_rank": None, "int32": False}  # which wait for the last opset
 # The first element type that came with each version. Their codes only grow.
 _FIRST_TYPES = {
     9: ir.DataType.FLOAT8E4M3FN,
@@ -54,13 +60,22 @@ class Rewriter:
         if opset is not None and opset != self._editor.operators.opset:
             if opset < self._editor.operators.opset:  # much of what the older opset lacks goes by itself
                 missing = (Form(op) for op in standard_ops() if find_signature("", op, opset) is None)
-                target = replace(self._target, avoids=(*missing, *self._target.avoids))
+                target = replace(self._target, avoids=(*missing, *self._target.avoids), **_NO_LIMITS)
                 self._drive(self._rules_for, target, self._journal)
             self._convert(opset)
         analysis = self._drive(self._rules_for, self._target, self._journal)
+        unbounded = replace(self._target, **_NO_LIMITS)
+        if self._target.max_rank is not None and any(map(unbounded.rejection, _views(analysis))):
+            # An op may have to be spelled out in a high rank before that can be lowered.
+            self._drive(self._lowerings, unbounded, self._journal)
+            analysis = self._drive(self._rules_for, self._target, self._journal)
         if not self._journal.is_full:
-            self._judge(analysis, self._target)
+            self._judge(analysis, unbounded)
+            self._judge_ranks(analysis)
         return analysis
+
+    def _lowerings(self, ops: Collection[str], target: Target) -> list[Rule]:
+        return [fold_constant, drop_identity, *(rule for rule in self._rules_for(ops, target) if rule.lowers)]
 
     def _drive(self, rules_for: RulesFor, target: Target, journal: Journal) -> Analysis:
         return Driver(rules_for, target, self._editor, journal, self.budget).run(self._analyse)
@@ -69,28 +84,70 @@ class Rewriter:
         """Meanwhile the graph holds nodes of both opsets, so no rule runs that looks at two nodes."""
         editor = self._editor
         journal = Journal(watchers=self._journal.watchers)  # which no limit stops halfway
-        target = replace(self._target, opset=opset, lacks=())
-        rules = [fold_constant, drop_identity, *(rule for rule in self._rules_for((), target) if rule.lowers)]
+        target = replace(self._target, opset=opset, lacks=(), **_NO_LIMITS)
         kept = {value.name or "" for node in editor.kept_nodes for value in node.outputs}
         editor.kept_nodes = frozenset()
-        self._judge(self._drive(lambda *_: rules, target, journal), target)
+        self._judge(self._drive(self._lowerings, target, journal), target)
         self._journal.adopt(journal)
         editor.change_opset(opset)
         editor.keep(kept)
 
     def _judge(self, analysis: Analysis, target: Target) -> None:
         """An op that must go and has not is an error. What only may trouble a runtime is a warning."""
-        for raw in walks.walk(analysis.root.graph) if target.lacks or target.opset else ():
-            node = analysis.scopes.get(raw.graph, analysis.root).node(raw)
+        for node in _views(analysis) if target.lacks or target.opset else ():
             if reason := target.rejection(node):
-                way = "without a change of rounding" if analysis.options.exact else "for these operands"
-                subject = f"the output {raw.outputs[0].name!r}" if node.is_port else node
-                message = f"{subject} must stay, though {reason}: no rule spells it out {way}"
+                message = _refusal(node, reason)
                 if target.opset or Form(node.op) in target.lacks:
                     raise ModelError(message)
                 self._journal.warn(message)
             elif loss := target.kernel_lost(node):
                 self._journal.warn(loss)
+
+    def _judge_ranks(self, analysis: Analysis) -> None:
+        """One line, for the node that holds its region back. A shipped target leaves such a node to the CPU."""
+        if (limit := self._target.max_rank) is None:
+            return
+        from folder.rules.lower.stand_ins import LOWERED_OPS
+
+        region, options = analysis.root.region, analysis.options
+        left = [
+            node for node in filter(self._target.exceeds_rank, _views(analysis)) if not _is_edge(node, limit)
+        ]
+        if left:
+            culprit = min(left, key=lambda node: (node.op in LOWERED_OPS, node.op in VIEW_OPS))
+            message = _refusal(culprit, f"a rank above {limit} is not allowed")
+            if options.max_rank is not None or options.target.endswith(".toml"):
+                raise ModelError(message)
+            self._journal.warn(message)
+        if names := [repr(x.raw.name) for x in (*region.inputs, *region.ports) if _exceeds(x, limit)]:
+            self._journal.warn(
+                f"the interface stays as it is, with a rank above {limit} in {', '.join(names)}"
+            )
+
+
+def _views(analysis: Analysis) -> Iterator[Node]:
+    return (
+        analysis.scopes.get(raw.graph, analysis.root).node(raw) for raw in walks.walk(analysis.root.graph)
+    )
+
+
+def _refusal(node: Node, reason: str) -> str:
+    way = "without a change of rounding" if node.options.exact else "for these operands"
+    subject = f"the output {node.raw.outputs[0].name!r}" if node.is_port else node
+    return f"{subject} must stay, though {reason}: no rule spells it out {way}"
+
+
+def _exceeds(x: Value, limit: int) -> bool:
+    return len(x.fact.shape or ()) > limit
+
+
+def _is_edge(node: Node, limit: int) -> bool:
+    """Whether the node only views an input of a high rank, or gives an output its shape."""
+    return node.is_port or (
+        node.op in VIEW_OPS | MEASURING_OPS
+        and all(x.raw.is_graph_input() for x in node.operands if _exceeds(x, limit))
+        and all(reader.is_port for y in node.outs if _exceeds(y, limit) for reader in y.readers())
+    )
 
 
 def raised(model: ir.Model) -> ir.Model:

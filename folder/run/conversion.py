@@ -21,11 +21,13 @@ from folder.graph import walks
 from folder.ops.schemas import OLDEST_OPSET, find_signature, standard_ops
 from folder.ops.traits import MEASURING_OPS, VIEW_OPS
 from folder.ops.types import FLOAT
+from folder.options import Options
 from folder.rules.simplify.constants import fold_constant
 from folder.rules.simplify.redundancy import drop_identity
 from folder.run.functions import called_functions
 from folder.run.settings import Settings
 from folder.targets import Form, Target
+from folder.targets.phrases import op_named
 
 FIRST_IR_WITH_CONSTANTS = 4  # before it, every initializer is an input too
 _FIRST_IR_WITH_FUNCTIONS, _FIRST_IR_WITH_DEFAULTS, _FIRST_IR_WITH_OVERLOADS = 8, 9, 10
@@ -93,18 +95,18 @@ class Rewriter:
         editor.keep(kept)
 
     def _judge(self, analysis: Analysis, target: Target) -> None:
-        """An op that must go and has not is an error. What only may trouble a runtime is a warning."""
+        """An op that the user wants gone and has not is an error. Others give a warning."""
         for node in _views(analysis) if target.lacks or target.opset else ():
             if reason := target.rejection(node):
                 message = _refusal(node, reason)
-                if target.opset or Form(node.op) in target.lacks:
+                if target.opset or _is_forbidden(node.op, target, analysis.options):
                     raise ModelError(message)
                 self._journal.warn(message)
             elif loss := target.kernel_lost(node):
                 self._journal.warn(loss)
 
     def _judge_ranks(self, analysis: Analysis) -> None:
-        """One line, for the node that holds its region back. A shipped target leaves such a node to the CPU."""
+        """One line, for the node that holds its region back."""
         if (limit := self._target.max_rank) is None:
             return
         from folder.rules.lower.stand_ins import LOWERED_OPS
@@ -116,13 +118,22 @@ class Rewriter:
         if left:
             culprit = min(left, key=lambda node: (node.op in LOWERED_OPS, node.op in VIEW_OPS))
             message = _refusal(culprit, f"a rank above {limit} is not allowed")
-            if options.max_rank is not None or options.target.endswith(".toml"):
+            if options.max_rank is not None or _has_own_target(options):
                 raise ModelError(message)
             self._journal.warn(message)
         if names := [repr(x.raw.name) for x in (*region.inputs, *region.ports) if _exceeds(x, limit)]:
             self._journal.warn(
                 f"the interface stays as it is, with a rank above {limit} in {', '.join(names)}"
             )
+
+
+def _has_own_target(options: Options) -> bool:
+    return options.target.lower().endswith(".toml")
+
+
+def _is_forbidden(op: str, target: Target, options: Options) -> bool:
+    """By the user. What a shipped target lacks, its runtime may leave to the CPU."""
+    return op in map(op_named, options.without) or (_has_own_target(options) and Form(op) in target.lacks)
 
 
 def _views(analysis: Analysis) -> Iterator[Node]:

@@ -19,7 +19,7 @@ def merged(
     """The operands and results of one op, with so many axes merged that none has more than `limit`."""
 
     def effort(pair: tuple[Hashable, Hashable]) -> int | None:
-        """None unless the axes are neighbours wherever one occurs, and are stretched together or not at all."""
+        """None unless the axes are neighbours wherever one occurs, and broadcast together."""
         (outer, inner), sizes = pair, set[Dims]()
         for tensor in (each for each in tensors if outer in each or inner in each):
             if pair not in itertools.pairwise([outer] * broadcasts + list(tensor)):

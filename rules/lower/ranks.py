@@ -15,12 +15,12 @@ def merge_axes(build: Builder, region: Region) -> Replacement:
 
 @lowering(inexact=True)
 def merge_summed_axes(build: Builder, region: Region) -> Replacement:
-    """The same where a sum then takes its terms in another order, as in an Einsum or a scattered reduction."""
+    """The same where a sum then takes its terms in another order, as an Einsum or a reduction may."""
     return _lowered(build, region)
 
 
 def _lowered(build: Builder, region: Region) -> Replacement:
-    """A region is lowered whole or not at all: reshapes round a Conv of five axes would only part its fusions."""
+    """A region is lowered whole or not at all: views round a 3-D Conv would only part its fusions."""
     limit, found = known(build.target.max_rank), dict[Value, Value]()
     places = {node: at for at, node in enumerate(filter(build.target.exceeds_rank, region.nodes))}
     build.target = dataclasses.replace(build.target, max_rank=None)  # for the views at the interface

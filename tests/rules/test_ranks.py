@@ -52,8 +52,10 @@ CASES = {
     ),
     "slices and pads": (
         "float[n,81] x",
-        "a = Reshape(x, $[0, 3, 3, 3, 3]) b = Slice(a, $[1, 0, 2, 1], $[3, 2, -9, 2], $[4, 1, 2, 3], $[1, 1, -1, 1])"
-        ' c = Pad<mode = "edge">(b, $[0, 1, 0, 2, 1, 0, 0, 1, 0, 1]) d = Tile(c, $[1, 2, 1, 2, 1]) y = Flatten(d)',
+        "a = Reshape(x, $[0, 3, 3, 3, 3])"
+        " b = Slice(a, $[1, 0, 2, 1], $[3, 2, -9, 2], $[4, 1, 2, 3], $[1, 1, -1, 1])"
+        ' c = Pad<mode = "edge">(b, $[0, 1, 0, 2, 1, 0, 0, 1, 0, 1])'
+        " d = Tile(c, $[1, 2, 1, 2, 1]) y = Flatten(d)",
     ),
     "broadcasts along every other axis": (
         "float[2,3,2] x, float[3,2] z",
@@ -116,7 +118,7 @@ def test_sums_are_regrouped_only_where_rounding_may_change(last):
     made = model("float[2,36] x", "a = Reshape(x, $[2, 2, 3, 2, 3]) " + last, m=(3, 2))
     options = {"max_rank": 4, "skip": "products"}
     assert highest_inner_rank(fires("merge_summed_axes", made, **options).model) <= 4
-    with pytest.raises(folder.ModelError, match="must stay, though a rank above 4 .* change of rounding"):
+    with pytest.raises(folder.ModelError, match=r"must stay, though a rank above 4 .* change of rounding"):
         folder.optimize(made, exact=True, **options)
 
 
@@ -129,7 +131,7 @@ def test_the_interface_keeps_its_rank_with_a_warning():
 def test_the_node_that_holds_a_region_back_is_named():
     body = "a = Unsqueeze(x, $[1]) b = Relu(a) c = Conv(b, w) y = Flatten(c)"
     with pytest.raises(
-        folder.ModelError, match="^the Conv node that makes 'c' must stay, though a rank above 4"
+        folder.ModelError, match=r"^the Conv node that makes 'c' must stay, though a rank above 4"
     ):
         folder.optimize(model("float[n,3,3,3] x", body, w=(2, 1, 2, 2, 2)), max_rank=4)
 
@@ -147,7 +149,8 @@ def test_an_op_that_is_spelled_out_keeps_to_the_rank(lacked, body):
 
 
 def test_a_quantized_region_is_lowered():
-    body = "a = Reshape(x, $[2, 2, 2, 2, 3]) b = QuantizeLinear(a, $0.1, zero) c = DequantizeLinear(b, $0.1, zero)"
+    body = """a = Reshape(x, $[2, 2, 2, 2, 3]) b = QuantizeLinear(a, $0.1, zero)
+        c = DequantizeLinear(b, $0.1, zero)"""
     made = quantized("float[2,24]", body + " d = Transpose<perm = [0, 2, 1, 3, 4]>(c) y = Flatten(d)")
     assert highest_inner_rank(fires("merge_axes", made, max_rank=4).model) <= 4
 

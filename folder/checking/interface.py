@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from folder.checking.differences import TOLERANCES
 from folder.checking.graphs import all_nodes, stored_tensors
+from folder.checking.running.samples import BY_SAMPLE
 from folder.checking.running.staging import Edit
 from folder.ops.types import FLOAT, FLOATS
 from folder.options import DTYPE_KEY
@@ -29,10 +30,18 @@ def slices_to_match(optimized: ir.Model) -> Edit:
             values = _values(original.graph)
             if kind == "rename":
                 rename(original, detail, values.values())
+                if batch := original.meta.get(BY_SAMPLE):
+                    inputs, outputs = ({detail.get(k, k): at for k, at in side.items()} for side in batch[2:])
+                    original.meta[BY_SAMPLE] = batch._replace(inputs=inputs, outputs=outputs)
+            elif kind == "batch":
+                original.meta.setdefault(BY_SAMPLE, surgery.Batch(**detail))
             elif kind == "inputs" and values.keys() >= detail.keys():
                 cutting.make_inputs(original.graph, detail)
         if any(kind == "inputs" for kind, _ in done):
             _cut_like(optimized, original)
+        if batch := original.meta.get(BY_SAMPLE):
+            for output in optimized.graph.outputs:
+                batch.outputs.setdefault(output.name, _batch_axis(output, batch, optimized))
         had, values = recorded_slices(original), _values(original.graph)
         lacking = [
             (name, index)
@@ -48,6 +57,13 @@ def slices_to_match(optimized: ir.Model) -> Edit:
         return bool(lacking or done)
 
     return edit
+
+
+def _batch_axis(output: ir.Value, batch: surgery.Batch, optimized: ir.Model) -> int:
+    """Of an output that the record lacks: the axis that is declared as the inputs' batch is, or the first."""
+    inputs = (x for x in optimized.graph.inputs if x.name in batch.inputs and x.shape is not None)
+    sizes = [list(x.shape or ())[batch.inputs[x.name or ""]] for x in inputs]
+    return next((axis for axis, size in enumerate(output.shape or ()) if size in sizes), 0)
 
 
 def _cut_like(optimized: ir.Model, original: ir.Model) -> None:

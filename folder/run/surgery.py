@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import onnx_ir as ir
 
@@ -14,12 +14,34 @@ Kind: TypeAlias = Literal["inputs", "rename", "batch"]
 Operation: TypeAlias = tuple[str, dict[str, Any]]
 
 
+NEW_AXIS = -1
+
+
+class Batch(NamedTuple):
+    """A size that was replaced, and the axis along which each input and output now has the samples."""
+
+    old: int
+    new: int | str
+    inputs: dict[str, int]
+    outputs: dict[
+        str, int | None
+    ]  # None where all samples share it; a squeezed batch gets a `NEW_AXIS` in front
+
+
 def operations(model: ir.Model) -> list[Operation]:
     with contextlib.suppress(ValueError, TypeError, RecursionError):  # any tool may write there
         return [
             (kind, dict(detail)) for kind, detail in json.loads(model.metadata_props.get(SURGERY_KEY, ""))
         ]
     return []
+
+
+def new_names(model: ir.Model) -> dict[str, str]:
+    """What each name has become, through all renamings."""
+    names: dict[str, str] = {}
+    for detail in (detail for kind, detail in operations(model) if kind == "rename"):
+        names = detail | {old: detail.get(new, new) for old, new in names.items()}
+    return names
 
 
 def record(model: ir.Model, kind: Kind, detail: dict[str, Any]) -> None:

@@ -1,12 +1,8 @@
-"""Times folder and its peers as whole commands, and records their peak memory.
+"""Times folder as a whole command, and records its peak memory. The least time of the runs counts.
 
-    python -m benchmarks.speed race [--exact NAME] MODEL...    every tool on each model
-    python -m benchmarks.speed scale MODEL...                  folder, and `cp`, on large models
-    python -m benchmarks.speed stress                          folder on each shape of stress.py, at two sizes
-    python -m benchmarks.speed against CHECKOUT MODEL...       this folder and another, start-up aside
-
-The peers run under $FOLDER_PEERS, a Python with onnxslim, onnxsim, onnxscript and onnxruntime, and with
-the same onnx and ml_dtypes as this one. Tools take turns, and the least time of the runs counts.
+python -m benchmarks.speed scale MODEL...               folder, and `cp`, on large models
+python -m benchmarks.speed stress                       folder on each shape of stress.py, at two sizes
+python -m benchmarks.speed against CHECKOUT MODEL...    this folder and another, start-up aside
 """
 
 import argparse
@@ -16,37 +12,18 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import geometric_mean
 from typing import NamedTuple
 
-PEERS = os.environ.get("FOLDER_PEERS", sys.executable)
 FOLDER = [sys.executable, "-m", "folder", "optimize"]
-PYTHON_PEERS = {
-    "onnxslim": [PEERS, "-m", "onnxslim"],
-    "onnxsim": [PEERS, "-m", "onnxsim"],
-    "onnxscript": [
-        PEERS,
-        "-c",
-        "import sys, onnx_ir, onnxscript.optimizer\n"
-        "model = onnx_ir.load(sys.argv[1])\n"
-        "onnx_ir.save(onnxscript.optimizer.optimize(model), sys.argv[2])",
-    ],
-}
-RUNTIME = [
-    PEERS,
-    "-c",
-    "import sys, onnxruntime\n"
-    "options = onnxruntime.SessionOptions()\n"
-    "options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC\n"
-    "options.optimized_model_filepath = sys.argv[2]\n"
-    "onnxruntime.InferenceSession(sys.argv[1], options)",
-]
-VERSIONS = "from importlib.metadata import version; print(*map(version, ('onnx', 'ml_dtypes')))"
 # Runs in a process of its own, as a child's peak memory starts at that of its parent.
 WRITE_STRESS = """import sys, onnx, benchmarks.stress
 onnx.save(getattr(benchmarks.stress, sys.argv[1])(int(sys.argv[2])), sys.argv[3])"""
+IMPORT_ALL = """import importlib, pkgutil, folder.cli.commands, folder.rules
+for module in pkgutil.walk_packages(folder.rules.__path__, "folder.rules."):
+    importlib.import_module(module.name)"""
 # The clock starts after the imports, so nothing is subtracted. CPU time suffers least from other work.
-TIME_COMMAND = """import sys, time, folder.cli, folder.cli.commands
+TIME_COMMAND = f"""{IMPORT_ALL}
+import sys, time
 started = time.process_time()
 status = folder.cli.main(["optimize", "--quiet", *sys.argv[1:]])
 print(time.process_time() - started)
@@ -85,20 +62,6 @@ def row(*cells):
 def header(*cells):
     row(*cells)
     row(*["---"] * len(cells))
-
-
-def race(models, runs, exact):
-    if len({subprocess.check_output([python, "-c", VERSIONS]) for python in (sys.executable, PEERS)}) > 1:
-        sys.exit("the peers have other versions of onnx or ml_dtypes")
-    header("model", "folder", *PYTHON_PEERS, "ONNX Runtime", "against the fastest Python peer")
-    ratios = []
-    for model in models:
-        tools = {"folder": FOLDER + ["--exact"] * (model.stem in exact), **PYTHON_PEERS, "runtime": RUNTIME}
-        commands = {name: [*command, model, "out.onnx"] for name, command in tools.items()}
-        costs = measure(commands, runs)
-        ratios.append(costs["folder"].seconds / min(costs[name].seconds for name in PYTHON_PEERS))
-        row(model.stem, *(costs[name] for name in tools), f"{ratios[-1]:.2f}")
-    print(f"\ngeometric mean of the time against the fastest Python peer: {geometric_mean(ratios):.2f}")
 
 
 def processor_seconds(checkout, model, flags):
@@ -155,16 +118,14 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["race", "scale", "stress", "against"])
+    parser.add_argument("what", choices=["scale", "stress", "against"])
     parser.add_argument("models", nargs="*", type=lambda text: Path(text).resolve())
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument(
         "--exact", action="append", default=[], help="give folder --exact on the model of this name"
     )
     args = parser.parse_intermixed_args()
-    if args.what == "race":
-        race(args.models, args.runs, args.exact)
-    elif args.what == "against":
+    if args.what == "against":
         if len(args.models) < 2:
             parser.error("against takes a checkout and at least one model")
         against(args.models[0], args.models[1:], args.runs, args.exact)

@@ -53,7 +53,7 @@ def test_the_json_report_has_the_documented_fields(workdir):
     onnx.save(model, "model.onnx")
     report = folder.optimize_file("model.onnx", "out.onnx", report="r.json", check=True)
     data = json.loads(Path("r.json").read_text())
-    cells = re.findall(r"^\| (`.*?) \|", text("reports"), re.MULTILINE)
+    cells = re.findall(r"^\| (`.*?) \|", text("api").partition("### The JSON report")[2], re.MULTILINE)
     assert set(fields(data)) == set(re.findall(r"`(.*?)`", " ".join(cells)))
     assert data["after"] == {
         "nodes": report.nodes_after,

@@ -50,6 +50,11 @@ class Axes(NamedTuple):
                 found[position] = places
         return found
 
+    def destination(self, axis: int) -> int:
+        """Where an axis of the first operand stands, whole and alone, in the result."""
+        require((factors := self.operands[0][axis]) and factors in self.result)
+        return self.result.index(factors)
+
 
 def axes_of(node: Node) -> Axes:
     return known(TABLE.get(node.op))(node)

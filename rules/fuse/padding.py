@@ -9,6 +9,7 @@ from folder.rewriting import (
     Node,
     Value,
     as_ints,
+    axes_of,
     known,
     low,
     op,
@@ -43,19 +44,16 @@ def fuse_pad_into_conv(build: Builder, node: Node, pad: Node, x: Value) -> Value
 
 @rule(op.Conv(op(*VIEW_OPS)(op.Pad("x").bind("pad"))), inexact=True)
 def fuse_pad_past_unsqueeze(build: Builder, node: Node, pad: Node, x: Value) -> Value:
-    """A Pad with zeros becomes a Conv's padding though dims of size 1 come or go between them."""
-    old, new = pad.result.shape, node[0].shape
-    sources, targets = ([axis for axis, size in enumerate(shape) if size != 1] for shape in (old, new))
-    require(padding_value(pad) == 0 and [old[axis] for axis in sources] == [new[axis] for axis in targets])
-    origins = dict(zip(targets, sources, strict=True))
-    amounts = _amounts(pad)
-    require(not any(side[axis] for side in amounts for axis, size in enumerate(old) if size == 1))
-    before, after = (
-        tuple(side[origins[a]] if a in origins else 0 for a in range(len(new))) for side in amounts
-    )
-    pads = _total_pads(node, before, after)
-    shape = tuple(x.shape[origins[axis]] if axis in origins else 1 for axis in range(len(new)))
-    return build.copy(node, known(view(build, x, shape)), pads=pads, auto_pad=None)[0]
+    """A Pad with zeros becomes a Conv's padding though a reshape of other axes stands between them."""
+    require(padding_value(pad) == 0)
+    table, amounts = axes_of(known(node[0].producer)), _amounts(pad)
+    shape, before, after = list(node[0].shape), [0] * node[0].rank, [0] * node[0].rank
+    for axis, (first, last) in enumerate(zip(*amounts, strict=True)):
+        if first or last:
+            place = table.destination(axis)
+            shape[place], before[place], after[place] = x.shape[axis], first, last
+    pads = _total_pads(node, tuple(before), tuple(after))
+    return build.copy(node, known(view(build, x, tuple(shape))), pads=pads, auto_pad=None)[0]
 
 
 def _is_nonnegative(x: Value) -> bool:

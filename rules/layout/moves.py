@@ -1,6 +1,7 @@
 """Transposes, and the reshapes between them."""
 
 from folder.rewriting import (
+    VIEW_OPS,
     Builder,
     Node,
     Region,
@@ -53,6 +54,19 @@ def merge_moves(build: Builder, node: Node, result: Value) -> Value | None:
             return merged
         chain.pop()
     return None
+
+
+@rule(op.MatMul("a", op(*VIEW_OPS)(op.Transpose("x").bind("turn")).bind("b")))
+def transpose_next_to_product(build: Builder, node: Node, a: Value, b: Value, x: Value, turn: Node) -> Value:
+    """Matrices are transposed after a reshape of their stack, where a runtime's product takes that in."""
+    require(x.rank >= 2 <= b.rank and b.shape[-2:] == turn.result.shape[-2:])
+    require(list(permutation(turn)) == _matrices_swapped(x.rank))
+    stacked = known(view(build, x, (*b.shape[:-2], *x.shape[-2:])))
+    return build.copy(node, a, build.Transpose(stacked, perm=_matrices_swapped(b.rank)))[0]
+
+
+def _matrices_swapped(rank: int) -> list[int]:
+    return [*range(rank - 2), rank - 1, rank - 2]
 
 
 @sweep(saves=0)

@@ -209,3 +209,13 @@ def recurrences(g):
         helper.make_node("ConcatFromSequence", [final], [y.name], axis=axis, new_axis=new_axis),
     ]
     return y
+
+
+@motif(1)
+def restacked_keys(g):
+    keys = g.input("float32", (1, g.size(), g.size(), g.size()))
+    order = g.nearly([0, 1, 3, 2], [0, 3, 1, 2])
+    keys = g.Transpose(keys, perm=order, gives=[keys.shape[axis] for axis in order])
+    keys = reshape(g, keys, keys.shape[1:])
+    queries = g.input("float32", (keys.shape[0], 2, keys.shape[1]))
+    return g.MatMul(queries, keys, gives=(keys.shape[0], 2, keys.shape[2]), rough=True)

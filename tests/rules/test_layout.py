@@ -72,3 +72,12 @@ def test_transpose_of_ones():
     fires("transpose_to_reshape", model("float[n,1,4] x", body), "Reshape")
     declines("transpose_to_reshape", model("float[n,m,4] x", body))
     declines("transpose_to_reshape", quantized("float[n,1,4]", body))
+
+
+def test_matrices_are_transposed_next_to_their_product():
+    def made(perm):
+        body = f"t = Transpose<perm = {perm}>(k) s = Squeeze(t, $[0]) y = MatMul(q, s)"
+        return model("float[n,3,3,3] q, float[1,n,3,3,3] k", body)
+
+    assert fires("transpose_next_to_product", made([0, 1, 2, 4, 3])).ops == ["Squeeze", "Transpose", "MatMul"]
+    declines("transpose_next_to_product", made([0, 1, 4, 2, 3]))

@@ -37,8 +37,9 @@ class Axes(NamedTuple):
     """
 
     operands: Mapping[int, Layout]  # by position
-    result: Layout  # of every output
+    result: Layout  # of every output, unless `later` is given
     mixed: Collection[Hashable] = ()
+    later: Layout | None = None  # of the outputs after the first
 
     def sources(self, axis: int) -> dict[int, Ints]:
         """The whole axes of each operand that make up an axis of the result, if the op is parallel there."""
@@ -58,6 +59,11 @@ class Axes(NamedTuple):
 
 def axes_of(node: Node) -> Axes:
     return known(TABLE.get(node.op))(node)
+
+
+def sample_axes_of(node: Node) -> Axes:
+    """Also of the ops that must be told of other sizes, and those of which only the batch is known."""
+    return known(_FOR_SAMPLES.get(node.op) or TABLE.get(node.op))(node)
 
 
 def laid_out(node: Node) -> list[Value]:
@@ -86,10 +92,13 @@ def remap(node: Node, places: Ints) -> dict[str, Any]:
 
 
 TABLE: dict[str, Callable[[Node], Axes]] = {}
+_FOR_SAMPLES: dict[str, Callable[[Node], Axes]] = {}
 
 
-def _describes(*ops: str) -> Callable[[Callable[[Node], Axes]], None]:
-    return lambda function: TABLE.update(dict.fromkeys(ops, function))
+def _describes(
+    *ops: str, table: dict[str, Callable[[Node], Axes]] = TABLE
+) -> Callable[[Callable[[Node], Axes]], None]:
+    return lambda function: table.update(dict.fromkeys(ops, function))
 
 
 def _plain(labels: Iterable[Hashable]) -> Layout:
@@ -246,3 +255,73 @@ def _attention(node: Node) -> Axes:
     labels = [*range(node[0].rank - 2), "query", "channel"]
     mask = {3: _aligned(["batch", "head", "query", "key"], node[3])} if node.has("attn_mask") else {}
     return Axes({0: _plain(labels), **mask}, _plain(labels), set(labels) - {"query"})
+
+
+# The operands that have a batch in front, as all results have.
+_BATCH_FIRST = {
+    **dict.fromkeys(("ConvInteger", "DepthToSpace", "DFT", "GroupNormalization", "LpPool", "LRN"), (0,)),
+    **dict.fromkeys(("GlobalLpPool", "MaxPool", "QLinearConv", "SpaceToDepth", "STFT"), (0,)),
+    "GridSample": (0, 1),
+    "DeformConv": (0, 2, 4),
+    "Attention": (0, 1, 2, 4, 5, 6),
+    "RotaryEmbedding": (0, 3),
+}
+
+
+@_describes(*_BATCH_FIRST, "Resize", "Upsample", table=_FOR_SAMPLES)
+def _batch_first(node: Node) -> Axes:
+    require(node.op != "MaxPool" or len(node.outs) == 1)  # its indices count through the batch
+    require(node.op != "DFT" or node[0].axis(node.int("axis", -2)) != 0)
+    positions = _BATCH_FIRST.get(node.op, (0,))
+    if node.op == "RotaryEmbedding" and not node.has("position_ids"):
+        positions = (0, 1, 2)
+    if node.op in ("Resize", "Upsample"):
+        scales = node.get("scales")
+        scales = () if scales is None else scales.array.tolist() if isinstance(scales, Value) else scales
+        axes = [node[0].axis(axis) for axis in node.ints("axes", tuple(range(node[0].rank)))]
+        require(node.text("coordinate_transformation_mode", "asymmetric") != "tf_crop_and_resize")
+        require(0 not in axes or node.text("keep_aspect_ratio_policy", "stretch") == "stretch")
+        require(
+            node[0].shape[0] == node.result.shape[0] and dict(zip(axes, scales, strict=False)).get(0, 1) == 1
+        )
+    given = {at: x for at, x in enumerate(node.ins) if at in positions and x is not None}
+    layouts = {at: _plain(["batch", *["rest"] * (x.rank - 1)]) for at, x in given.items()}
+    if node.op == "Attention" and node.has("attn_mask"):
+        layouts[3] = _aligned(["batch", "rest", "rest", "rest"], node[3])
+    return Axes(layouts, _plain(["batch", *["rest"] * (node.result.rank - 1)]), {"rest"})
+
+
+@_describes("GRU", "LSTM", "RNN", table=_FOR_SAMPLES)
+def _recurrence(node: Node) -> Axes:
+    is_batch_first = node.int("layout", 0)
+    state = _plain(["batch", "rest", "rest"] if is_batch_first else ["rest", "batch", "rest"])
+    layouts = {0: state, 4: _plain(["batch"]), 5: state, 6: state}
+    given = {at: layouts[at] for at, x in enumerate(node.ins) if at in layouts and x is not None}
+    return Axes(given, (*state, ("rest",)) if is_batch_first else (("rest",), *state), {"rest"}, state)
+
+
+@_describes("ReverseSequence", table=_FOR_SAMPLES)
+def _reverse_sequence(node: Node) -> Axes:
+    return _in_place(node, [node.int("time_axis")], _vectors(node, node.int("batch_axis")))
+
+
+_describes("CastLike", "Dropout", "Expand", table=_FOR_SAMPLES)(_in_place)
+
+
+@_describes(
+    "DynamicQuantizeLinear", "Tile", "TopK", "Trilu", "com.microsoft::MatMulNBits", table=_FOR_SAMPLES
+)
+def _along_some_axes(node: Node) -> Axes:
+    axes = range(node[0].rank)
+    if node.op == "Tile":
+        return _in_place(node, [axis for axis, count in enumerate(node.dims("repeats")) if count != 1])
+    if node.op == "TopK":
+        return _in_place(node, [node[0].axis(node.int("axis"))])
+    return _in_place(node, {"DynamicQuantizeLinear": axes, "Trilu": axes[-2:]}.get(node.op, axes[-1:]))
+
+
+@_describes("GatherElements", "Scatter", "ScatterElements", table=_FOR_SAMPLES)
+def _by_elements(node: Node) -> Axes:
+    data, indices = node[0].shape, node[1].shape
+    mixed = {node[0].axis(node.int("axis")), *(at for at, size in enumerate(data) if size != indices[at])}
+    return _in_place(node, mixed, dict.fromkeys(range(len(node.ins)), _plain(range(len(data)))))

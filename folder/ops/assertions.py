@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-# docs/assertions.md says which converter writes each domain.
+# The latter is what tf2onnx writes with `--custom-ops Assert`.
 ASSERT_DOMAINS = ("", "ai.onnx.converters.tensorflow")
 
 # In a model's metadata: how many unproved assertions --strip-asserts took out.

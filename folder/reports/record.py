@@ -1,4 +1,4 @@
-"""The report as plain data. docs/reports.md gives the schema."""
+"""The report as plain data. docs/api.md gives the schema."""
 
 import dataclasses
 from typing import Any

@@ -74,7 +74,7 @@ def fuse_phases_into_dilation(build: Builder, node: Node) -> Replacement:
     image = shuffled(build, inward, x, tuple(product(inward.sizes[f] for f in axis) for axis in axes), [x])
     dilations = [a * b for a, b in zip(steps, node.ints("dilations", (1,) * len(steps)), strict=True)]
     pads = [a * b for a, b in zip(steps * 2, node.ints("pads", (0,) * 2 * len(steps)), strict=True)]
-    (dilated,) = build.copy(node, image, dilations=dilations, pads=pads)
+    (dilated,) = build.copy(node, image, dilations=dilations, pads=pads, auto_pad=None)
 
     # Its factors are put where the old result had them, and then go the old way.
     sizes = dict(enumerate(inward.sizes)) | {~axis: size for axis, size in enumerate(node.result.shape[1:])}

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from folder import files
 from folder.engine.journal import Journal, Watcher
-from folder.errors import CheckError
+from folder.errors import CheckError, UsageError
 from folder.options import Options, listed, read_byte_count, read_option, read_switch, read_tolerance
 from folder.results import Report
 from folder.run import pins
@@ -36,20 +36,27 @@ class Job:
         inputs, reports = keywords.pop("check_input", None), keywords.pop("report", None)
         is_asked = read_option("check", keywords.pop("check", None) or False, read_switch)
         tolerance = keywords.pop("tolerance", None)
+        self._calibration_inputs = keywords.pop("calibrate", None)
         most = keywords.pop("max_data_file", None)
         self._max_data_file = None if most is None else read_option("max_data_file", most, read_byte_count)
         self._checks = is_asked or inputs is not None or tolerance is not None
         self._settings = Settings.of(Options.of(keywords))
         self._options = self._settings.options
+        if self._calibration_inputs is not None:
+            from folder.checking.inputs.given import listed_inputs
+
+            if self._options.dtype != "float16":
+                raise UsageError("--calibrate needs --dtype float16")
+            self._calibration_inputs = listed_inputs(self._calibration_inputs)
         self._terms: dict[str, Any] = {
-            "inputs": inputs,
+            "inputs": self._calibration_inputs if inputs is None else inputs,
             "exact": self._options.exact,
             "assert_domains": self._options.assert_domains,
             "tolerance": read_tolerance(tolerance, self._options.exact),
             "slack": slack,
         }
         self._watchers, self._tested = list(watchers), Options.of({"input_shapes": test_shapes})
-        if self._checks:
+        if self._checks or self._calibration_inputs:
             from folder.checking.running.runtime import require_onnxruntime
 
             require_onnxruntime()
@@ -100,8 +107,14 @@ class Job:
 
     def _optimized(self, source: Source) -> tuple[ir.Model, Report]:
         journal = Journal(watchers=self._watchers)
-        pipeline = Pipeline(source, self._settings, journal)
-        model, report = pipeline.model, pipeline.run()
+        if self._calibration_inputs:
+            from folder.checking.calibrated_run import run_calibrated
+
+            terms = (self._calibration_inputs, self._terms["tolerance"], self._announce)
+            model, report = run_calibrated(source, self._settings, journal, *terms)
+        else:
+            pipeline = Pipeline(source, self._settings, journal)
+            model, report = pipeline.model, pipeline.run()
         return model, self._checked(source, model, journal, report) if self._checks else report
 
     def _checked(self, source: Source, model: ir.Model, journal: Journal, report: Report) -> Report:
@@ -112,7 +125,9 @@ class Job:
             return dataclasses.replace(report, check=result)
         message = f"{result.status}: {result.reason}"
         if result.status == "mismatch" and self._options.dtype:
-            message = f"{message.rstrip('.')}. If the check passes without --dtype, the type is the cause."
+            message = f"{message.rstrip('.')}. If the check passes without --dtype, the type is the cause"
+            may_help = self._options.dtype == "float16" and not self._calibration_inputs
+            message += ", and --calibrate finds the nodes that need float32." if may_help else "."
         elif result.status == "mismatch":
             self._announce("finding the rewrite at fault")
             verdict = checking.blame(source, journal.rewrites, self._replay(source), **self._terms)

@@ -13,7 +13,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from folder.checking.differences import measure, worst
-from folder.checking.drift import add_samples, first_drift, shared_layers
+from folder.checking.drift import first_drift, shared_layers
 from folder.checking.graphs import is_quantized, stored_tensors, with_types
 from folder.checking.inputs.given import Inputs, read_inputs
 from folder.checking.inputs.rounded_sizes import cut_to_rounded_sizes, rounded_sizes, suspects
@@ -30,8 +30,9 @@ from folder.checking.interface import (
     tolerated_shares,
 )
 from folder.checking.noise import nudge, nudge_weights
-from folder.checking.overflow import add_probes, first_overflow
-from folder.checking.running.float16 import round_every_value
+from folder.checking.overflow import first_overflow
+from folder.checking.probes import PEAK, SAMPLE, float_values
+from folder.checking.running.float16 import as_on_a_gpu
 from folder.checking.running.guards import COPIED_DIM, guard_reshapes
 from folder.checking.running.runtime import (
     Failure,
@@ -43,10 +44,10 @@ from folder.checking.running.runtime import (
     require_onnxruntime,
 )
 from folder.checking.running.seeds import Seeds
-from folder.checking.running.staging import Edit, ModelSource, Subject, cast_interface
+from folder.checking.running.staging import Edit, ModelSource, Subject
 from folder.errors import UsageError
 from folder.ops.assertions import STRIPPED_KEY
-from folder.options import DTYPE_KEY, read_option, read_tolerance
+from folder.options import read_option, read_tolerance
 from folder.results import CheckResult, Difference
 
 RUN_SECONDS = 60.0  # for one run, and as much again for each gigabyte of weights
@@ -107,13 +108,18 @@ def open_comparison(
     progress: OnProgress | None = None,
 ) -> Iterator["Comparison"]:
     require_onnxruntime()
+    with workbench(progress) as (directory, runner):
+        yield Comparison(Subject(original), Subject(optimized), inputs, assert_domains, directory, runner)
+
+
+@contextlib.contextmanager
+def workbench(progress: OnProgress | None) -> Iterator[tuple[Path, Runner]]:
+    """A directory for staged models, and a process that runs them."""
     with (
         tempfile.TemporaryDirectory(prefix="folder-") as directory,
         contextlib.closing(Runner(progress)) as runner,
     ):
-        yield Comparison(
-            Subject(original), Subject(optimized), inputs, assert_domains, Path(directory), runner
-        )
+        yield Path(directory), runner
 
 
 class Comparison:
@@ -194,7 +200,7 @@ class Comparison:
 
     def _drift(self, candidate: Subject, feed: Feed) -> str | None:
         layers = shared_layers(self._original.model, with_types(candidate.model))
-        sample = functools.partial(add_samples, layers)
+        sample = functools.partial(SAMPLE.add, layers)
         programs = (
             self._stage_original("layers of the original", sample),
             self._stage(candidate, "layers of the optimized model", sample),
@@ -205,7 +211,9 @@ class Comparison:
         return first_drift(layers, wanted, found, max(self._shares.values()))
 
     def _overflow(self, candidate: Subject) -> str | None:
-        program = self._stage(candidate, "probe for overflow", add_probes)
+        program = self._stage(
+            candidate, "probe for overflow", functools.partial(PEAK.add, float_values(candidate.model))
+        )
         outcomes = self._run_until_stuck(program, [trial.feed for trial in self._trials])
         faults = (first_overflow(candidate.model, each) for each in outcomes if not isinstance(each, Failure))
         return next(filter(None, faults), None)
@@ -377,9 +385,5 @@ class Comparison:
         if subject is self._original:
             edits = (functools.partial(free_sizes, self._shared.replaced), *edits)
         elif is_converted(self._original.model, subject.model):
-            graph = self._original.model.graph
-            dtypes = {value.name: value.dtype for value in (*graph.inputs, *graph.outputs)}
-            edits = (*edits, functools.partial(cast_interface, wanted=lambda value: dtypes.get(value.name)))
-            if subject.model.metadata_props.get(DTYPE_KEY) == "float16":
-                edits = (*edits, round_every_value)
+            edits = (*edits, functools.partial(as_on_a_gpu, self._original.model))
         return subject.stage(self._directory / f"{role}.onnx", self._assert_domains, self._seeds, edits)

@@ -94,10 +94,15 @@ class Tape:
         self.nodes: list[ir.Node] = []
 
     def add(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
-        name = f"{self._label}_{next(_serial)}"
-        node = ir.node(op_type, inputs, attributes, outputs=[ir.Value(name=name)], name=name)
-        self.nodes.append(node)
-        return node.outputs[0]
+        return self.add_many(1, op_type, *inputs, **attributes)[0]
+
+    def add_many(
+        self, count: int, op_type: str, *inputs: ir.Value | None, **attributes: Any
+    ) -> list[ir.Value]:
+        """A node with so many results."""
+        results = [ir.Value(name=f"{self._label}_{next(_serial)}") for _ in range(count)]
+        self.nodes.append(ir.node(op_type, inputs, attributes, outputs=results, name=results[0].name))
+        return results
 
     def constant(self, array: Array) -> ir.Value:
         return self.add("Constant", value=ir.tensor(array))

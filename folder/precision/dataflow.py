@@ -10,7 +10,7 @@ from folder.facts.value import Value
 from folder.graph import walks
 from folder.ops.traits import MEASURING_OPS, Trait, ops_with
 from folder.ops.types import FLOATS
-from folder.precision.groups import boundary_groups
+from folder.precision.groups import PACKED_LAYERS, boundary_groups
 
 
 def ops(names: str) -> frozenset[str]:
@@ -39,7 +39,8 @@ def floats(node: Node) -> list[Value]:
 def is_layer(node: Node) -> bool:
     """Whether it multiplies by a matrix of weights."""
     shapes = (x.fact.static_shape or () for x in node.operands if x.is_stored)
-    return node.op in PRODUCTS and any(sum(size > 1 for size in shape) > 1 for shape in shapes)
+    is_product = node.op in PRODUCTS and any(sum(size > 1 for size in shape) > 1 for shape in shapes)
+    return is_product or node.op in PACKED_LAYERS
 
 
 class Dataflow:

@@ -17,6 +17,8 @@ Use = tuple[ir.Node, int]  # an operand, by its reader and its position
 
 # Their type is that of a scale, and runtimes pick integer kernels by it.
 _QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "QLinearConv", "QLinearMatMul")
+# ONNX Runtime's own, on weights of a few bits. All their floats are of one type, the scales too.
+PACKED_LAYERS = frozenset({"com.microsoft::GatherBlockQuantized", "com.microsoft::MatMulNBits"})
 _FIRST_PLAIN_SCAN = 9
 
 
@@ -32,9 +34,13 @@ class TypeGroup(NamedTuple):
 
 def groups_of(node: Node, old: ir.DataType, new: ir.DataType) -> Iterator[TypeGroup]:
     """Those that have the old type, and may have the new."""
-    if node.signature is None or node.is_kept or node.is_quantized:
+    if node.is_kept or node.is_quantized:
         return
-    if node.regions:
+    if node.signature is None:
+        if node.op in PACKED_LAYERS and _has(node.result, old):
+            uses = [(node.raw, index) for index, x in enumerate(node.inputs) if x and _has(x, old)]
+            yield TypeGroup(uses, node.outputs, node)
+    elif node.regions:
         yield from (group for group in boundary_groups(node) if all(_has(x, old) for x in group.results))
     elif node.op == "Cast":
         # One between the two types goes by itself, once both of its sides are alike.

@@ -21,6 +21,7 @@ from folder.precision.groups import TypeGroup, groups_of, interface_groups
 from folder.precision.hazards import Hazards, Reason
 from folder.precision.ranges import Format
 from folder.precision.rounding import narrowed
+from folder.precision.sparing import Spared
 from folder.targets import Target
 
 _CONVERSIONS = {"float16": (FLOAT16, [FLOAT]), "float32": (FLOAT, [FLOAT16, BFLOAT16, DOUBLE])}
@@ -36,7 +37,7 @@ _EXPLANATIONS = {
 }
 
 
-def retype(editor: Editor, analysis: Analysis, target: Target) -> bool:
+def retype(editor: Editor, analysis: Analysis, target: Target, spared: Spared | None = None) -> bool:
     """Says whether anything changed. It makes no change that a rule would undo, so repeating it ends."""
     new, olds = _CONVERSIONS[analysis.options.dtype or ""]
     root, flow = analysis.root, Dataflow(analysis.root)
@@ -45,7 +46,7 @@ def retype(editor: Editor, analysis: Analysis, target: Target) -> bool:
         groups = [group for node in flow.nodes for group in groups_of(node, old, new)]
         asked = list(interface_groups(inputs, outputs, old)) if analysis.options.convert_io else []
         if groups and old.bitwidth > new.bitwidth:
-            groups = _safe(groups, flow, old, new, target)
+            groups = _safe(groups, flow, old, new, target, spared or Spared())
         if new is FLOAT16:
             groups = _worthwhile(groups, asked)
         uses = {use for group in (*groups, *asked) for use in group.uses}
@@ -57,17 +58,25 @@ def retype(editor: Editor, analysis: Analysis, target: Target) -> bool:
 
 
 def _safe(
-    groups: Sequence[TypeGroup], flow: Dataflow, old: ir.DataType, new: ir.DataType, target: Target
+    groups: Sequence[TypeGroup],
+    flow: Dataflow,
+    old: ir.DataType,
+    new: ir.DataType,
+    target: Target,
+    spared: Spared,
 ) -> list[TypeGroup]:
     """The groups that the narrower type does not spoil."""
+    wide = {node for node in flow.nodes if node.raw in spared}
     able = {
         node
         for group in groups
         if (node := group.node)
+        and node not in wide
         and (node.op == "ConstantOfShape" or target.has_kernel(node.op, new, node.opset))
     }
     hazards = Hazards(flow, Format(new), able.__contains__)
     nodes, values = hazards.nodes, hazards.values
+    ends = {x.raw for node in wide for x in (*node.operands, *node.outs)}
     if old is DOUBLE:  # float32 is enough for any data, so only sizes and the model's own constants count
         anyway = Hazards(flow, Format(old), able.__contains__)
         values = {x: why for x, why in values.items() if why >= Reason.BRITTLE or why != anyway.values.get(x)}
@@ -85,7 +94,9 @@ def _safe(
 
     def is_safe(group: TypeGroup) -> bool:
         if group.node is None:
-            return not any(x in values for x in (*group.operands, *(x.raw for x in group.results)))
+            return not any(
+                x in values or x in ends for x in (*group.operands, *(x.raw for x in group.results))
+            )
         return group.node in able and group.node not in nodes
 
     return list(filter(is_safe, groups))

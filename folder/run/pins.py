@@ -21,6 +21,12 @@ DIMS_KEY = (
     "folder.dims"  # in a model's metadata: the dims that `--dim` has fixed, which have lost their names
 )
 
+# Options for another run on an optimized model, which already obeys or records what these said.
+SETTLED: dict[str, object] = {
+    **{name: {} for name in ("input_shapes", "dims", "values", "slices", "rename")},
+    **dict.fromkeys(("assume", "present", "absent", "inputs", "outputs"), ()),
+}
+
 _ON_DIMS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "+": operator.add,
     "-": operator.sub,

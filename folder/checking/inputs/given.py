@@ -2,7 +2,7 @@
 
 import os
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,22 @@ from folder.checking.inputs.shared import Input, SharedInputs, Sizes
 from folder.checking.running.runtime import Feed
 from folder.checking.running.staging import fed_type
 from folder.errors import UsageError
+from folder.options.suggestions import no_such
 
 Inputs = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
+def listed_inputs(inputs: Inputs) -> list[Mapping[str, Any]]:
+    given = _read_npz(inputs) if isinstance(inputs, str | os.PathLike) else inputs
+    feeds = list(given) if isinstance(given, Iterable) and not isinstance(given, Mapping) else [given]
+    if not feeds or not all(isinstance(feed, Mapping) for feed in feeds):
+        found = type(inputs).__name__ if feeds else "a list that is empty"
+        raise UsageError(f"real inputs are an .npz file, a dict of arrays or a list of dicts, not {found}")
+    return feeds  # type: ignore[return-value]
+
+
 def read_inputs(inputs: Inputs, shared: SharedInputs) -> list[tuple[Feed, Sizes]]:
-    if isinstance(inputs, str | os.PathLike):
-        inputs = _read_npz(inputs)
-    feeds = [_fit(given, shared) for given in ([inputs] if isinstance(inputs, Mapping) else inputs)]
-    if not feeds:
-        raise UsageError("the list of inputs to check with is empty")
+    feeds = [_fit(given, shared) for given in listed_inputs(inputs)]
     return [(_with_fixed(feed, shared), _measure(feed, shared)) for feed in feeds]
 
 
@@ -38,13 +44,13 @@ def _read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
 def _fit(given: Mapping[str, Any], shared: SharedInputs) -> Feed:
     specs = {spec.name: spec for spec in shared.inputs}
     if unknown := [name for name in given if name not in specs]:
-        raise UsageError(f"the models have no input {unknown[0]!r} to feed; theirs are {list(specs)}")
+        raise no_such("input", unknown[0], specs)
     feed: Feed = {}
     for name, spec in specs.items():
         value = given.get(name)
         if value is None:
             if spec.default is None and spec.elements is None and False not in spec.presence:
-                raise UsageError(f"the inputs to check with lack {name!r}")
+                raise UsageError(f"the given inputs lack {name!r}")
         elif True not in spec.presence:
             raise UsageError(f"input {name!r} is given, but the optimized model takes it to be absent")
         elif isinstance(value, Mapping):
@@ -60,7 +66,7 @@ def _with_fixed(feed: Feed, shared: SharedInputs) -> Feed:
     for spec in (spec for spec in shared.inputs if spec.elements is not None):
         shape = [sizes.get(axis, -1) if isinstance(axis, str) else axis for axis in spec.axes]
         if spec.name not in feed and -1 in shape:
-            raise UsageError(f"the inputs to check with lack {spec.name!r}, whose shape no other tells")
+            raise UsageError(f"the given inputs lack {spec.name!r}, whose shape no other tells")
         given = np.asarray(feed[spec.name] if spec.name in feed else spec.fixed(shape))
         if not np.array_equal(given, spec.fixed(given.shape), equal_nan=given.dtype.kind == "f"):
             raise UsageError(f"input {spec.name!r} lacks the value that the optimized model was made for")
@@ -93,5 +99,5 @@ def _measure(feed: Feed, shared: SharedInputs) -> Sizes:
             shape = ", ".join(f"{axis}={sizes[axis]}" if axis in sizes else str(axis) for axis in spec.axes)
             raise UsageError(f"input {spec.name!r} has shape {list(array.shape)}, but must have [{shape}]")
     if broken := shared.broken_assumptions(sizes):
-        raise UsageError(f"the inputs to check with break the assumption {broken[0]!r}")
+        raise UsageError(f"the given inputs break the assumption {broken[0]!r}")
     return sizes

@@ -7,7 +7,16 @@ It does the same to a lone op that has a kernel, but two of those in a row keep 
 import onnx_ir as ir
 
 from folder.checking.graphs import Tape, all_nodes, may_be_tensor_of
+from folder.checking.running.staging import cast_interface
 from folder.ops.types import FLOAT16
+from folder.options import DTYPE_KEY
+
+
+def as_on_a_gpu(original: ir.Model, converted: ir.Model) -> bool:
+    """The converted model also takes and gives the original's types."""
+    dtypes = {value.name: value.dtype for value in (*original.graph.inputs, *original.graph.outputs)}
+    is_cast = cast_interface(converted, lambda value: dtypes.get(value.name))
+    return round_every_value(converted) if converted.metadata_props.get(DTYPE_KEY) == "float16" else is_cast
 
 
 def round_every_value(model: ir.Model) -> bool:

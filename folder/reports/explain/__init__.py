@@ -18,7 +18,7 @@ from folder.reports.explain.causes import Trace
 from folder.reports.explain.outputs import slices_that_save
 from folder.reports.explain.spelling import spell_contents, spell_type
 from folder.results import Report
-from folder.run import cutting
+from folder.run import cutting, pins
 from folder.run.pipeline import Pipeline
 from folder.run.settings import Settings
 from folder.wording import counted
@@ -38,10 +38,7 @@ def explain(path: str, name: str | None, options: Options, watchers: Sequence[Wa
 class _ModelExplainer(Watcher):
     def __init__(self, model: ir.Model, settings: Settings) -> None:
         self._model = model
-        # Without the flags that the optimized model already obeys.
-        self._settled = settings.changed(
-            input_shapes={}, dims={}, values={}, present=(), absent=(), outputs=(), slices={}
-        )
+        self._settled = settings.changed(**pins.SETTLED)
         self._trace: Trace | None = None
         self._candidates = Candidates()
 

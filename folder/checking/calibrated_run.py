@@ -38,7 +38,10 @@ def run_calibrated(
     inputs = {options.rename.get(value.name or "", value.name) for value in single.graph.inputs}
     before = first.run()
     dropped = inputs.difference(value.name for value in single.graph.inputs)
-    feeds = [{name: given for name, given in feed.items() if name not in dropped} for feed in feeds]
+    feeds = [
+        {name: given for name, given in feed.items() if options.rename.get(name, name) not in dropped}
+        for feed in feeds
+    ]
 
     def converted(needed: Collection[str], journal: Journal, value_info: bool) -> tuple[ir.Model, Report]:
         settled = settings.changed(**pins.SETTLED, value_info=value_info)

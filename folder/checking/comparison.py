@@ -26,7 +26,7 @@ from folder.checking.interface import (
     interface_fault,
     is_converted,
     merged_samples,
-    slices_to_match,
+    surgery_to_match,
     tolerated_shares,
 )
 from folder.checking.noise import nudge, nudge_weights
@@ -43,6 +43,7 @@ from folder.checking.running.runtime import (
     Runner,
     require_onnxruntime,
 )
+from folder.checking.running.samples import SampleRunner
 from folder.checking.running.seeds import Seeds
 from folder.checking.running.staging import Edit, ModelSource, Subject
 from folder.errors import UsageError
@@ -117,7 +118,7 @@ def workbench(progress: OnProgress | None) -> Iterator[tuple[Path, Runner]]:
     """A directory for staged models, and a process that runs them."""
     with (
         tempfile.TemporaryDirectory(prefix="folder-") as directory,
-        contextlib.closing(Runner(progress)) as runner,
+        contextlib.closing(SampleRunner(progress)) as runner,
     ):
         yield Path(directory), runner
 
@@ -132,7 +133,7 @@ class Comparison:
         directory: Path,
         runner: Runner,
     ) -> None:
-        self._original, self.optimized = original.edited(slices_to_match(optimized.model)), optimized
+        self._original, self.optimized = original.edited(surgery_to_match(optimized.model)), optimized
         original = self._original
         self._assert_domains, self._directory, self._runner = assert_domains, directory, runner
         self._shared = SharedInputs(original.model, optimized.model)

@@ -22,7 +22,7 @@ def is_converted(original: ir.Model, optimized: ir.Model) -> bool:
     return original.metadata_props.get(DTYPE_KEY) != optimized.metadata_props.get(DTYPE_KEY)
 
 
-def slices_to_match(optimized: ir.Model) -> Edit:
+def surgery_to_match(optimized: ir.Model) -> Edit:
     """Does to an original's interface what only the optimized model records: cuts, new names and slices."""
 
     def edit(original: ir.Model) -> bool:

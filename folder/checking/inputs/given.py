@@ -23,7 +23,7 @@ def listed_inputs(inputs: Inputs) -> list[Mapping[str, Any]]:
     if not feeds or not all(isinstance(feed, Mapping) for feed in feeds):
         found = type(inputs).__name__ if feeds else "a list that is empty"
         raise UsageError(f"real inputs are an .npz file, a dict of arrays or a list of dicts, not {found}")
-    return feeds  # type: ignore[return-value]
+    return feeds
 
 
 def read_inputs(inputs: Inputs, shared: SharedInputs) -> list[tuple[Feed, Sizes]]:
@@ -43,6 +43,8 @@ def _read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
 
 def _fit(given: Mapping[str, Any], shared: SharedInputs) -> Feed:
     specs = {spec.name: spec for spec in shared.inputs}
+    if not given.keys() <= specs.keys():  # they may have the names of before a `--rename`
+        given = {shared.new_names.get(name, name): value for name, value in given.items()}
     if unknown := [name for name in given if name not in specs]:
         raise no_such("input", unknown[0], specs)
     feed: Feed = {}

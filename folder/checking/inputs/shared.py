@@ -12,6 +12,7 @@ from folder.checking.inputs.hints import Hints, read_hints
 from folder.checking.running.staging import fed_type
 from folder.options.assumptions import METADATA_KEY, SEPARATOR, parse_assumption
 from folder.options.values import recorded
+from folder.run.surgery import new_names
 
 Sizes = dict[str, int]
 Axis = int | str  # a fixed size, or the name of a free one
@@ -47,7 +48,7 @@ class SharedInputs:
         self.replaced: dict[
             tuple[str, int], int
         ] = {}  # sizes that only the original fixes, by input and axis
-        self.geometry = Geometry(original)
+        self.geometry, self.new_names = Geometry(original), new_names(optimized)
         theirs = {value.name: value for value in optimized.graph.inputs}
         self._pins = recorded(optimized.metadata_props)
         for name, pin in self._pins.items():

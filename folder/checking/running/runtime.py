@@ -15,6 +15,7 @@ from typing import Any
 
 from folder.checking.running import worker
 from folder.errors import CheckError
+from folder.run.surgery import Batch
 
 Feed = dict[str, Any]
 Outputs = dict[str, Any]
@@ -46,6 +47,7 @@ class Program:
     inputs: frozenset[str]
     is_stateful: bool  # its random ops go on from where the last run left them
     role: str = "model"  # as the progress names it
+    batch: Batch | None = None  # of an original that is run one sample at a time
 
 
 def require_onnxruntime() -> None:

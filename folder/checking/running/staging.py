@@ -13,6 +13,7 @@ from folder import files
 from folder.checking.graphs import Tape
 from folder.checking.running.guards import lower
 from folder.checking.running.runtime import Program
+from folder.checking.running.samples import BY_SAMPLE
 from folder.checking.running.seeds import Seeds
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto | ir.Model
@@ -50,7 +51,7 @@ class Subject:
             or not self._file
         ):
             files.save(model, path)
-            return Program(path, inputs, is_stateful, path.stem)
+            return Program(path, inputs, is_stateful, path.stem, model.meta.get(BY_SAMPLE))
         return Program(self._file, inputs, is_stateful, path.stem)
 
 

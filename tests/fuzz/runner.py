@@ -12,6 +12,7 @@ import onnx
 from folder.rules import all_rules
 from tests.fuzz.differential import TALLY, compare, optimize_strictly, outcomes
 from tests.fuzz.shrinking import shrink
+from tests.prices import without_launch_price
 
 SECONDS_PER_SEED = 60
 
@@ -92,7 +93,8 @@ def _serve(pipe):
 
 def _compare(program, seed, optimize):
     TALLY.clear()
-    return compare(*program(seed), optimize), TALLY
+    with without_launch_price(seed % 2):
+        return compare(*program(seed), optimize), TALLY
 
 
 def _run_original(program, seed):
@@ -108,7 +110,8 @@ def _original_survives(child, program, seed):
 
 
 def _shrink(program, seed, optimize):
-    model, _, fault = shrink(*program(seed), optimize)
+    with without_launch_price(seed % 2):
+        model, _, fault = shrink(*program(seed), optimize)
     return f"{fault}\n{onnx.printer.to_text(model)}"
 
 

@@ -75,10 +75,16 @@ class Driver:
         self._editor.touched, self._postponed = self._postponed, None
         self._drain(analysis)
         for rule in (rule for rule in self._rules_for(analysis.op_types, self._target) if not rule.patterns):
-            for scope in list(self._live_scopes(analysis.root)):
-                if scope.parent is None or any(node in self._editor.positions for node in scope.graph):
-                    self._attempt(rule, scope, None, Match({"region": scope.region}, ()))
-            self._drain(analysis)
+            while self._sweep(rule, analysis):  # once more costs less than another round
+                self._drain(analysis)
+
+    def _sweep(self, rule: Rule, analysis: Analysis) -> bool:
+        """Whether the rule fired in some graph."""
+        has_fired = False
+        for scope in list(self._live_scopes(analysis.root)):
+            if scope.parent is None or any(node in self._editor.positions for node in scope.graph):
+                has_fired |= self._attempt(rule, scope, None, Match({"region": scope.region}, ()))
+        return has_fired
 
     def _live_scopes(self, scope: Scope) -> Iterator[Scope]:
         yield scope

@@ -69,7 +69,14 @@ class Prices:
     byte: float = 2
     # What an op that copies piecewise pays for each piece.
     piece: Mapping[str, float] = field(
-        default_factory=lambda: {"Gather": 800, "Slice": 500, "Concat": 200, "Split": 200, "Transpose": 40}
+        default_factory=lambda: {
+            "Gather": 800,
+            "GatherND": 800,
+            "Slice": 500,
+            "Concat": 200,
+            "Split": 200,
+            "Transpose": 40,
+        }
     )
     # How many times as long as a matrix product a kernel takes for one multiply-add.
     slowness: Mapping[str, float] = field(default_factory=lambda: {"DFT": 64, "STFT": 64})
@@ -136,6 +143,8 @@ def _pieces(node: Node, point: Point) -> int:
     """How many runs of neighbouring elements the node copies."""
     if node.op == "Slice":
         return point.count(node.result.shape[: max(sliced_axes(node), default=0)])
+    if node.op == "GatherND":
+        return point.count(node[1].shape[:-1])
     if node.op == "Transpose":
         moved = [at for at, axis in enumerate(permutation(node)) if at != axis]
         return point.count(node.result.shape[: max(moved, default=-1) + 1])

@@ -17,6 +17,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from folder.facts.infer.contrib import IN_DEFAULT_DOMAIN
 from folder.facts.node import Node
 from folder.facts.outcomes import Undecided
 from folder.facts.value import Value
@@ -213,7 +214,8 @@ def _producer(value: Value, wanted: Pattern) -> Node | None:
 
 def is_matchable(node: Node) -> bool:
     """A faulty node stays as it is, and so does a standard op of a version that folder does not know."""
-    return node.raw not in node.scope.analysis.faults and (node.signature is not None or "::" in node.op)
+    is_known = node.signature is not None or "::" in node.op or node.op in IN_DEFAULT_DOMAIN
+    return is_known and node.raw not in node.scope.analysis.faults
 
 
 def _equals(node: Node, operand: str, wanted: Any) -> bool:

@@ -112,7 +112,7 @@ def narrow_to_demand(build: Builder, region: Region) -> Replacement:
         order: dict[Node | None, int] = {node: index for index, node in enumerate(region.nodes)}
         build.must_pay()
         for site in sites:
-            if all(node.op == "Cast" for node in site.nodes):  # --dtype places those
+            if all(node.op in (*VIEW_OPS, "Cast") for node in site.nodes):  # --dtype places the Casts
                 continue
             with build.tentatively() as start:
                 found |= build.weighed(_Narrower(build, region, site).replacements(order), start)

@@ -56,7 +56,7 @@ def targets_as_text() -> str:
         avoided = (form for key in ("unportable", "avoids", "fallbacks") for form in target.get(key, ()))
         entries = {
             "has only": sorted(target.get("ops", ())),
-            "spells out": target.get("lacks", ()),
+            "spells out": (*target.get("lacks", ()), *target.get("defects", ())),
             "does not bring in": [form for form in avoided if not form.releases or "releases" in target],
             "may bring in": [*target.get("extras", ()), *["joined weights"] * ("skips_quantizer" in target)],
             "limits": [f"{key} {target[key]}" for key in ("max_rank", "most_operands") if key in target],

@@ -20,6 +20,7 @@ _Path = tuple[ir.Graph, ...]
 
 _LARGEST_COPY = 1024  # bytes of a constant that a second output may repeat, rather than take an Identity
 _CONSTANT_TAKES_ANY_TYPE = 9
+_SKIP_NORMALIZATIONS = ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
 
 
 def close_graph(editor: Editor, target: Target, *, is_function: bool = False) -> None:
@@ -33,6 +34,9 @@ def close_graph(editor: Editor, target: Target, *, is_function: bool = False) ->
     constants = list(filter(_is_pooled, dict.fromkeys([*read, *graph.outputs, *editor.kept_constants])))
     for node in nodes:
         links.seal(node)
+        if node.op_type in _SKIP_NORMALIZATIONS:  # only a kernel for training writes these statistics
+            for value in node.outputs[1:3]:
+                value.name = value.name if walks.uses(value) or value.is_graph_output() else ""
     _make_names_unique(editor, graphs, constants)
     paths = _paths(graph, set(bodies), ()) if len(graphs) > 1 else None
     for value in constants:

@@ -19,6 +19,7 @@ class Settings:
     @staticmethod
     def of(options: Options) -> "Settings":
         """Refuses all that can be refused without a model."""
+        target, options = targets.resolved(options)
         own: tuple[Rule, ...] = ()
         if options.extra_rules:
             from folder import extensions
@@ -30,7 +31,6 @@ class Settings:
         skipped = frozenset(name if name in names else name.replace("-", "_") for name in options.skip)
         for name in sorted(skipped.difference(names)):
             raise no_such("rule or family", name, names)
-        target, options = targets.resolved(options)
         return Settings(options, target, own, skipped)
 
     def changed(self, **options: object) -> "Settings":
@@ -38,8 +38,13 @@ class Settings:
         return replace(self, options=replace(self.options, **options))  # type: ignore[arg-type]
 
     def rules_for(self, ops: Collection[str], target: targets.Target) -> list[Rule]:
+        found = [*self.own_rules, *rules.rules_for(ops, with_lowerings=target.needs_lowering)]
+        if target.computes_in_float16:
+            from folder.precision.implied import weaken_masks
+
+            found.append(weaken_masks)
         return [
             rule
-            for rule in (*self.own_rules, *rules.rules_for(ops, with_lowerings=target.needs_lowering))
+            for rule in found
             if self.skipped.isdisjoint((rule.name, rule.family)) and not (rule.inexact and self.options.exact)
         ]

@@ -8,10 +8,11 @@ from onnx_ir import DataType
 
 from folder.analyses.cost import Prices
 from folder.errors import UsageError
+from folder.facts.node import Node
 from folder.ops.schemas import OLDEST_OPSET, standard_ops
 from folder.options import Options
 from folder.targets.descriptions import DEFAULT, Description, described, shipped
-from folder.targets.forms import EdgeCase
+from folder.targets.forms import EdgeCase, only_counts
 from folder.targets.phrases import op_named
 from folder.targets.releases import Release, Releases
 from folder.targets.target import OWN_DOMAIN, Form, Target, data_type
@@ -26,12 +27,12 @@ def chosen(options: Options) -> Target:
 
 
 def resolved(options: Options) -> tuple[Target, Options]:
-    """The target that the options name, as they adjust it, and the options with the target's opset."""
+    """The target that the options name, as they adjust it, and the options as the target adds to them."""
     found = described(options.target)
-    if options.opset is None and "opset" in found:
-        options = replace(options, opset=found["opset"])
-    _vet_opset(found, options.opset)
-    target = _built(found)
+    if "opset" in found or "skip" in found:
+        opset = found.get("opset") if options.opset is None else options.opset
+        options = replace(options, opset=opset, skip=(*options.skip, *found.get("skip", ())))
+    _vet_opset(target := _built(found), options.opset)
     if options.opset is None:  # to name an opset says that its ops may be used
         target = replace(target, avoids=(*target.avoids, *found.get("unportable", ())))
     elif options.opset >= _FIRST_WITH_ATTENTION:
@@ -49,13 +50,13 @@ def newest_opset(found: Description, release: Release) -> float:
     return min((n for each, n in limits if each.first <= release <= each.last), default=math.inf)
 
 
-def _vet_opset(found: Description, opset: int | None) -> None:
+def _vet_opset(target: Target, opset: int | None) -> None:
     if opset is None:
         return
     if not OLDEST_OPSET <= opset <= (last := onnx.defs.onnx_opset_version()):
         raise UsageError(f"the opset must be from {OLDEST_OPSET} to {last}, the newest of the installed onnx")
-    if opset > (newest := newest_opset(found, found.get("releases", Releases()).last)):
-        raise UsageError(f"that release of {found['name']} loads no opset above {newest}, so not {opset}")
+    if opset > (newest := target.newest_opset):
+        raise UsageError(f"that release of {target.name} loads no opset above {newest}, so not {opset}")
 
 
 def _built(found: Description) -> Target:
@@ -68,8 +69,13 @@ def _built(found: Description) -> Target:
     prices = vars(Prices())
     for key, price in found.get("prices", {}).items():
         prices[key] = prices[key] | price if isinstance(price, dict) else price
-    lacks = (*settings.get("lacks", ()), *_unlisted(found))
-    return Target(**settings | {"opset": None, "lacks": lacks, "prices": Prices(**prices)})
+    settings["lacks"] = (*settings.get("lacks", ()), *_unlisted(found), *settings.get("defects", ()))
+    settings |= {
+        "opset": None,
+        "prices": Prices(**prices),
+        "newest_opset": newest_opset(found, releases.last),
+    }
+    return Target(**settings)
 
 
 def _unlisted(found: Description) -> list[Form]:
@@ -81,10 +87,21 @@ def _unlisted(found: Description) -> list[Form]:
     return [
         *(Form(op) for op in (sorted(standard_ops() - present) if kernels else ())),
         *(Form(f"{domain}::*", "", lambda node: node.op not in present) for domain in domains),
-        *(_of_other_types(op, types) for op, types in kernels.items() if len(types) < len(DataType)),
+        *(
+            _of_other_types(op, types, found.get("counts_on_cpu", False))
+            for op, types in kernels.items()
+            if len(types) < len(DataType)
+        ),
     ]
 
 
-def _of_other_types(op: str, types: tuple[DataType, ...]) -> Form:
+def _of_other_types(op: str, types: tuple[DataType, ...], counts_on_cpu: bool) -> Form:
+    """A runtime folds constants as it loads, and a GPU does not wait for what the CPU works out by itself."""
     others = frozenset(DataType).difference(types)
-    return Form(op, "of other types", lambda node: data_type(node) in others, types=others)
+
+    def test(node: Node) -> bool:
+        if data_type(node) not in others or all(x.is_constant for x in node.outs):
+            return False
+        return not (counts_on_cpu and only_counts(node))
+
+    return Form(op, "of other types", test, types=others)

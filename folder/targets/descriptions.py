@@ -97,7 +97,7 @@ def _read(path: Path, heirs: tuple[Path, ...], base: str) -> Description:
     for name in own.pop("spares", ()):
         with _blaming("spares"):
             other = described(name, (*heirs, path))
-        refused = (*other.get("lacks", ()), *other.get("avoids", ()))
+        refused = [form for key in ("lacks", "defects", "avoids") for form in other.get(key, ())]
         spared = {"avoids": [x for x in refused if x.test], "unportable": [x for x in refused if not x.test]}
         found = _extended(found, {key: tuple(forms) for key, forms in spared.items()})
     return _extended(found, {"tried": "", "read": ""} | own)
@@ -219,9 +219,14 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "max_rank": _count(1),
     "lacks": _forms,
     "ops": _kernels,
-    **dict.fromkeys(("avoids", "fallbacks", "recognizes", "slow_fusions", "unstable_bits"), _forms),
-    **dict.fromkeys(("int32", "has_own_ops", "hides_skips", "skips_quantizer", "takes_value_info"), _switch),
+    **dict.fromkeys(
+        ("defects", "avoids", "fallbacks", "recognizes", "slow_fusions", "unstable_bits"), _forms
+    ),
+    **dict.fromkeys(("int32", "needs_static_shapes", "computes_in_float16", "leaves_to_cpu"), _switch),
+    **dict.fromkeys(("counts_on_cpu", "has_own_ops", "prefers_fused_ops", "hides_skips"), _switch),
+    **dict.fromkeys(("skips_quantizer", "takes_value_info"), _switch),
     **dict.fromkeys(("tried", "read"), _text),
+    "skip": lambda given: tuple(_words(given)),
     "spares": _list(_text),
     "extras": _op_list,
     "safe_rank": _count(0),

@@ -5,10 +5,14 @@ import functools
 from collections.abc import Callable
 from typing import TypeAlias
 
+from folder.facts.infer.linear import equation_of
 from folder.facts.node import Node
-from folder.ops.types import FLOAT, FLOAT16, FLOATS, INT32
-from folder.symbolic.algebra import differ
-from folder.symbolic.dims import Dim, all_terms, low, product
+from folder.facts.outcomes import known
+from folder.facts.value import Value
+from folder.ops.traits import MEASURING_OPS
+from folder.ops.types import FLOAT, FLOAT16, FLOATS, INT32, INT64, INTEGERS
+from folder.symbolic.algebra import differ, mod
+from folder.symbolic.dims import Dim, all_terms, high, low, product
 
 Test: TypeAlias = Callable[[Node], object]
 
@@ -22,6 +26,18 @@ class EdgeCase(enum.Enum):
     SHUT_ROW = "Attention", "that must give zeros where a mask hides every key"
     NAN_ROW = "Attention", "that must give NaN where a mask does"
     EMPTY_MULTI_HEAD = _MULTI_HEAD, "without a batch or queries"
+
+
+def only_counts(node: Node) -> bool:
+    """Whether its operands come from sizes, constants and integer inputs, through no float."""
+    pending, seen = node.operands * (node.op not in MEASURING_OPS), set[Value]()
+    while pending:
+        if (x := pending.pop()) not in seen and not x.is_constant:
+            if x.fact.dtype in FLOATS:
+                return False
+            seen.add(x)
+            pending += maker.operands if (maker := x.maker) and maker.op not in MEASURING_OPS else []
+    return True
 
 
 # Layers
@@ -47,6 +63,13 @@ def _broadcasts_a_constant(matmul: Node) -> bool:
     return b.is_constant and b.rank > 2 and b.shape[:-2] != a.shape[:-2]
 
 
+def _multiplies_matrices(einsum: Node) -> bool:
+    equation = equation_of(einsum)
+    left, right, result = (*equation.terms, equation.result) if len(equation.terms) == 2 else ("", "", "")
+    is_stacked = len(left) > 1 and left[:-1] == result[:-1] and not equation.has_diagonal
+    return is_stacked and right == result[:-2] + left[-1] + result[-1]
+
+
 def _counts_uneven_pads(pool: Node) -> bool:
     pads = pool.ints("pads", ())
     return bool(pool.int("count_include_pad")) and pads[: len(pads) // 2] != pads[len(pads) // 2 :]
@@ -68,6 +91,34 @@ def is_skip(add: Node) -> bool:
     shape, *others = {value.fact.shape for value in add.operands}
     readers = {each.op for each in add.result.readers()} - {"Sub"}
     return not others and len(shape or ()) == 3 and bool(readers) and readers.issubset(NORMALIZING_OPS)
+
+
+def _is_outside_gelu(erf: Node) -> bool:
+    scaling = known(erf[0].maker)
+    gates = (each.result for each in erf.result.readers() if each.op == "Add")
+    is_gate = any(each.op == "Mul" for gate in gates for each in gate.readers())
+    return not (is_gate and scaling.op in ("Div", "Mul") and any(x.is_constant for x in scaling.operands))
+
+
+def _has_odd_windows(pool: Node) -> bool:
+    sizes, pads = pool.ints("kernel_shape") * 2, pool.ints("pads", ())
+    is_wide = any(2 * pad > size for pad, size in zip(pads, sizes, strict=False))
+    return is_wide or pool.text("auto_pad").startswith("SAME")
+
+
+def _hangs_over(pool: Node) -> bool:
+    """Whether `ceil_mode` makes a difference."""
+    count = len(kernel := pool.ints("kernel_shape"))
+    pads, strides = pool.ints("pads", (0,) * 2 * count), pool.ints("strides", (1,) * count)
+    spans = (pool[0].shape[2 + axis] + sum(pads[axis::count]) - kernel[axis] for axis in range(count))
+    return bool(pool.int("ceil_mode", 0)) and any(
+        mod(*pair) != 0 for pair in zip(spans, strides, strict=True)
+    )
+
+
+def _scales_unevenly(resize: Node) -> bool:
+    pairs = zip(resize[0].shape, resize.result.shape, strict=True)
+    return any(mod(new, old) != 0 for old, new in pairs if old != new)
 
 
 # Moves
@@ -127,9 +178,26 @@ TESTS: dict[str, dict[str, Test]] = {
             n[0].rank == 3 and _is_half(n) and _shares_keys(n) and not n.has("past_key")
         ),
     },
-    "AveragePool": {"that counts uneven pads": _counts_uneven_pads},
+    "AveragePool": {
+        "that counts uneven pads": _counts_uneven_pads,
+        "with automatic pads, or pads above half a window": _has_odd_windows,
+    },
+    "AveragePool MaxPool": {"with a window that hangs over": _hangs_over},
+    "Cast": {
+        "of floats or booleans into an int64 output": lambda n: (
+            n.result.dtype is INT64
+            and n[0].dtype not in INTEGERS
+            and any(x.is_port for x in n.result.readers())
+        ),
+        "other than of an ArgMax": lambda n: known(n[0].maker).op != "ArgMax",
+    },
+    "Erf": {"outside a Gelu": _is_outside_gelu},
     "Clip": {"of other types than float32 in opset 11": lambda n: n.opset == 11 and n[0].dtype is not FLOAT},
     "Flatten": {"of two dynamic sizes": lambda n: sum(not isinstance(size, int) for size in n[0].shape) > 1},
+    "Einsum": {
+        "other than a product of stacked matrices": lambda n: not _multiplies_matrices(n),
+        "with capital letters": lambda n: not n.text("equation").islower(),
+    },
     "Gather": {"by a scalar, from a dynamic shape or five axes": _picks_from_an_open_shape},
     "Gemm": {
         "in place of a MatMul": bool,
@@ -147,13 +215,27 @@ TESTS: dict[str, dict[str, Test]] = {
     },
     "Max Min Where": {"of floats": lambda n: n.result.dtype in FLOATS},
     "Mul": {"by the half that ends a Gelu": _ends_gelu},
-    "Pow": {"of other types than int32": lambda n: n[0].dtype is not INT32},
+    "Pow": {
+        "of other types than int32": lambda n: n[0].dtype is not INT32,
+        "of two types": lambda n: n[0].dtype is not n[1].dtype,
+    },
+    "Resize": {
+        "of the nearest element, by no whole factor": lambda n: (
+            n.text("mode") == "nearest" and _scales_unevenly(n)
+        ),
+        "that shrinks": lambda n: any(
+            high(b) < low(a) for a, b in zip(n[0].shape, n.result.shape, strict=True)
+        ),
+    },
     "Reshape": {"with a -1 beside a sum of sizes": _divides_by_a_sum},
     "Split": {"by num_outputs of an axis that may be empty": _may_split_nothing},
     _MULTI_HEAD: {
+        "with a cache, and more queries than new keys": lambda n: (
+            len(n.inputs) > 6 and n[0].shape[1] != n[1].shape[1]
+        ),
         "with one mask for all heads of each item of a batch": lambda n: (
             len(n.inputs) > 5 and n[5].shape[0] != 1 and _mask_heads(n, 5) != n.int("num_heads")
-        )
+        ),
     },
 }
 

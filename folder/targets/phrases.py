@@ -16,8 +16,10 @@ from folder.targets.forms import Test, tests_of
 from folder.targets.target import Form, data_type
 
 _TYPES = {"float32": DataType.FLOAT, "float64": DataType.DOUBLE} | {x.name.lower(): x for x in DataType if x}
-_GENERAL = ("of TYPE", "of rank N", "above rank N", "with several outputs", "with OPERAND")
-_GENERAL += ("with OPERAND=VALUE", "with computed OPERAND")
+_GENERAL = (
+    *("of TYPE", "of rank N", "above rank N", "from opset N", "with several outputs", "with OPERAND"),
+    *("with OPERAND=VALUE", "with computed OPERAND", "with more than N operands", "with more than N results"),
+)
 
 
 def type_named(text: str) -> DataType:
@@ -53,7 +55,23 @@ def forms_named(phrase: str) -> tuple[Form, ...]:
 
 
 def _starts_a_test(word: str) -> bool:
-    return word.lower() in ("above", "by", "in", "of", "other", "over", "that", "with", "without")
+    return word.lower() in (
+        "above",
+        "by",
+        "from",
+        "in",
+        "of",
+        "other",
+        "outside",
+        "over",
+        "that",
+        "with",
+        "without",
+    )
+
+
+def _is_count(word: str) -> bool:
+    return bool(re.fullmatch("[0-9]{1,9}", word))
 
 
 def _form(op: str, words: str) -> Form:
@@ -65,9 +83,15 @@ def _form(op: str, words: str) -> Form:
         case ["of", name] if name.lower() in _TYPES:
             dtype = type_named(name)
             return Form(op, words, lambda node: known(data_type(node)) is dtype, types=frozenset([dtype]))
-        case ["of" | "above" as relation, "rank", rank] if re.fullmatch("[0-9]{1,3}", rank):
+        case ["of" | "above" as relation, "rank", rank] if _is_count(rank):
             ranks = range(int(rank), int(rank) + 1) if relation == "of" else range(int(rank) + 1, 2**31)
             return Form(op, words, lambda node: node[0].rank in ranks)
+        case ["with", "more", "than", count, "operands" | "results" as side] if _is_count(count):
+            return Form(
+                op, words, lambda node: len(node.outs if side == "results" else node.ins) > int(count)
+            )
+        case ["from", "opset", first] if _is_count(first):
+            return Form(op, words, lambda node: node.opset >= int(first))
         case ["with", "several", "outputs"]:
             return Form(op, words, lambda node: any(x.read_count or x.is_given for x in node.outs[1:]))
         case ["with", "computed", name]:

@@ -1,5 +1,6 @@
 """A target: the ops, types and forms that a rewrite may bring in, and those that must go."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -54,10 +55,17 @@ class Target:
     read: str = ""  # the sources that it was made from, if it has not been run
     opset: int | None = None  # that is written, while the graph is converted
     lacks: tuple[Form, ...] = ()  # never brought in, and spelled out where the model has them
+    defects: tuple[Form, ...] = ()  # those of them that it takes, and then gets wrong
     avoids: tuple[Form, ...] = ()  # never brought in
     fallbacks: tuple[Form, ...] = ()  # left to the CPU, so brought in only in place of a node that is too
     extras: frozenset[str] | None = frozenset()  # the ops of other domains to bring in; None for any
     skips_quantizer: bool = False
+    prefers_fused_ops: bool = False  # launches are what costs, so one op beats several whatever its layout
+    leaves_to_cpu: bool = False  # what it lacks, instead of refusing the model
+    counts_on_cpu: bool = False  # what it works out there from sizes and integer inputs costs no wait
+    needs_static_shapes: bool = False
+    computes_in_float16: bool = False  # whatever the model says
+    newest_opset: float = math.inf  # that it loads
     takes_value_info: bool = True
     hides_skips: bool = False  # it had better not see that the operands of a residual Add are of one shape
     recognizes: tuple[Form, ...] = ()  # parts of what the runtime fuses by itself, which stay as they are
@@ -85,12 +93,15 @@ class Target:
     def mishandles(self, case: EdgeCase) -> bool:
         return any((form.op, form.words) == case.value for form in self.avoids)
 
+    def lack(self, node: Node) -> Form | None:
+        return _first(self.lacks, node)
+
     def exceeds_rank(self, node: Node) -> bool:
         return self.max_rank is not None and _highest_rank([*node.operands, *node.outs]) > self.max_rank
 
     def rejection(self, node: Node) -> str | None:
         """Why the node must go."""
-        if (form := _first(self.lacks, node)) is not None:
+        if (form := self.lack(node)) is not None:
             return f"{form.spelled_for(node)} is not allowed"
         if self.exceeds_rank(node):
             return f"a rank above {self.max_rank} is not allowed"

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from onnx_ir import DataType
+
 from folder.rewriting import (
     FLOAT,
     FLOAT16,
@@ -39,11 +41,18 @@ MULTI_HEAD = "com.microsoft::MultiHeadAttention"
 def fused(build: Builder, block: Block) -> dict[Value, Value]:
     """The block as the first op that the target takes it in."""
     shapes, heads = without_shape_readers(build, block), _Heads(build, block)
-    # Without a mask, MultiHeadAttention never stores all the scores. With one it is the slower.
-    for write in (_as_attention, _as_multi_head) if block.terms else (_as_multi_head, _as_attention):
+    # Without a mask, MultiHeadAttention never stores all the scores. With one it is the slower on a CPU.
+    writers = (_as_attention, _as_multi_head) if block.terms else (_as_multi_head, _as_attention)
+    for write in (_as_any_multi_head, _as_attention) if build.target.prefers_fused_ops else writers:
         with build.tentatively():
             return shapes | write(heads)
     raise Undecided
+
+
+def require_final_type(node: Node, dtype: DataType) -> None:
+    """`--dtype` converts only standard ops, so those of another domain wait for it."""
+    wanted = {"float16": [FLOAT16], "float32": [FLOAT]}.get(node.options.dtype or "", [FLOAT, FLOAT16])
+    require(dtype in wanted)
 
 
 class _Heads:
@@ -107,7 +116,9 @@ class _Heads:
     def opened(self, mask: Value) -> tuple[Value, Value]:
         """The mask with 0 in the rows that it shuts, and a factor for each row of the result to make up."""
         build, shut = self.build, math.nan if self.block.guard is None else 0
-        is_open = open_rows(build, mask)
+        is_open = open_rows(
+            build, mask, has_keys=build.target.prefers_fused_ops and not _may_lack_keys(self.block)
+        )
         factor = build.Where(is_open, build.constant(1, self.dtype), build.constant(shut, self.dtype))
         return build.Where(is_open, mask, 0.0), _with_four_axes(build, factor)
 
@@ -288,6 +299,43 @@ def _as_multi_head(heads: _Heads) -> dict[Value, Value]:
 
     doubtful = heads.maybe_empty() if build.target.mishandles(EdgeCase.EMPTY_MULTI_HEAD) else ()
     return {block.result: heads.restored(heads.unless_empty(doubtful, queries, attend))}
+
+
+def _as_any_multi_head(heads: _Heads) -> dict[Value, Value]:
+    """The same op where launches are what costs, so with whatever layout, mask and cache the block has."""
+    build, block = heads.build, heads.block
+    require(build.target.allows(MULTI_HEAD) and not block.cap and not _may_lack_keys(block))
+    require_final_type(block.steps[-1], heads.dtype)
+    require(not heads.maybe_empty())
+    with build.tentatively():
+        return _multi_head(heads, known(_caches(heads) or None))
+    return _multi_head(heads, [])
+
+
+def _multi_head(heads: _Heads, caches: list[Node]) -> dict[Value, Value]:
+    """The op knows no shared keys, so the queries of heads that share them are the rows of one head."""
+    build, block, mask, factor = heads.build, heads.block, heads.mask, None
+    needs_care = block.guard or build.target.mishandles(EdgeCase.NAN_ROW)
+    if mask and needs_care and masks.may_shut_a_row(mask, block.sizes):
+        mask, factor = heads.opened(mask)
+    mask = mask and heads.full(in_range(build, mask, heads.dtype), 4)
+    chains = [chain_of(cache[1], only_moves=True) for cache in caches] or [heads.keys, heads.values]
+    keys, values = (heads.operand(chain, is_flat=bool(caches) or _come_flat(*chains)) for chain in chains)
+    queries = heads.operand(heads.queries, is_flat=block.group == 1)
+    if block.group > 1:
+        mask, queries = (
+            mask and heads.stacked(mask),
+            _flat(Chain.at(heads.stacked(queries))).built(build, heads.sources),
+        )
+    extras = [None, None, mask, *(cache[0] for cache in caches)] if mask or caches else []
+    settings = {"num_heads": heads.shared, "scale": block.scale}
+    y, *presents = build.make(MULTI_HEAD, queries, keys, values, *extras, outputs=1 + len(caches), **settings)
+    if block.group > 1:
+        y = viewed(build, y, (*y.shape[:2], heads.shared, heads.values.shape[-1]), heads.sources)
+        shape = (heads.batch, heads.heads, block.sizes[0], y.shape[-1])
+        y = viewed(build, transposed(build, y, HEADS_AND_TOKENS), shape, heads.sources)
+    y = heads.restored(heads.rows_scaled(build, y, factor))
+    return {block.result: y} | {cache.result: x for cache, x in zip(caches, presents, strict=True)}
 
 
 def _without_bias(keys: Value) -> Value:

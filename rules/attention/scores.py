@@ -39,13 +39,15 @@ def with_term(build: Builder, mask: Value | None, term: Term, operand: Value, dt
     return build.make(term.step.op, mask, operand)[0]
 
 
-def open_rows(build: Builder, mask: Value) -> Value:
+def open_rows(build: Builder, mask: Value, *, has_keys: bool = False) -> Value:
     """True for each row of the mask that leaves its weights numbers."""
 
     def is_anywhere(flags: Value) -> Value:
         return build.Greater(build.ReduceSum(build.Cast(flags, to=FLOAT.value), axes=[mask.rank - 1]), 0.0)
 
     require(mask.rank)
+    if has_keys and masks.levels(mask) is not None:
+        return build.Greater(build.ReduceMax(mask, axes=[mask.rank - 1]), -math.inf)
     is_open = is_anywhere(build.Greater(mask, -math.inf))
     if masks.levels(mask) is not None:
         return is_open

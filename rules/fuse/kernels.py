@@ -11,6 +11,8 @@ from folder.rewriting import (
     Replacement,
     Value,
     known,
+    lowering,
+    op,
     permutation,
     require,
     sweep,
@@ -19,6 +21,7 @@ from folder.rules.attention.blocks import blocks_in
 from folder.rules.attention.scores import without_shape_readers
 from folder.rules.layout.shuffles import MODEST, private_chain, scaling
 from folder.rules.operands import each_rewritten, private_producer
+from folder.rules.shapes.pieces import joined
 
 _FUSED_PRODUCT = "com.microsoft::FusedMatMul"
 
@@ -77,3 +80,10 @@ def share_transposed_operand(build: Builder, region: Region) -> Replacement:
 
     products = region.nodes_of("MatMul") if build.target.allows(_FUSED_PRODUCT) else []
     return each_rewritten(build, products, share)
+
+
+@lowering(op.Concat())
+def concatenate_in_steps(build: Builder, node: Node) -> Value:
+    """A Concat of more operands than a kernel takes is a tree of them."""
+    require(len(node.inputs) > build.target.most_operands)
+    return joined(build, node.operands, node.int("axis"))

@@ -9,21 +9,61 @@ from typing import Any
 
 from folder.cli.startup import never_collected
 from folder.cli.terminal import BOLD, aligned, paint
+from folder.errors import UsageError
+from folder.options import Options
 from folder.options.byte_counts import format_size
 from folder.reports.info import info as describe
 from folder.wording import counted, printable
 
-_MOST_PORTS = 12
+_MOST_PORTS, _MOST_NODES = 12, 5
+_OUTCOMES = {"refused": "refused", "cpu": "left to the CPU", "wrong": "computed wrongly"}
 _WIDEST_LABEL = 48
 _WIDEST_ROW = 110  # without its label
 
 
-def info(src: str, other: str | None = None, as_json: bool = False) -> int:
-    paths = [src] if other is None else [src, other]
+def info(src: str, other: str | None = None, as_json: bool = False, **asked: Any) -> int:
+    """`asked` are a target, and the sizes to judge it at."""
+    paths, options = [src] if other is None else [src, other], Options.of(asked)
+    if not (has_target := asked.get("target") is not None) and (options.dims or options.input_shapes):
+        raise UsageError("--dim and --input-shape need --target, as they say where the model is to run")
     with never_collected():
-        found = list(map(describe, paths))
-    print(json.dumps(found[0] if other is None else found, indent=2) if as_json else as_text(paths, found))
-    return 0
+        verdicts = [_fitness(path, options) for path in paths if has_target]
+        found = [
+            describe(path) | ({"target": verdicts[n]} if has_target else {}) for n, path in enumerate(paths)
+        ]
+    if as_json:
+        print(json.dumps(found[0] if other is None else found, indent=2))
+    else:
+        print("\n".join(map(_verdict_as_text, paths, verdicts)) if has_target else as_text(paths, found))
+    return int(not all(each["runs_optimized"] for each in verdicts))
+
+
+def _fitness(path: str, options: Options) -> dict[str, Any]:
+    from folder.reports.fitness import fitness
+
+    return fitness(path, options)
+
+
+def _verdict_as_text(path: str, verdict: Mapping[str, Any]) -> str:
+    name = verdict["name"]
+    answer = "runs whole" if verdict["runs"] else "does not run whole"
+    lines = [f"{path} {answer} on {name}" + ("" if verdict["tried"] else ", as far as its description tells")]
+    for each in verdict["causes"]:
+        nodes, flag = each["nodes"], each["flag"]
+        count = f"{counted(len(nodes), 'node')}, " * bool(nodes)
+        rest = f"optimize leaves {each['left']:,}" if 0 < each["left"] < len(nodes) else "remains"
+        remedy = "optimize mends it" if each["mended"] else f"{rest}; pass {flag}" if flag else rest
+        lines.append(f"  {each['cause']}: {count}{_OUTCOMES[each['outcome']]}; {remedy}")
+        lines += [f"    {node['text']}" for node in nodes[:_MOST_NODES]]
+        lines += [f"    and {len(nodes) - _MOST_NODES:,} more, which --json lists"] * (
+            len(nodes) > _MOST_NODES
+        )
+    lines += [f"warning: {text}" for text in verdict["warnings"]]
+    if not verdict["runs"]:
+        left = counted(sum(not each["mended"] for each in verdict["causes"]), "cause")
+        ending = "it runs whole" if verdict["runs_optimized"] else f"it still has {left}"
+        lines.append(f"after `folder optimize --target {name}` {ending}")
+    return "\n".join(map(printable, lines))
 
 
 def as_text(paths: Sequence[str], models: Sequence[Mapping[str, Any]]) -> str:

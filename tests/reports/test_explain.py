@@ -136,3 +136,21 @@ def test_no_flag_is_advised_that_stores_a_weight_twice(cli):
     out = cli("optimize m.onnx out.onnx").out
     assert "would store a shared weight twice" in out
     assert "--max-growth" not in out
+
+
+DECODER = """g (float[batch, seq] x, float[batch, past] cache, float[batch, total] mask)
+    => (float[?, ?] present, float[?, ?] y, int64[1] rows) <int64 zero = {0}, int64 one = {1}> {
+    present = Concat <axis = 1> (cache, x)  s = Shape(present)  n = Gather(s, one)  places = Range(zero, n, one)
+    seen = Gather <axis = 1> (mask, places)  y = Mul(seen, present)  rows = Shape <end = 1> (x) }"""
+
+
+def test_a_mask_that_is_read_by_position_is_as_long_as_the_cache_and_the_tokens(cli):
+    assert "--assume total==past+seq" in explain(cli, DECODER)
+
+
+def test_no_dim_of_a_growing_cache_is_advised_to_be_pinned(cli):
+    out = explain(cli, DECODER)
+    assert "dim `past` of input `cache`, which changes as the model grows its cache" in out
+    assert set(re.findall(r"--dim (\w+)", out)) == {"batch"}
+    out = explain(cli, DECODER.replace("float[?, ?] present, ", ""))
+    assert set(re.findall(r"--dim (\w+)", out)) == {"batch", "past", "seq"}

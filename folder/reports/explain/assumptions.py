@@ -11,11 +11,12 @@ from folder.engine.journal import Journal
 from folder.errors import FolderError
 from folder.facts.analysis import Analysis
 from folder.options.assumptions import formula_size
+from folder.reports.explain.relations import all_atoms, likely_equations
 from folder.run.census import Census
 from folder.run.pipeline import Pipeline
 from folder.run.settings import Settings
-from folder.symbolic.algebra import FLOAT32_EXACT, Broadcast, Float32, FloorDiv, Min, Mod, Wrap
-from folder.symbolic.dims import Atom, Dim, Symbol, all_terms, as_atom, atoms, low, spell, symbols
+from folder.symbolic.algebra import FLOAT32_EXACT, Float32, FloorDiv, Mod, Wrap
+from folder.symbolic.dims import Dim, low, spell, symbols
 
 _MOST_OF_A_KIND = 6
 _BOUNDS = (FLOAT32_EXACT, 2**16, 2**12)  # a size that is scaled in float32 needs more room
@@ -31,9 +32,7 @@ class Candidates:
 
 def candidates(analysis: Analysis) -> Candidates:
     named = {name: analysis.root.knowledge.refine(dim) for name, dim in analysis.declarations.named.items()}
-    values = (value for scope in analysis.scopes.values() for value in scope.values.values() if value)
-    dims = dict.fromkeys(dim for value in values for dim in value.fact.dims())
-    found = list(dict.fromkeys(atom for dim in dims for atom in atoms(dim)))
+    found = all_atoms(analysis)
     narrowed = [atom.args[0] for atom in found if isinstance(atom, Float32 | Wrap)]
     narrowed += named.values() if "Resize" in analysis.op_types else ()  # its scales are of float32
     rounded = dict.fromkeys(name for dim in narrowed for name in _names(dim))
@@ -47,7 +46,9 @@ def candidates(analysis: Analysis) -> Candidates:
         [[f"{name}<={bound}" for bound in _BOUNDS] for name in rounded],
         [[f"{name}%{each}==0" for each in _powers_up_to(most)] for name, most in divisors.items()],
     )
-    equations = dict.fromkeys([*_by_name(list(named)), *(text for atom in found for text in _equating(atom))])
+    sums = ((one.name, spell(other)) for one, other in likely_equations(analysis))
+    tight = (f"{name}=={text.replace(' + ', '+').replace(' - ', '-')}" for name, text in sums)
+    equations = dict.fromkeys([*_by_name(list(named)), *tight])
     ladders = [ladder for kind in kinds for ladder in kind[:_MOST_OF_A_KIND]]
     return Candidates(ladders, list(equations)[:_MOST_OF_A_KIND])
 
@@ -65,18 +66,6 @@ def _by_name(names: list[str]) -> Iterator[str]:
     for name in names:
         if formula_size(name, dict.fromkeys(names, 1)) is not None:
             yield f"{name}=={name.replace(' ', '') if ' ' in name else ' + '.join(name.split('+'))}"
-
-
-def _equating(atom: Atom) -> Iterator[str]:
-    """A dim that meets a sum of others, as a mask meets the past and the new tokens, may well equal it."""
-    if isinstance(atom, Broadcast | Min) and len(atom.args) == 2:
-        for one, other in (atom.args, atom.args[::-1]):
-            factors = [factor for monomial, _ in all_terms(other) for factor in monomial]
-            is_plain = factors and all(isinstance(each, Symbol) and each.name for each in factors)
-            symbol = None if isinstance(one, int) else as_atom(one, Symbol)
-            if symbol and _names(one) and is_plain and symbol not in factors:
-                yield f"{_names(one)[0]}=={spell(other).replace(' + ', '+').replace(' - ', '-')}"
-                return
 
 
 def weakest(model: ir.Model, settled: Settings, found: Candidates) -> tuple[int, list[tuple[str, int]]]:

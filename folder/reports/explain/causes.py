@@ -17,6 +17,7 @@ from folder.facts.value import Value
 from folder.graph import walks
 from folder.ops.traits import MEASURING_OPS
 from folder.options.advice import advice
+from folder.reports.explain.relations import growing_symbols
 from folder.symbolic.dims import Dim, Symbol, as_atom, symbols
 
 _EXTENT_READERS = MEASURING_OPS | {"OptionalHasElement", "SequenceLength"}
@@ -53,6 +54,7 @@ class Trace:
         self._of_shape: dict[ir.Value, int] = {}
         self._of_contents: dict[ir.Value, int] = {}
         self._of_node: dict[ir.Node, int] = {}  # those that depend on no data
+        self._growing = growing_symbols(analysis)
         self._trace_inputs(analysis.root)
         self._trace_scope(analysis.root)
         self._narrow()
@@ -124,12 +126,18 @@ class Trace:
 
     def _input_dim(self, value: Value, axis: int, symbol: Symbol) -> int:
         name = value.raw.name
+        reason = f"depends on dim {f'`{symbol.name}`' if symbol.name else axis} of input `{name}`"
+        if symbol.serial in self._growing:
+            return self._mask(f"{reason}, which changes as the model grows its cache")
         if symbol.name:
-            flag = f"--dim {shlex.quote(f'{symbol.name}=N')}"
-            return self._mask(f"depends on dim `{symbol.name}` of input `{name}`", flag)
-        shape = ",".join(str(dim) if isinstance(dim, int) else "N" for dim in value.shape)
-        flag = f"--input-shape {shlex.quote(f'{name}:{shape}')}"
-        return self._mask(f"depends on dim {axis} of input `{name}`", flag)
+            return self._mask(reason, f"--dim {shlex.quote(f'{symbol.name}=N')}")
+        shape = ",".join(map(self._size_to_pass, value.shape))
+        return self._mask(reason, f"--input-shape {shlex.quote(f'{name}:{shape}')}")
+
+    def _size_to_pass(self, dim: Dim) -> str:
+        if isinstance(dim, int):
+            return str(dim)
+        return "?" if any(symbol.serial in self._growing for symbol in symbols(dim)) else "N"
 
     def _input_contents(self, value: Value) -> int:
         if value.raw.is_initializer():

@@ -1,7 +1,5 @@
 """Spelled-out activations and normalizations become the op that the opset has for them."""
 
-import math
-
 import numpy as np
 
 from folder.rewriting import (
@@ -9,10 +7,7 @@ from folder.rewriting import (
     FLOAT,
     FLOAT16,
     Builder,
-    Either,
     Node,
-    Operand,
-    Pattern,
     Value,
     as_ints,
     const,
@@ -23,22 +18,15 @@ from folder.rewriting import (
     rule,
 )
 from folder.rules.fuse.coefficients import require_kept
+from folder.rules.fuse.formulas import (
+    GELU,
+    LAYER_NORMALIZATION,
+    RMS_NORMALIZATION,
+    TANH_GELU,
+    quotient,
+    scaled,
+)
 from folder.rules.operands import ARITHMETIC, affine, fits_into
-
-
-def _quotient(a: Operand, b: Operand) -> Either:
-    return op.Div(a, b) | op.Mul(a, op.Reciprocal(b) | op.Div(1, b))
-
-
-def _scaled(x: Operand, factor: float) -> Either:
-    return op.Mul(x, factor) | op.Div(x, 1 / factor)
-
-
-def _over_root_mean_square(x: Operand, name: str) -> Either:
-    """`x` is bound to `name`."""
-    spread = op.ReduceMean(op.Pow(name, 2) | op.Mul(name, name), keepdims=1).bind("spread")
-    padded = op.Add(spread, const("epsilon"))
-    return _quotient(x, op.Sqrt(padded) | op.Pow(padded, 0.5)) | op.Mul(x, op.Pow(padded, -0.5))
 
 
 def _normalization(build: Builder, op_type: str, x: Value, spread: Node, epsilon: Value) -> Value:
@@ -51,17 +39,14 @@ def _normalization(build: Builder, op_type: str, x: Value, spread: Node, epsilon
     return build.make(op_type, x, ones, axis=-len(axes), epsilon=epsilon.scalar)[0]
 
 
-_CENTRED = op.Sub("x", op.ReduceMean("x", keepdims=1).bind("mean")).bind("centred")
-
-
-@rule(_over_root_mean_square(_CENTRED, "centred"), inexact=True)
+@rule(LAYER_NORMALIZATION, inexact=True)
 def compose_layer_normalization(build: Builder, x: Value, mean: Node, spread: Node, epsilon: Value) -> Value:
     """`(x - mean) / sqrt(variance + epsilon)` over the last axes is a LayerNormalization."""
     require(reduced_axes(mean) == reduced_axes(spread))
     return _normalization(build, "LayerNormalization", x, spread, epsilon)
 
 
-@rule(_over_root_mean_square("x", "x"), inexact=True)
+@rule(RMS_NORMALIZATION, inexact=True)
 def compose_rms_normalization(build: Builder, x: Value, spread: Node, epsilon: Value) -> Value:
     """`x / sqrt(mean(x * x) + epsilon)` over the last axes is an RMSNormalization."""
     return _normalization(build, "RMSNormalization", x, spread, epsilon)
@@ -79,22 +64,13 @@ def narrow_normalization(build: Builder, norm: Node, x: Value, result: Value) ->
     return build.copy(norm, x, *map(build.constant, narrow))[0]
 
 
-def _gelu(curve: Pattern) -> Either:
-    """`x * 0.5 * (1 + curve)`, with the three factors grouped in any way."""
-    gate = op.Add(curve, 1)
-    return _scaled(op.Mul("x", gate), 0.5) | op.Mul(_scaled("x", 0.5), gate) | op.Mul("x", _scaled(gate, 0.5))
-
-
-@rule(_gelu(op.Erf(_scaled("x", math.sqrt(0.5)))), inexact=True)
+@rule(GELU, inexact=True)
 def compose_gelu(build: Builder, x: Value) -> Value:
     """`x / 2 * (1 + erf(x / sqrt(2)))` is a Gelu."""
     return build.Gelu(x)
 
 
-_CUBE = op.Pow("x", 3) | op.Mul("x", op.Mul("x", "x"))
-
-
-@rule(_gelu(op.Tanh(op.Mul(op.Add("x", op.Mul(_CUBE, 0.044715)), math.sqrt(2 / math.pi)))), inexact=True)
+@rule(TANH_GELU, inexact=True)
 def compose_tanh_gelu(build: Builder, x: Value) -> Value:
     """The approximation of Gelu by Tanh is a Gelu that says so."""
     return build.Gelu(x, approximate="tanh")
@@ -104,7 +80,7 @@ _RELU6 = op.Clip("x", min=0, max=6)
 _GATE = op.Clip(op.Add("x", 3), min=0, max=6)
 
 
-@rule(_scaled(_RELU6, 1 / 6), inexact=True)
+@rule(scaled(_RELU6, 1 / 6), inexact=True)
 def compose_hard_sigmoid(build: Builder, x: Value) -> Value:
     """`clip(x, 0, 6) / 6` is a HardSigmoid."""
     return build.HardSigmoid(x, alpha=1 / 6, beta=0.0)
@@ -124,7 +100,7 @@ def fuse_into_hard_sigmoid(build: Builder, node: Node, step: Node) -> Value:
     return build.HardSigmoid(x, alpha=alpha, beta=beta)
 
 
-@rule(_scaled(op.Mul("x", _GATE), 1 / 6), inexact=True)
+@rule(scaled(op.Mul("x", _GATE), 1 / 6), inexact=True)
 def compose_hard_gate(build: Builder, x: Value) -> Value:
     """`x * clip(x + 3, 0, 6) / 6` is `x` times its HardSigmoid."""
     return build.Mul(build.HardSigmoid(x, alpha=1 / 6, beta=0.5), x)
@@ -161,7 +137,7 @@ def compose_leaky_relu(build: Builder, x: Value, slope: Value) -> Value | None:
 _POWERS = op.Exp(op.Sub("x", op.ReduceMax("x", keepdims=1).bind("peak"))).bind("powers")
 
 
-@rule(_quotient(_POWERS, op.ReduceSum("powers", keepdims=1).bind("total")), inexact=True)
+@rule(quotient(_POWERS, op.ReduceSum("powers", keepdims=1).bind("total")), inexact=True)
 def compose_softmax(build: Builder, x: Value, peak: Node, total: Node) -> Value:
     """`exp(x - max)` divided by its sum is a Softmax."""
     axes = reduced_axes(total)

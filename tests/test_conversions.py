@@ -4,10 +4,18 @@ import random
 
 import pytest
 
+from folder.ops.schemas import standard_ops
 from folder.rules import all_rules
+from folder.targets.opsets import RETIRED_OPS
 from tests.node_case_conversions import lone_nodes, tally_of
 
-LOWERINGS = [rule for rule in all_rules() if rule.lowers]
+
+def has_node_cases(rule):
+    """ONNX has none of other domains' ops, nor for the sweeps. tests/firing.py holds those to fire."""
+    return any(not each.ops or each.ops & {*standard_ops(), *RETIRED_OPS} for each in rule.patterns)
+
+
+LOWERINGS = [rule for rule in all_rules() if rule.lowers and has_node_cases(rule)]
 LOWERED_OPS = {
     op for rule in LOWERINGS if rule.family == "lowerings" for each in rule.patterns for op in each.ops
 }

@@ -18,6 +18,7 @@ from folder.rewriting import (
     op,
     require,
 )
+from folder.rules.lower.tensors import plus
 
 
 @lowering(op.IsNaN("x"))
@@ -158,6 +159,24 @@ def spell_softsign(build: Builder, x: Value) -> Value:
 def spell_softplus(build: Builder, x: Value) -> Value:
     """A Softplus is `relu(x) + log(1 + exp(-abs(x)))`, which cannot overflow."""
     return build.Add(build.Relu(x), build.Log(build.Add(build.Exp(build.Neg(build.Abs(x))), 1)))
+
+
+@lowering(
+    op(*(f"com.microsoft::{kind}Gelu" for kind in ("", "Bias", "Fast", "Quick")))("x", "bias"), inexact=True
+)
+def spell_own_gelu(build: Builder, node: Node, x: Value, bias: Value | None) -> Value:
+    """ONNX Runtime's Gelus add a bias first. The fast one approximates by Tanh, the quick one by Sigmoid."""
+    x, is_fast = plus(build, x, bias), "Fast" in node.op
+    if "Quick" in node.op:
+        return build.Mul(x, build.Sigmoid(build.Mul(x, node.number("alpha", 1.702))))
+    with build.tentatively():
+        return build.Gelu(x, approximate="tanh" if is_fast else None)
+    if is_fast:
+        cubic = build.Add(x, build.Mul(build.Pow(x, build.constant(3, x.dtype)), 0.044715))
+        curve = build.Tanh(build.Mul(cubic, math.sqrt(2 / math.pi)))
+    else:
+        curve = build.Erf(build.Div(x, math.sqrt(2)))
+    return build.Mul(build.Mul(x, build.Add(curve, 1)), 0.5)
 
 
 @lowering(op("Affine", "ImageScaler")("x"), inexact=True)

@@ -24,6 +24,7 @@ from folder.rewriting import (
     require,
     split_sizes,
 )
+from folder.rules.lower.tensors import from_the_front, places
 from folder.rules.shapes.spellings import reshaped, size_of, transposed
 
 
@@ -105,7 +106,7 @@ def spell_gather_nd(build: Builder, node: Node, x: Value, indices: Value) -> Val
     require(all(low(size) > 0 for size in x.shape[depth:]))  # of empty rows, only Gather checks the indices
     for axis in range(depth):
         size, index = size_of(build, x, axis), build.Gather(indices, axis, axis=indices.rank - 1)
-        index = build.Add(index, build.Mul(build.Cast(build.Less(index, 0), to=INT64.value), size))
+        index = from_the_front(build, index, size)
         place = index if place is None else build.Add(build.Mul(place, size), index)
     flat = (math.prod(x.shape[1:depth], start=x.shape[0]), *x.shape[depth:])
     return build.Gather(reshaped(build, x, flat, [x]), place)
@@ -118,12 +119,9 @@ def spell_gather_elements(build: Builder, node: Node, x: Value, indices: Value) 
     for axis in range(x.rank):
         size = size_of(build, x, axis)
         if axis == along:
-            index = build.Cast(indices, to=INT64.value)
-            index = build.Add(index, build.Mul(build.Cast(build.Less(index, 0), to=INT64.value), size))
+            index = from_the_front(build, indices, size)
         else:
-            index = build.Reshape(
-                build.Range(0, size_of(build, indices, axis), 1), [-1, *[1] * (x.rank - axis - 1)]
-            )
+            index = places(build, indices, axis, trailing=x.rank - axis - 1)
         place = index if place is None else build.Add(build.Mul(place, size), index)
     return build.Gather(build.Reshape(x, [-1]), place)
 

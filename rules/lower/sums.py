@@ -1,5 +1,7 @@
 """Sums of products: Gemm and Einsum, as MatMuls."""
 
+from collections.abc import Sequence
+
 from folder.rewriting import (
     FLOATS,
     Builder,
@@ -9,9 +11,11 @@ from folder.rewriting import (
     lowering,
     op,
     parse_equation,
+    product,
     require,
 )
-from folder.rules.shapes.spellings import transposed
+from folder.rules.lower.tensors import places
+from folder.rules.shapes.spellings import computed_sizes, reshaped, size_of, transposed, viewed
 
 
 @lowering(op.Gemm("a", "b", "c"), inexact=True)
@@ -24,20 +28,15 @@ def spell_gemm(build: Builder, node: Node, a: Value, b: Value, c: Value | None) 
 
     require(a.rank == 2)
     a, b = (transposed(build, x, (1, 0)) if node.int(f) else x for x, f in ((a, "transA"), (b, "transB")))
-    product = scaled(build.MatMul(a, b), node.number("alpha"))
-    return (
-        product
-        if c is None or not node.number("beta")
-        else build.Add(product, scaled(c, node.number("beta")))
-    )
+    y = scaled(build.MatMul(a, b), node.number("alpha"))
+    return y if c is None or not node.number("beta") else build.Add(y, scaled(c, node.number("beta")))
 
 
 @lowering(op.Einsum(), inexact=True)
 def spell_einsum(build: Builder, node: Node) -> Value:
-    """An Einsum is Transposes, sums and MatMuls."""
+    """An Einsum is diagonals, Transposes, sums and MatMuls."""
     terms, wanted = known(parse_equation(node.text("equation"), [x.rank for x in node.operands]))
-    require(all(len(set(term)) == len(term) for term in terms))
-    (x, letters), *others = zip(node.operands, terms, strict=True)
+    (x, letters), *others = (_diagonal(build, *each) for each in zip(node.operands, terms, strict=True))
     for at, (y, theirs) in enumerate(others):
         needed = wanted + "".join(each for _, each in others[at + 1 :])
         x, letters = _contracted(
@@ -57,24 +56,62 @@ def _summed(build: Builder, x: Value, letters: str, needed: str) -> tuple[Value,
     )
 
 
-def _contracted(build: Builder, a: Value, mine: str, b: Value, theirs: str, needed: str) -> tuple[Value, str]:
-    """All but one summed axis, one row and one column are batch axes, over which MatMul broadcasts."""
-    summed = [letter for letter in mine if letter in theirs and letter not in needed]
-    row, column = ([x for x in own if x not in other][-1:] for own, other in ((mine, theirs), (theirs, mine)))
-    inner = summed[-1:]
-    batch = [letter for letter in dict.fromkeys(mine + theirs) if letter not in (*inner, *row, *column)]
+def _diagonal(build: Builder, x: Value, letters: str) -> tuple[Value, str]:
+    """Of a square that is laid out in a row, the diagonal lies a side and one apart."""
+    while pair := next(
+        ((at, letters.rindex(a)) for at, a in enumerate(letters) if letters.count(a) > 1), None
+    ):
+        others = [axis for axis in range(x.rank) if axis not in pair]
+        steps = build.Mul(places(build, x, pair[0]), build.Add(size_of(build, x, pair[0]), 1))
+        x = transposed(build, x, [*others, *pair])
+        row = reshaped(build, x, (*x.shape[:-2], product(x.shape[-2:])), [x])
+        x, letters = (
+            build.Gather(row, steps, axis=len(others)),
+            "".join(letters[at] for at in (*others, pair[0])),
+        )
+    return x, letters
 
-    def arranged(x: Value, letters: str, order: list[str]) -> Value:
-        x = transposed(build, x, [letters.index(letter) for letter in order if letter in letters])
-        missing = [axis for axis, letter in enumerate(order) if letter not in letters]
-        return build.Unsqueeze(x, axes=missing) if missing else x
 
-    order = [*batch, *(row or "-"), *(column or "+")]
-    a, b = (
-        arranged(a, mine, [*order[:-1], *(inner or "*")]),
-        arranged(b, theirs, [*batch, *(inner or "*"), order[-1]]),
+def _stretched(build: Builder, x: Value, letters: str, other: Value, theirs: str, inner: list[str]) -> Value:
+    """An Einsum broadcasts a size of 1 even where it sums, and a MatMul does not."""
+    sizes = dict(zip(theirs, other.shape, strict=True))
+    target = tuple(
+        sizes[a] if a in inner and sizes[a] != size else 1 for a, size in zip(letters, x.shape, strict=True)
     )
-    require(a.shape[-1] == b.shape[-2])  # an Einsum would stretch a size of 1
-    gone = [axis for axis, letter in enumerate(order) if letter in "+-"]
-    product = build.Squeeze(build.MatMul(a, b), axes=gone) if gone else build.MatMul(a, b)
-    return _summed(build, product, "".join(order).strip("+").replace("-", ""), needed)
+    return x if set(target) <= {1} else build.Expand(x, computed_sizes(build, target, [other]))
+
+
+def _contracted(build: Builder, a: Value, mine: str, b: Value, theirs: str, needed: str) -> tuple[Value, str]:
+    """One MatMul, in which the summed axes are one, and so are those that only `b` has."""
+    batch, inner = (
+        [x for x in mine if x in theirs and (x in needed) == is_kept] for is_kept in (True, False)
+    )
+    rows, columns = ([x for x in own if x not in other] for own, other in ((mine, theirs), (theirs, mine)))
+    a, b = _stretched(build, a, mine, b, theirs, inner), _stretched(build, b, theirs, a, mine, inner)
+
+    def arranged(x: Value, letters: str, groups: list[Sequence[str]]) -> Value:
+        sizes = dict(zip(letters, x.shape, strict=True))
+        moved = transposed(build, x, [letters.index(letter) for group in groups for letter in group])
+        return viewed(build, moved, tuple(product(sizes[letter] for letter in each) for each in groups), [x])
+
+    stack = [*batch, *[""] * (len(rows) - 1)] if batch else []
+    y = build.MatMul(
+        arranged(a, mine, [*batch, *(rows or [""]), inner]), arranged(b, theirs, [*stack, inner, columns])
+    )
+    shape = (*y.shape[: len(batch) + len(rows)], *(b.shape[theirs.index(letter)] for letter in columns))
+    return viewed(build, y, shape, [y, b]), "".join((*batch, *rows, *columns))
+
+
+@lowering(op("com.microsoft::FusedMatMul")("a", "b"), inexact=True)
+def spell_fused_matmul(build: Builder, node: Node, a: Value, b: Value) -> Value:
+    """A FusedMatMul is a MatMul between Transposes and a factor."""
+
+    def turned(x: Value, side: str) -> Value:
+        order = list(range(x.rank))
+        if node.int(f"transBatch{side}", 0):
+            order = [*order[1:-1], 0, order[-1]]
+        return transposed(
+            build, x, [*order[:-2], *order[-2:][::-1]] if node.int(f"trans{side}", 0) else order
+        )
+
+    return build.Mul(build.MatMul(turned(a, "A"), turned(b, "B")), node.number("alpha", 1.0))

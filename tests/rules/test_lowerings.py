@@ -97,6 +97,8 @@ CASES = [
         "y = MeanVarianceNormalization<axes = [0, 2, 3]>(x)",
         None,
     ),
+    ("spell_norm", "ReduceSumSquare", "int64[n,m] x", "y = ReduceSumSquare(x, $[0])", None),
+    ("spell_unit_norm", "LpNormalization", "float[n,m] x", "a = Relu(x) y = LpNormalization(a)", None),
     ("spell_norm", "ReduceL2", "float[n,m] x", "y = ReduceL2(x, $[-1])", None),
     (
         "spell_log_sum_exp",
@@ -143,6 +145,11 @@ def test_an_op_is_spelled_out_only_where_it_is_lacked(rule, lacked, inputs, body
         ("bchw,bkc->bkhw", "float[b,3,h,w] x, float[b,k,3] z"),
         ("ij,jk,kl->li", "float[i,2] x, float[2,3] z, float[3,l] u"),
         ("ijk->kj", "float[i,j,k] x"),
+        ("abcd,cdef->abfe", "float[a,b,c,2] x, float[c,2,e,f] z"),
+        ("biji,bk->kib", "float[b,i,j,i] x, float[b,k] z"),
+        ("iii", "float[i,i,i] x"),
+        ("ij,jk", "float[i,1] x, float[j,k] z"),
+        ("bij,bjk->bik", "float[b,i,j] x, float[1,l,k] z"),
     ],
 )
 def test_einsum(equation, inputs):
@@ -156,7 +163,6 @@ def test_einsum(equation, inputs):
     ("lacked", "inputs", "body", "options"),
     [
         ("Sin", "float[n] x", "y = Sin(x)", {}),
-        ("Einsum", "float[3,3] x", 'y = Einsum<equation = "ii->i">(x)', {}),
         ("Mod", "float[n] x", "y = Mod<fmod = 1>(x, $2.0)", {}),
         ("HardSwish", "float[n] x", "y = HardSwish(x)", {"exact": True}),
         ("Max,Where", "int64[n] x", "y = Max(x, $1)", {}),

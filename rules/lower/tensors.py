@@ -1,0 +1,49 @@
+"""Small spellings that many lowerings share."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from folder.rewriting import FLOAT, INT64, Builder, Node, Replacement, Value
+from folder.rules.shapes.spellings import size_of
+
+
+def typed_like(build: Builder, x: Value, model: Value) -> Value:
+    return x if x.dtype is model.dtype else build.Cast(x, to=model.dtype.value)
+
+
+def widened(build: Builder, x: Value) -> Value:
+    return build.Cast(x, to=FLOAT.value) if x.dtype.bitwidth < FLOAT.bitwidth else x
+
+
+def plus(build: Builder, x: Value, term: Value | None) -> Value:
+    return x if term is None else build.Add(x, term)
+
+
+def unsqueezed(build: Builder, x: Value, axes: Sequence[int]) -> Value:
+    return build.Unsqueeze(x, axes=axes) if axes else x
+
+
+def split(build: Builder, x: Value, sizes: Sequence[int], axis: int) -> list[Value]:
+    return build.make("Split", x, split=sizes, axis=axis, outputs=len(sizes)) if len(sizes) > 1 else [x]
+
+
+def places(build: Builder, x: Value, axis: int, trailing: int = 0) -> Value:
+    """The indices of an axis, before so many axes of size 1."""
+    if isinstance(count := x.shape[axis], int):
+        found = build.constant(np.arange(count), INT64)
+    else:
+        found = build.Range(0, size_of(build, x, axis), 1)
+    return unsqueezed(build, found, range(1, 1 + trailing))
+
+
+def from_the_front(build: Builder, indices: Value, size: Value) -> Value:
+    """As int64, and none of them negative."""
+    indices = typed_like(build, indices, size)
+    return build.Add(indices, build.Mul(build.Cast(build.Less(indices, 0), to=INT64.value), size))
+
+
+def leading(node: Node, *results: Value | None) -> Replacement:
+    """For the first outputs of a node, of which it may have fewer. The rule declines if another is read."""
+    padded = (*results, *[None] * len(node.outs))
+    return [new if old.read_count else None for old, new in zip(node.outs, padded, strict=False)]

@@ -4,6 +4,7 @@ import pytest
 from onnx import TensorProto
 
 import folder
+from folder.files import tensor_of
 from folder.ops.types import FLOAT16
 from folder.precision.ranges import Format
 from folder.precision.rounding import narrowed
@@ -321,5 +322,5 @@ def test_weights_are_rounded_as_numpy_rounds_them():
     halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
     ties = (halves[1:] + halves[:-1]) / 2
     sizes = np.concatenate([halves, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
-    numbers = np.concatenate([sizes, -sizes, np.float32([1e-44, np.inf, -np.inf, np.nan])])
-    assert narrowed(numbers, Format(FLOAT16)).tobytes() == numbers.astype(np.float16).tobytes()
+    numbers = np.concatenate([sizes, -sizes, sizes, np.float32([1e-44, np.inf, -np.inf, np.nan])])
+    assert narrowed(tensor_of(numbers), Format(FLOAT16)).tobytes() == numbers.astype(np.float16).tobytes()

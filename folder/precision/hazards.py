@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator
 
 import onnx_ir as ir
 
-from folder import files
 from folder.facts.evaluation import LARGE_WEIGHT
 from folder.facts.node import Node
 from folder.facts.value import Value
@@ -30,6 +29,7 @@ from folder.precision.dataflow import (
     ops,
 )
 from folder.precision.ranges import ACTIVATION, INF, SATURATING, Format, Range
+from folder.precision.rounding import blocks
 
 
 class Reason(enum.IntEnum):
@@ -145,13 +145,11 @@ class Hazards:
     def _of_constant(self, tensor: ir.TensorProtocol) -> tuple[Range, Reason | None]:
         if tensor.dtype is self._format.dtype and tensor.size > LARGE_WEIGHT:  # it fits, and is slow to read
             return Range(), None
-        array = files.read_array(tensor)
-        numbers = ranges.of_array(array)
-        if 2**self._format.digits < numbers.peak <= self._format.largest:
-            return numbers, Reason.COUNT if (
-                array.astype(self._format.dtype.numpy()) != array
-            ).any() else None
-        return numbers, None
+        parts = list(map(ranges.of_array, blocks(tensor))) or [ranges.between(0, 0)]
+        numbers, narrow = parts[0] if len(parts) == 1 else ranges.hull(parts), self._format.dtype.numpy()
+        is_large = 2**self._format.digits < numbers.peak <= self._format.largest
+        loses_digits = is_large and any((each.astype(narrow) != each).any() for each in blocks(tensor))
+        return numbers, Reason.COUNT if loses_digits else None
 
     def _worst(self, values: Iterable[Value]) -> Reason | None:
         return max(filter(None, (self.values.get(x.raw) for x in values)), default=None)

@@ -9,7 +9,6 @@ from folder import files
 from folder.closing.annotation import redeclare
 from folder.engine.editor import Editor
 from folder.facts.analysis import Analysis
-from folder.facts.constant import Array
 from folder.facts.evaluation import LARGE_WEIGHT
 from folder.facts.node import Node
 from folder.facts.outcomes import Obstacle
@@ -166,7 +165,7 @@ class _Retyper:
             node.raw.attributes.add(ir.AttrInt64("to", self._new.value))
         elif node.op == "ConstantOfShape":
             given = node.raw.attributes.get("value")
-            fill = np.zeros(1, np.float32) if given is None else files.read_array(given.as_tensor())
+            fill = files.tensor_of(np.zeros(1, np.float32)) if given is None else given.as_tensor()
             node.raw.attributes.add(ir.AttrTensor("value", self._stored(fill)))
 
     def _converted(self, value: ir.Value, reader: ir.Node) -> ir.Value:
@@ -178,15 +177,15 @@ class _Retyper:
         if value.const_value is None or value.is_graph_input() or value in self._editor.kept_constants:
             return self._cast(value, self._new, reader)
         if value not in self._constants:
-            tensor = self._stored(files.read_array(value.const_value))
+            tensor = self._stored(value.const_value)
             twin = ir.Value(name=value.name, const_value=tensor, metadata_props=dict(value.metadata_props))
             self._constants[value] = self._editor.intern(twin)
         return self._constants[value]
 
-    def _stored(self, numbers: Array) -> ir.TensorProtocol:
+    def _stored(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         if self._old.bitwidth > self._new.bitwidth:
-            return files.tensor_of(narrowed(numbers, Format(self._new)))
-        return files.tensor_of(numbers.astype(self._new.numpy()))
+            return files.tensor_of(narrowed(tensor, Format(self._new)))
+        return files.tensor_of(files.read_array(tensor).astype(self._new.numpy()))
 
     def _cast(self, value: ir.Value, dtype: ir.DataType, reader: ir.Node) -> ir.Value:
         assert reader.graph is not None

@@ -58,6 +58,10 @@ def _verdict_as_text(path: str, verdict: Mapping[str, Any]) -> str:
         lines += [f"    and {len(nodes) - _MOST_NODES:,} more, which --json lists"] * (
             len(nodes) > _MOST_NODES
         )
+    if beside := verdict["beside"]:
+        lines.append(
+            f"  the CPU works out sizes and integer inputs in {counted(len(beside), 'node')}, at no wait"
+        )
     lines += [f"warning: {text}" for text in verdict["warnings"]]
     if not verdict["runs"]:
         left = counted(sum(not each["mended"] for each in verdict["causes"]), "cause")

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import onnx_ir as ir
+
 from folder.engine.journal import Journal, Watcher
 from folder.errors import ModelError, UsageError
 from folder.facts.analysis import Analysis
 from folder.facts.node import Node
-from folder.facts.value import Value
 from folder.graph import walks
-from folder.ops.traits import MEASURING_OPS
 from folder.ops.types import BFLOAT16, DOUBLE, FLOATS, INT64
 from folder.options import Options
 from folder.run.pipeline import Pipeline
@@ -20,7 +20,7 @@ from folder.run.settings import Settings
 from folder.run.sources import Source
 from folder.targets import Target
 from folder.targets.forms import only_counts
-from folder.targets.target import OWN_DOMAIN
+from folder.targets.target import OWN_DOMAIN, data_type
 
 _DYNAMIC = "a dynamic shape"
 _MOST_TRIPS = 256
@@ -38,6 +38,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
 class Hindrance(NamedTuple):
     cause: str
     outcome: str  # "refused", "cpu" or "wrong"
+
+
+_COUNTING = Hindrance(
+    "arithmetic on sizes and integer inputs", "cpu"
+)  # nothing waits for it, so it does no harm
 
 
 def fitness(model: Source, options: Options) -> dict[str, Any]:
@@ -59,6 +64,7 @@ def fitness(model: Source, options: Options) -> dict[str, Any]:
         "tried": bool(settings.target.tried),
         "runs": not before.nodes,
         "runs_optimized": not after.nodes,
+        "beside": before.beside,
         "causes": sorted(causes, key=lambda each: (each["mended"], -len(each["nodes"]))),
         "warnings": after.warnings,
     }
@@ -80,6 +86,7 @@ class _Survey(Watcher):
 
     def __init__(self, model: Source, settings: Settings, rewrites: int | None = None) -> None:
         self.nodes: dict[Hindrance, list[dict[str, str]]] = {}
+        self.beside: list[dict[str, str]] = []
         self.hopes: set[str] = set()  # of `_FLAGS`
         self.pins: list[str] = []
         self.warnings: list[str] = []
@@ -100,14 +107,12 @@ class _Survey(Watcher):
         newest = self._opset or target.newest_opset
         if analysis.operators.opset > newest:
             self.nodes[Hindrance(f"an opset above {newest}", "refused")] = []
-        for raw in walks.walk(graph):
-            if (scope := analysis.scopes.get(raw.graph)) and (
-                found := _hindrance(node := scope.node(raw), target)
-            ):
-                self.nodes.setdefault(found, []).append(
-                    {"name": raw.name or "", "op": node.op, "text": str(node)}
-                )
+        for node in _unfolded(analysis, target.leaves_to_cpu):
+            if found := _hindrance(node, target):
+                entry = {"name": node.raw.name or "", "op": node.op, "text": str(node)}
+                self.nodes.setdefault(found, []).append(entry)
                 self.hopes.update(_hopes(node))
+        self.beside = self.nodes.pop(_COUNTING, [])
         if self.nodes and any(x.is_initializer() for x in graph.inputs):
             self.hopes.add("--freeze-inputs")
         for x in analysis.root.region.inputs:
@@ -118,6 +123,20 @@ class _Survey(Watcher):
             from folder.precision.implied import overflow_warnings
 
             self.warnings = overflow_warnings(analysis)
+
+
+def _unfolded(analysis: Analysis, by_runtime: bool) -> Iterator[Node]:
+    """As it loads a model, ONNX Runtime folds static shapes and the ops that have a kernel on the CPU."""
+    folded = set[ir.Value]()
+    for raw in walks.walk(analysis.root.graph):
+        if (scope := analysis.scopes.get(raw.graph)) is None or (node := scope.node(raw)).is_port:
+            continue
+        is_known = node.op == "Shape" or all(x.is_stored or x.raw in folded for x in node.operands)
+        is_constant = bool(node.outs) and all(x.is_constant for x in node.outs)
+        if by_runtime and is_known and is_constant and node.op != "CastLike":
+            folded.update(raw.outputs)
+        else:
+            yield node
 
 
 def _hopes(node: Node) -> Iterator[str]:
@@ -134,35 +153,22 @@ def _hopes(node: Node) -> Iterator[str]:
 
 
 def _hindrance(node: Node, target: Target) -> Hindrance | None:
-    """A runtime that can fall back to the CPU folds constants there as it loads the model."""
-    outcome, values = "cpu" if target.leaves_to_cpu else "refused", (*node.operands, *node.outs)
-    if node.is_port or (target.leaves_to_cpu and _is_folded(node)):
-        return None
+    outcome = "cpu" if target.leaves_to_cpu else "refused"
     if node.is_assertion or node.raw.domain not in ("", "ai.onnx", "ai.onnx.ml", OWN_DOMAIN):
         return Hindrance(f"the custom op {node.op}", "refused")
     if target.needs_static_shapes and not node.regions and _is_dynamic(node):
         return Hindrance(_DYNAMIC, outcome)
+    if target.counts_on_cpu and only_counts(node) and not any(x.fact.dtype in FLOATS for x in node.operands):
+        lacks_type = any(data_type(node) in form.types for form in target.lacks if form.op == node.op)
+        return _COUNTING if lacks_type or target.lack(node) else None
     wrong = (form for form in target.avoids if form.releases and form.op == node.op and form.covers(node))
     if form := target.lack(node) or next(wrong, None):
-        if form.releases or form in target.defects:
-            return Hindrance(form.spelled_for(node), "wrong")
-        is_beside_gpu = target.counts_on_cpu and only_counts(node) and not any(map(_is_float, values))
-        return None if is_beside_gpu else Hindrance(form.spelled_for(node), outcome)
+        return Hindrance(
+            form.spelled_for(node), "wrong" if form.releases or form in target.defects else outcome
+        )
     return Hindrance(f"a rank above {target.max_rank}", outcome) if target.exceeds_rank(node) else None
-
-
-def _is_float(x: Value) -> bool:
-    return x.fact.dtype in FLOATS
-
-
-def _is_folded(node: Node) -> bool:
-    return (
-        bool(node.outs)
-        and all(x.is_constant for x in node.outs)
-        and (node.op in MEASURING_OPS or all(x.is_constant for x in node.operands))
-    )
 
 
 def _is_dynamic(node: Node) -> bool:
     tensors = (x for x in (*node.operands, *node.outs) if x.is_given and x.fact.item is None)
-    return node.is_shape_code or any(x.fact.static_shape is None for x in tensors)
+    return any(x.fact.static_shape is None for x in tensors)

@@ -100,7 +100,7 @@ def _of_other_types(op: str, types: tuple[DataType, ...], counts_on_cpu: bool) -
     others = frozenset(DataType).difference(types)
 
     def test(node: Node) -> bool:
-        if data_type(node) not in others or all(x.is_constant for x in node.outs):
+        if data_type(node) not in others or all(x.is_constant for x in node.operands):
             return False
         return not (counts_on_cpu and only_counts(node))
 

@@ -103,7 +103,8 @@ def _is_outside_gelu(erf: Node) -> bool:
 def _has_odd_windows(pool: Node) -> bool:
     sizes, pads = pool.ints("kernel_shape") * 2, pool.ints("pads", ())
     is_wide = any(2 * pad > size for pad, size in zip(pads, sizes, strict=False))
-    return is_wide or pool.text("auto_pad").startswith("SAME")
+    is_counted = bool(pool.int("count_include_pad")) and max(pads, default=0) > 1
+    return is_wide or is_counted or pool.text("auto_pad").startswith("SAME")
 
 
 def _hangs_over(pool: Node) -> bool:
@@ -116,9 +117,15 @@ def _hangs_over(pool: Node) -> bool:
     )
 
 
-def _scales_unevenly(resize: Node) -> bool:
+def _does_more_than_repeat(resize: Node) -> bool:
     pairs = zip(resize[0].shape, resize.result.shape, strict=True)
-    return any(mod(new, old) != 0 for old, new in pairs if old != new)
+    places = resize.text("coordinate_transformation_mode", "asymmetric")
+    rounding = resize.text("nearest_mode", "floor")
+    repeats = (
+        rounding == "floor" if places == "asymmetric" else "half_pixel" in places and "round" in rounding
+    )
+    is_uneven = any(mod(new, old) != 0 for old, new in pairs if old != new)
+    return resize.text("mode") == "nearest" and (is_uneven or not repeats)
 
 
 # Moves
@@ -180,7 +187,7 @@ TESTS: dict[str, dict[str, Test]] = {
     },
     "AveragePool": {
         "that counts uneven pads": _counts_uneven_pads,
-        "with automatic pads, or pads above half a window": _has_odd_windows,
+        "with automatic or wide pads": _has_odd_windows,
     },
     "AveragePool MaxPool": {"with a window that hangs over": _hangs_over},
     "Cast": {
@@ -189,7 +196,6 @@ TESTS: dict[str, dict[str, Test]] = {
             and n[0].dtype not in INTEGERS
             and any(x.is_port for x in n.result.readers())
         ),
-        "other than of an ArgMax": lambda n: known(n[0].maker).op != "ArgMax",
     },
     "Erf": {"outside a Gelu": _is_outside_gelu},
     "Clip": {"of other types than float32 in opset 11": lambda n: n.opset == 11 and n[0].dtype is not FLOAT},
@@ -220,14 +226,13 @@ TESTS: dict[str, dict[str, Test]] = {
         "of two types": lambda n: n[0].dtype is not n[1].dtype,
     },
     "Resize": {
-        "of the nearest element, by no whole factor": lambda n: (
-            n.text("mode") == "nearest" and _scales_unevenly(n)
-        ),
+        "of the nearest element, other than by repeating": _does_more_than_repeat,
         "that shrinks": lambda n: any(
             high(b) < low(a) for a, b in zip(n[0].shape, n.result.shape, strict=True)
         ),
     },
     "Reshape": {"with a -1 beside a sum of sizes": _divides_by_a_sum},
+    "SpaceToDepth": {"in the order CRD": lambda n: n.get("mode") == "CRD"},
     "Split": {"by num_outputs of an axis that may be empty": _may_split_nothing},
     _MULTI_HEAD: {
         "with a cache, and more queries than new keys": lambda n: (

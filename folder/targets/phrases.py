@@ -16,6 +16,13 @@ from folder.targets.forms import Test, tests_of
 from folder.targets.target import Form, data_type
 
 _TYPES = {"float32": DataType.FLOAT, "float64": DataType.DOUBLE} | {x.name.lower(): x for x in DataType if x}
+_RECENT_OPS = (
+    "Attention",
+    "RMSNormalization",
+    "RotaryEmbedding",
+    "Swish",
+    "TensorScatter",
+)  # for an old onnx
 _GENERAL = (
     *("of TYPE", "of rank N", "above rank N", "from opset N", "with several outputs", "with OPERAND"),
     *("with OPERAND=VALUE", "with computed OPERAND", "with more than N operands", "with more than N results"),
@@ -30,7 +37,7 @@ def type_named(text: str) -> DataType:
 
 @functools.cache
 def _ops() -> dict[str, str]:
-    return {op.lower(): op for op in sorted((*standard_ops(), *IN_DEFAULT_DOMAIN))}
+    return {op.lower(): op for op in sorted((*standard_ops(), *_RECENT_OPS, *IN_DEFAULT_DOMAIN))}
 
 
 def op_named(text: str) -> str:

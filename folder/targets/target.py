@@ -121,6 +121,8 @@ class Target:
         if not is_foreign and not reference.has_kernel(node.op, dtype := data_type(node), node.opset):
             return f"{node.op} of {dtype}"
         form = _first((*self.lacks, *self.avoids), node)
+        if form is not None and form in self.lacks and node.holds_more_than_tensors:
+            return "what holds more than tensors"  # one such op may be a step in taking another apart
         return None if form is None else form.spelled_for(node)
 
     def has_room_for(self, node: Node, replaced: Sequence[Node]) -> bool:

@@ -14,7 +14,8 @@ ROWS = "float[b,s,8] x, float[b,s,8] z"
 VECTORS = {"g": (8,), "h": (8,), "c": (8,)}
 SPELLED = """m = ReduceMean<axes = [-1]>(t) d = Sub(t, m) p = Pow(d, $2.0) v = ReduceMean<axes = [-1]>(p)
     e = Add(v, $1e-3) r = Sqrt(e) n = Div(d, r) w = Mul(n, g) y = Add(w, h)"""
-RMS = """p = Pow(t, $2.0) v = ReduceMean<axes = [-1]>(p) e = Add(v, $0.5) r = Sqrt(e) n = Div(t, r) y = Mul(n, g)"""
+RMS = """p = Pow(t, $2.0) v = ReduceMean<axes = [-1]>(p) e = Add(v, $0.5) r = Sqrt(e)
+    n = Div(t, r) y = Mul(n, g)"""
 LOWEST = np.finfo(np.float32).min
 
 

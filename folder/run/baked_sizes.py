@@ -14,11 +14,11 @@ from folder.errors import ModelError, UsageError
 from folder.facts.analysis import Analysis
 from folder.facts.node import Node
 from folder.facts.outcomes import Undecided
-from folder.facts.scope import Scope
 from folder.graph import walks
-from folder.ops.schemas import OLDEST_OPSET, Operators
+from folder.ops.schemas import Operators
 from folder.options import Options
 from folder.run import cutting, functions, pins
+from folder.run.contradictions import StrictAnalysis
 from folder.run.conversion import FIRST_IR_WITH_CONSTANTS
 from folder.symbolic.algebra import exact_quotient
 from folder.symbolic.dims import Dim, Dims, product, symbols
@@ -27,23 +27,10 @@ from folder.symbolic.dims import Dim, Dims, product, symbols
 Replacements = dict[tuple[ir.Value, int], tuple[int, int | str]]
 
 
-class _StrictAnalysis(Analysis):
-    """Stops at the node whose operands' sizes cannot fit together."""
-
-    def infer(self, scope: Scope, raw: ir.Node) -> None:
-        super().infer(scope, raw)
-        if scope.is_certain and scope.knowledge.contradictory:
-            raise ModelError(f"{walks.describe(raw)}, whose operands would not fit")
-
-
-def replaces_a_size(graph: ir.Graph, options: Options) -> bool:
-    return bool(replacements(graph, options))
-
-
 def replacements(graph: ir.Graph, options: Options) -> Replacements:
     found: Replacements = {}
     for name, shape in options.input_shapes.items():
-        if name and options.inputs and all(value.name != name for value in graph.inputs):
+        if options.inputs and all(value.name != name for value in graph.inputs) and name:
             continue  # it is yet to be made an input
         value = pins.input_named(graph, name)
         if value.shape is not None and len(value.shape) == len(shape) and value.const_value is None:
@@ -53,10 +40,11 @@ def replacements(graph: ir.Graph, options: Options) -> Replacements:
     return found
 
 
-def refuse_baked_sizes(load: Callable[[], ir.Model], options: Options) -> None:
+def refuse_baked_sizes(load: Callable[[], ir.Model], options: Options, *, is_wary: bool = False) -> None:
+    """`is_wary`: any 1 in a constant target may be the batch, as where a Transpose has become a Reshape."""
     model = load()
     graph, replaced = model.graph, replacements(model.graph, options)
-    if model.opset_imports.get("", OLDEST_OPSET) < OLDEST_OPSET:
+    if not replaced:
         return
     if options.freeze_inputs or model.ir_version < FIRST_IR_WITH_CONSTANTS:
         pins.freeze_inputs(graph)
@@ -71,7 +59,7 @@ def refuse_baked_sizes(load: Callable[[], ir.Model], options: Options) -> None:
         for (value, axis), size in sizes.items():
             assert value.shape is not None
             value.shape = ir.Shape([size if at == axis else dim for at, dim in enumerate(value.shape)])
-        analysis = _StrictAnalysis(graph, operators, options)
+        analysis = StrictAnalysis(graph, operators, options)
         analysis.run([analysis.declarations.read(value, with_shape=True) for value in graph.inputs])
         return analysis
 
@@ -90,15 +78,18 @@ def refuse_baked_sizes(load: Callable[[], ir.Model], options: Options) -> None:
             with contextlib.suppress(ModelError):
                 between = analyse(declared | ones)
         cause = _cause(before, between, was_one=True) or _cause(between, after, was_one=False)
+        cause = cause or (_stated_one(before, after) if is_wary else None)
     except ModelError as fault:
         cause = f"it is baked into {fault}"
     if cause:
-        changes = dict.fromkeys(
-            f"{old} of input {value.name!r} by {new!r}" for (value, _), (old, new) in replaced.items()
-        )
-        raise UsageError(
-            f"cannot replace the size {', '.join(list(changes)[:3])}: {cause}; export the model anew"
-        )
+        raise refusal(replaced, f"{cause}; export the model anew")
+
+
+def refusal(replaced: Replacements, cause: str) -> UsageError:
+    changes = dict.fromkeys(
+        f"{old} of input {x.name!r} by {new!r}" for (x, _), (old, new) in replaced.items()
+    )
+    return UsageError(f"cannot replace the size {', '.join(list(changes)[:3])}: {cause}")
 
 
 def _cause(before: Analysis, after: Analysis, was_one: bool) -> str | None:
@@ -108,6 +99,14 @@ def _cause(before: Analysis, after: Analysis, was_one: bool) -> str | None:
             with contextlib.suppress(Undecided):
                 if effect := _effect(old, new, was_one):
                     return f"it is baked into {walks.describe(raw)}, which would {effect}"
+    return None
+
+
+def _stated_one(before: Analysis, after: Analysis) -> str | None:
+    for node in after.root.region.nodes_of("Reshape"):
+        is_reached = node[0].fact.shape is None or node[0].shape != before.root.node(node.raw)[0].fact.shape
+        if is_reached and node[1].is_constant and 1 in node[1].ints:
+            return f"it may be baked into {node}"
     return None
 
 

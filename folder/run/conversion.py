@@ -191,10 +191,10 @@ def runnable_opset(model: ir.Model, target: Target, wanted: int) -> tuple[int, l
     )
 
 
-def require_legal(model: ir.Model, target: Target) -> None:
+def require_legal(model: ir.Model, target: Target, options: Options) -> None:
     """The last word, on the model as it is written: closing adds nodes that no rule has seen."""
     for node in _nodes(model) if target.lacks else ():
-        if Form(op := walks.op_name(node)) in target.lacks:
+        if _is_forbidden(op := walks.op_name(node), target, options):
             raise ModelError(
                 f"{walks.describe(node)} must stay, though {op} is not allowed: the model needs it to load"
             )

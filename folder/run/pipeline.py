@@ -1,6 +1,10 @@
 """One optimization of one model: load, prepare, rewrite and close, in that order."""
 
+from __future__ import annotations
+
+import dataclasses
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
@@ -25,24 +29,36 @@ from folder.run.prepare import Prepared, fixed_values
 from folder.run.settings import Settings
 from folder.run.sources import Source, working_model
 
+if TYPE_CHECKING:
+    from folder.precision.sparing import Spared
+
 
 class Pipeline:
     """`model` is a working copy of the source, which `run` optimizes in place."""
 
-    def __init__(self, source: Source, settings: Settings, journal: Journal | None = None) -> None:
+    def __init__(
+        self, source: Source, settings: Settings, journal: Journal | None = None, spared: Spared | None = None
+    ) -> None:
         self._source, self._settings, self.journal = source, settings, journal or Journal()
         self._target, self.model = settings.target, working_model(source)
+        if settings.options.dtype:
+            from folder.precision import sparing
+
+            self._spared = spared or sparing.Spared.of(self.model, settings.options.keep_float32)
         self._account = Account(self.model, self.journal)
         self._asked = renaming.in_old_names(self.model, settings.options)
         self.model, self._options = self._cut(self.model, self.journal.note)
+        if self._options.rename:
+            renaming.vet(self.model.graph, self._options)
+        if baked_sizes.replacements(self.model.graph, self._options) and not self._reason_to_leave_alone():
+            from folder.run.resizing import replace_sizes
+
+            settings = dataclasses.replace(settings, options=self._options)
+            self.model, self._options = replace_sizes(self.model, self._load, settings, self.journal)
 
     def run(self) -> Report:
         options, model = self._options, self.model
         self.journal.watchers = [*self.journal.watchers, self._account]
-        if options.rename:
-            renaming.vet(model.graph, options)
-        if baked_sizes.replaces_a_size(model.graph, options):
-            baked_sizes.refuse_baked_sizes(self._load, options)
         interface = (options.outputs, options.slices, options.input_shapes, options.dims, options.values)
         if (reason := self._reason_to_leave_alone()) is None:
             self._optimize()
@@ -81,12 +97,7 @@ class Pipeline:
 
     def _optimize(self) -> None:
         model, journal = self.model, self.journal
-        values, options = fixed_values(
-            model, self._options
-        )  # while an input with a default is still an input
-        if options.freeze_inputs or model.ir_version < FIRST_IR_WITH_CONSTANTS:
-            pins.freeze_inputs(model.graph)
-            model.ir_version = max(model.ir_version, FIRST_IR_WITH_CONSTANTS)
+        values, options = fixed_values(model, self._options)
         own_opset = model.graph.opset_imports.setdefault("", options.opset) if options.opset else None
         # A function can be inlined only in the graph's own opset.
         self._optimize_functions(self._runnable_opset()[0] if options.keep_functions else own_opset)
@@ -111,7 +122,7 @@ class Pipeline:
             conversion.drop_unused_imports(model)
             conversion.settle_ir_version(model)
         if not journal.is_full:
-            conversion.require_legal(model, self._target)
+            conversion.require_legal(model, self._target, options)
         self._account.note_stripped_assertions(model)
 
     def _runnable_opset(self) -> tuple[int | None, list[str]]:
@@ -133,7 +144,8 @@ class Pipeline:
     def _retype(self, editor: Editor, analysis: Analysis, rewriter: Rewriter) -> Analysis:
         from folder.precision.retyping import retype
 
-        while not self.journal.is_full and retype(editor, analysis, self._target):
+        self._spared.vet(editor.graph, self.journal.warn)
+        while not self.journal.is_full and retype(editor, analysis, self._target, self._spared):
             self.model.metadata_props[DTYPE_KEY] = self._options.dtype or ""
             rewriter.budget.spend("--dtype")
             analysis = rewriter.run()
@@ -144,6 +156,11 @@ class Pipeline:
         target, graph = self._target, editor.graph
         self._account.note_what_is_left(analysis, editor)
         self.journal.finished(analysis)
+        if target.computes_in_float16:
+            from folder.precision.implied import overflow_warnings
+
+            for warning in overflow_warnings(analysis):
+                self.journal.warn(warning)
         is_declared = self._options.value_info and target.takes_value_info
         misjudged, loops = annotate(analysis, target), loops_that_may_not_run(analysis)
         close_graph(editor, target)

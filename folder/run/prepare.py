@@ -21,6 +21,8 @@ from folder.ops.schemas import Operators
 from folder.options import Options
 from folder.options.assumptions import METADATA_KEY, SEPARATOR, Assumption
 from folder.run import cutting, pins
+from folder.run.contradictions import blaming_pins
+from folder.run.conversion import FIRST_IR_WITH_CONSTANTS
 from folder.run.optional_inputs import specialise_optionals
 from folder.run.renaming import respelled
 from folder.run.slicing import slice_outputs
@@ -30,7 +32,15 @@ if TYPE_CHECKING:
 
 
 def fixed_values(model: ir.Model, options: Options) -> tuple[InputValues | None, Options]:
-    """What `--value` gives, and the options with the shapes that follow from it."""
+    """Settles which inputs are constants. Returns what `--value` gives, and the options with its shapes."""
+    found = _given_values(model, options)  # while an input with a default is still an input
+    if options.freeze_inputs or model.ir_version < FIRST_IR_WITH_CONSTANTS:
+        pins.freeze_inputs(model.graph)
+        model.ir_version = max(model.ir_version, FIRST_IR_WITH_CONSTANTS)
+    return found
+
+
+def _given_values(model: ir.Model, options: Options) -> tuple[InputValues | None, Options]:
     if not options.values:
         return None, options
     from folder.run.input_values import InputValues
@@ -56,6 +66,7 @@ class Prepared:
         if any(node.op_type == "Loop" for node in walks.walk(graph)):
             declarations.load(graph)  # before any flag reveals more than a runtime saw of the original
         specialise_optionals(graph, options.present, options.absent)
+        self._unpinned = {value: value.shape for value in graph.inputs}
         self._pinned = self._pin_shapes(declarations)
         if values:
             values.pin()
@@ -81,7 +92,8 @@ class Prepared:
         inputs = [analysis.declarations.read(value, with_shape=True) for value in editor.graph.inputs]
         made = pins.record_assumptions(self._model, list(editor.assumptions))
         pins.assume(analysis, [*self._assumptions, *made], self._pinned)
-        analysis.run(inputs)
+        with blaming_pins(analysis, self._unpinned):
+            analysis.run(inputs)
         self._journal.analysed(analysis)
         return analysis
 

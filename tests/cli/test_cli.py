@@ -56,8 +56,8 @@ def test_the_summary_stays_short_and_names_the_flag_that_releases_all(cli):
 
 def test_quiet_prints_nothing_but_warnings(cli):
     assert cli("optimize model.onnx out.onnx --quiet") == (0, "", "")
-    cli("optimize model.onnx one.onnx --dim batch=1")
-    assert cli("optimize one.onnx out.onnx -q --input-shape 2,3,8,8").err.startswith("warning: ")
+    cli("optimize model.onnx one.onnx --dim batch=1,height=8")
+    assert cli("optimize one.onnx out.onnx -q --input-shape 1,3,6,6").err.startswith("warning: ")
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,14 @@
 import contextlib
 import logging
 import math
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from folder.cli.startup import never_collected
-from folder.cli.summary import shortened, summary
-from folder.cli.terminal import YELLOW, is_terminal, paint
+from folder.cli.summary import directory_summary, shortened, summary
+from folder.cli.terminal import RED, YELLOW, is_terminal, paint
 from folder.engine.journal import Watcher, logger
 from folder.errors import CheckError, UsageError
 from folder.job import Job
@@ -32,6 +33,8 @@ def optimize(
     slack: tuple[float, float] = (0, 0),
     **options: Any,
 ) -> int:
+    if isinstance(src, str) and os.path.isdir(src):
+        return _optimize_directory(src, dst, quiet, verbose, external_data=external_data, **options)
     try:
         with _watching(quiet, verbose) as watchers:
             report = Job(options, watchers, test_shapes, slack).on_file(src, dst, external_data)
@@ -39,11 +42,32 @@ def optimize(
         if error.result is not None and error.result.differences and not quiet:
             print(error.result.summary())
         raise
-    for warning in shortened(report.warnings):
-        print(paint("warning:", YELLOW, sys.stderr), warning, file=sys.stderr)
+    _complain("warning:", YELLOW, shortened(report.warnings))
     if not quiet:
         print(summary(report))
     return 0
+
+
+def _optimize_directory(src: str, dst: str, quiet: bool, verbose: bool, **options: Any) -> int:
+    from folder.api import optimize_directory
+    from folder.api.directories import total
+
+    with _logging() if verbose else contextlib.nullcontext():
+        outcomes = optimize_directory(src, dst, **options)
+    whole = total(outcomes)
+    _complain("warning:", YELLOW, shortened(whole.warnings))
+    if not quiet:
+        print(directory_summary(outcomes, whole), flush=True)
+    failures = [
+        printable(f"{name}: {each}") for name, each in outcomes.items() if isinstance(each, Exception)
+    ]
+    _complain("error:", RED, failures)
+    return 1 if failures else 0
+
+
+def _complain(label: str, colour: str, lines: Sequence[str]) -> None:
+    for line in lines:
+        print(paint(label, colour, sys.stderr), line, file=sys.stderr)
 
 
 def check(**arguments: Any) -> int:
@@ -125,6 +149,19 @@ class _Collector(Watcher):
 
 
 @contextlib.contextmanager
+def _logging() -> Iterator[None]:
+    handler, level = logging.StreamHandler(), logger.level
+    handler.setFormatter(_Printable())
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+@contextlib.contextmanager
 def _watching(quiet: bool, verbose: bool) -> Iterator[list[Watcher]]:
     """Shows the work as it goes: as a log, as a bar, or not at all."""
     with contextlib.ExitStack() as stack:
@@ -132,12 +169,7 @@ def _watching(quiet: bool, verbose: bool) -> Iterator[list[Watcher]]:
         stack.enter_context(collector.pause)
         watchers: list[Watcher] = [collector]
         if verbose:
-            handler = logging.StreamHandler()
-            handler.setFormatter(_Printable())
-            stack.callback(logger.setLevel, logger.level)
-            stack.callback(logger.removeHandler, handler)
-            logger.setLevel(logging.DEBUG)
-            logger.addHandler(handler)
+            stack.enter_context(_logging())
         elif not quiet and is_terminal(sys.stderr):
             from folder.cli.progress import Progress
 

@@ -1,7 +1,7 @@
 """What `folder optimize` prints. It stays short however large the model is."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from folder.analyses.totals import BATCH, LENGTH
 from folder.cli.terminal import BOLD, DIM, GREEN, YELLOW, aligned, paint
@@ -32,6 +32,24 @@ def summary(report: Report) -> str:
     if report.check is not None:
         lines.append(report.check.summary())
     return "\n".join(lines)
+
+
+def directory_summary(outcomes: Mapping[str, Report | Exception], total: Report) -> str:
+    def row(name: str, report: Report | Exception) -> list[str]:
+        if isinstance(report, Exception):
+            return [printable(name), "failed"]
+        sizes = (format_size(size or 0) for size in (report.bytes_before, report.bytes_after))
+        check = [report.check.status] if report.check else []
+        return [printable(name), *_cells(report.nodes_before, report.nodes_after)[:2], *sizes, *check]
+
+    rows = [row(name, each) for name, each in outcomes.items()]
+    header = ["model", "nodes before", "after", "size before", "after", "check"][: max(5, *map(len, rows))]
+    written = sum(isinstance(each, Report) for each in outcomes.values())
+    first, *lines, last = aligned(
+        [header, *rows, row(f"{written} of {len(rows)} written", total)], to_the_right=True
+    )
+    table = [paint(first, BOLD, sys.stdout), *lines, paint(last, BOLD, sys.stdout)]
+    return "\n".join([*table, *[""] * bool(total.notes), *shortened(total.notes)])
 
 
 def shortened(lines: Sequence[str]) -> list[str]:

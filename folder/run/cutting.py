@@ -25,9 +25,8 @@ def all_values(graph: ir.Graph) -> Iterator[ir.Value]:
 
 
 def named_values(graph: ir.Graph, texts: Sequence[str]) -> list[str]:
-    """A text is one name if a value has it, commas and all, and otherwise a list of names."""
     names = dict.fromkeys(value.name or "" for value in all_values(graph)) if texts else {}
-    found = [name for text in texts for name in ([text] if text in names else _parts(text))]
+    found = [name for text in texts for name in parts(text, names)]
     for name in (name for name in found if name not in names):
         if (node := next((n for n in walks.walk(graph) if n.name == name and n.outputs), None)) is not None:
             raise UsageError(f"{name!r} names a node, not a value; its result is {node.outputs[0].name!r}")
@@ -35,8 +34,9 @@ def named_values(graph: ir.Graph, texts: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _parts(text: str) -> list[str]:
-    return [name for part in text.split(",") if (name := part.strip())] or [text]
+def parts(text: str, names: Collection[str]) -> list[str]:
+    """A text is one name if a value has it, commas and all, and otherwise a list of names."""
+    return [text] if text in names else [name for part in text.split(",") if (name := part.strip())] or [text]
 
 
 def fresh_name(stem: str | None, taken: set[str | None]) -> str:

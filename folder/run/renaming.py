@@ -20,7 +20,7 @@ from folder.run.slicing import SLICES_KEY
 _FORMULA = re.compile(r"[+*/(]| - ")
 
 
-def _dim_names(declared: Iterable[ir.Value]) -> list[str]:
+def dim_names(declared: Iterable[ir.Value]) -> list[str]:
     return list(dict.fromkeys(name for x in declared for dim in x.shape or () if (name := dim_name(dim))))
 
 
@@ -29,7 +29,7 @@ def in_old_names(model: ir.Model, options: Options) -> Options:
     if not options.rename:
         return options
     everything = list(cutting.all_values(model.graph))
-    taken = {*(value.name for value in everything), *_dim_names(everything)}
+    taken = {*(value.name for value in everything), *dim_names(everything)}
     if ("rename", options.rename) in surgery.operations(model) and taken.isdisjoint(options.rename):
         return dataclasses.replace(options, rename={})
     old = {new: name for name, new in options.rename.items() if new not in taken}
@@ -46,7 +46,7 @@ def vet(graph: ir.Graph, options: Options) -> None:
     outputs = cutting.named_values(graph, options.outputs) or [value.name or "" for value in graph.outputs]
     ends = list(dict.fromkeys([*(value.name or "" for value in graph.inputs), *outputs]))
     given = [size for shape in options.input_shapes.values() for size in shape if isinstance(size, str)]
-    dims = [*_dim_names(interface), *given]
+    dims = [*dim_names(interface), *given]
     for old, new in names.items():
         if old not in ends and old not in dims:
             raise no_such("input, output or dim", old, dict.fromkeys([*ends, *dims]))
@@ -59,7 +59,7 @@ def vet(graph: ir.Graph, options: Options) -> None:
 def rename(model: ir.Model, names: Mapping[str, str], ends: Collection[ir.Value]) -> None:
     """Renames the dims, and those of `ends` that are named. An inner value gives way."""
     everything = list(dict.fromkeys(cutting.all_values(model.graph)))
-    wanted = {value: names[value.name] for value in ends if value.name in names}
+    wanted = {value: names[value.name or ""] for value in ends if value.name in names}
     taken, claimed = {*(value.name for value in everything), *wanted.values()}, set(wanted.values())
     for value in everything:
         if value in wanted or value.name in claimed:

@@ -7,7 +7,7 @@ from folder.errors import CheckError, FolderError, ModelError, UsageError
 from folder.results import CheckResult, Report
 
 if TYPE_CHECKING:
-    from folder.api import FolderPass, optimize, optimize_file
+    from folder.api import FolderPass, optimize, optimize_directory, optimize_file
     from folder.checking import check
     from folder.reports.info import info
 
@@ -23,6 +23,7 @@ __all__ = [
     "check",
     "info",
     "optimize",
+    "optimize_directory",
     "optimize_file",
 ]
 
@@ -32,6 +33,7 @@ _HOMES = {
     "check": "folder.checking",
     "info": "folder.reports.info",
     "optimize": "folder.api",
+    "optimize_directory": "folder.api",
     "optimize_file": "folder.api",
 }
 

@@ -66,6 +66,7 @@ class Prices:
     """In multiply-adds of a matrix product. The defaults are rounded from ONNX Runtime on one core."""
 
     launch: float = 35_000
+    view: float = 1  # as a share of a launch; a GPU starts no kernel for one
     byte: float = 2
     # What an op that copies piecewise pays for each piece.
     piece: Mapping[str, float] = field(
@@ -87,7 +88,7 @@ class Prices:
         if work.bytes and node.op in self.piece:
             with contextlib.suppress(Undecided):
                 price += _pieces(node, point) * self.piece[node.op]
-        return price + work.launches * self.launch
+        return price + work.launches * self.launch * (self.view if node.op in VIEW_OPS else 1)
 
     def total(self, nodes: Iterable[Node], point: Point) -> float:
         return sum(self.of(node, point) for node in nodes)

@@ -104,3 +104,10 @@ def test_one_file_touches_the_private_parts_of_onnx_ir():
         return is_imported or any(n.attr in private - own for n in members)
 
     assert list(filter(touches, MODULES)) == ["folder.graph.links"]
+
+
+def test_an_installed_copy_has_every_package():
+    listed = re.findall(
+        r'^    "(folder[\w.]*)",$', (ROOT.parent / "pyproject.toml").read_text(), re.MULTILINE
+    )
+    assert set(listed) == {name.removesuffix(".__init__") for name in MODULES if name.endswith(".__init__")}

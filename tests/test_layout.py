@@ -107,7 +107,6 @@ def test_one_file_touches_the_private_parts_of_onnx_ir():
 
 
 def test_an_installed_copy_has_every_package():
-    listed = re.findall(
-        r'^    "(folder[\w.]*)",$', (ROOT.parent / "pyproject.toml").read_text(), re.MULTILINE
-    )
+    settings = (ROOT.parent / "pyproject.toml").read_text()
+    listed = re.findall(r'^    "(folder[\w.]*)",$', settings, re.MULTILINE)
     assert set(listed) == {name.removesuffix(".__init__") for name in MODULES if name.endswith(".__init__")}

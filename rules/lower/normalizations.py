@@ -34,13 +34,13 @@ def _standardized(build: Builder, x: Value, axes: Sequence[int], epsilon: float)
     return typed_like(build, build.Div(centred, build.Sqrt(build.Add(variance, epsilon))), x)
 
 
-@lowering(op.LayerNormalization("x", "scale", "bias"), inexact=True)
+@lowering(op("LayerNormalization", "com.microsoft::LayerNormalization")("x", "scale", "bias"), inexact=True)
 def spell_layer_normalization(
     build: Builder, node: Node, x: Value, scale: Value, bias: Value | None
 ) -> Replacement:
     """A LayerNormalization is `(x - mean) / sqrt(variance + epsilon) * scale + bias`."""
-    mean, centred, variance = _moments(build, x, range(x.axis(node.int("axis")), x.rank))
-    spread = build.Sqrt(build.Add(variance, node.number("epsilon")))
+    mean, centred, variance = _moments(build, x, range(x.axis(node.int("axis", -1)), x.rank))
+    spread = build.Sqrt(build.Add(variance, node.number("epsilon", 1e-5)))
     scaled = build.Mul(typed_like(build, build.Div(centred, spread), x), scale)
     statistics = zip(node.outputs[1:], (mean, build.Div(1, spread)), strict=False)
     extras = [typed_like(build, new, old) if old.read_count else None for old, new in statistics]

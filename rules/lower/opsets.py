@@ -28,8 +28,8 @@ from folder.rewriting import (
     product,
     require,
 )
+from folder.rules.lower.tensors import without_wildcard
 from folder.rules.shapes.spellings import (
-    ones_where_not_zero,
     reshape_targets,
     reshaped,
     reshaped_like,
@@ -140,27 +140,12 @@ def convert_even_split(build: Builder, node: Node, x: Value) -> Replacement:
     return _respelled(build, node, num_outputs=None, split=as_ints(sizes) or build.Concat(*parts, axis=0))
 
 
-def _without_wildcard(build: Builder, x: Value, target: Value) -> Value:
-    """Beside a 0 the spec leaves a -1 open, and runtimes divide the sizes that are not 0."""
-
-    def measured(sizes: Value) -> tuple[Value, Value]:
-        """The product of those that are not 0, and 1 if that is all of them."""
-        is_solid = ones_where_not_zero(build, sizes)
-        return build.ReduceProd(build.Add(sizes, build.Sub(1, is_solid))), build.ReduceProd(is_solid)
-
-    (whole, is_full), (negated, has_no_zero) = measured(build.Shape(x)), measured(target)
-    is_size = build.Sub(1, build.Mul(has_no_zero, build.Sub(1, is_full)))
-    raised = build.Sub(1, build.Mul(build.Div(whole, negated), is_size))
-    is_wildcard = build.Sub(1, ones_where_not_zero(build, build.Add(target, 1)))
-    return build.Add(target, build.Mul(raised, is_wildcard))
-
-
 @lowering(op.Reshape("x", "target", allowzero=1))
 def spell_allowzero(build: Builder, node: Node, x: Value, target: Value, result: Value) -> Value:
     """Without `allowzero` a 0 copies a size, so an empty input first gets its zeros in the right places."""
     stated = target.elements
     if any(low(a) < 0 and low(b) <= 0 and b != -1 for a, b in itertools.permutations(stated, 2)):
-        target = _without_wildcard(build, x, target)
+        target = without_wildcard(build, build.Shape(x), target)
         return build.respell(node, with_zeros_of(build, x, target, len(stated)), target, allowzero=None)[0]
     for entries, allowzero in reshape_targets(x.fact.shape, result.shape, build.opset):
         if not allowzero and (as_ints(entries) is not None or entries == target.elements):

@@ -43,7 +43,8 @@ def spell_packed_matmul(
         def by_columns(packed: Value, count: int) -> Value:
             def compute() -> Array:
                 numbers = _fields(packed.array.reshape(columns, -1), bits)[:, :count].T
-                return np.ascontiguousarray(numbers - np.int16(offset)).astype(dtype.numpy())
+                numbers -= np.uint8(offset)
+                return np.ascontiguousarray(numbers.view(np.int8), dtype.numpy())
 
             return build.deferred(dtype, (count, columns), compute)
 

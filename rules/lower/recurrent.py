@@ -7,20 +7,11 @@ from typing import TypeAlias
 import numpy as np
 
 from folder.rewriting import Builder, Node, Replacement, Value, as_ints, known, lowering, op, require
-from folder.rules.lower.tensors import leading, plus, split
+from folder.rules.lower.tensors import ACTIVATIONS, leading, plus, split
 from folder.rules.shapes.spellings import transposed
 
 _MOST_STEPS = 1024
-_ACTIVATIONS = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}
-_SETTINGS = {
-    "Relu": "",
-    "Sigmoid": "",
-    "Softsign": "",
-    "Tanh": "",
-    "Elu": "alpha",
-    "LeakyRelu": "alpha",
-    "HardSigmoid": "alpha beta",
-}
+_DEFAULTS = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}
 
 _Activation: TypeAlias = Callable[[Value], Value]
 
@@ -92,13 +83,13 @@ class _Cell:
 def _activations(build: Builder, node: Node, directions: int) -> Iterator[_Activation]:
     """Each takes the next of the settings that it needs. Runtimes disagree on their defaults."""
     given = {name: iter(node.get(f"activation_{name}") or ()) for name in ("alpha", "beta")}
-    for name in map(str, node.attributes.get("activations") or _ACTIVATIONS[node.op] * directions):
-        actual = known(next((each for each in _SETTINGS if each.lower() == name.lower()), None))
-        settings = {key: known(next(given[key], None)) for key in _SETTINGS[actual].split()}
+    for name in map(str, node.attributes.get("activations") or _DEFAULTS[node.op] * directions):
+        actual = known(next((each for each in ACTIVATIONS if each.lower() == name.lower()), None))
+        settings = {key: known(next(given.get(key, iter(())), None)) for key in ACTIVATIONS[actual].split()}
         yield functools.partial(getattr(build, actual), **settings)
 
 
-@lowering(op(*_ACTIVATIONS)("x", sequence_lens="lengths"), inexact=True)
+@lowering(op(*_DEFAULTS)("x", sequence_lens="lengths"), inexact=True)
 def unroll_recurrence(build: Builder, node: Node, x: Value, lengths: Value | None) -> Replacement:
     """An RNN, a GRU or an LSTM of a fixed length is its cell, once for each step."""
     is_batch_first, direction = node.int("layout", 0), node.text("direction")
@@ -107,7 +98,7 @@ def unroll_recurrence(build: Builder, node: Node, x: Value, lengths: Value | Non
         transposed(build, x, swap),
         [False, True] if direction == "bidirectional" else [direction == "reverse"],
     )
-    (steps,), count = known(as_ints(x.shape[:1])), len(_ACTIVATIONS[node.op])
+    (steps,), count = known(as_ints(x.shape[:1])), len(_DEFAULTS[node.op])
     activations = list(_activations(build, node, len(backwards)))
     require(0 < steps <= _MOST_STEPS and len(activations) >= count * len(backwards))
     operands = {name: given for name in ("W", "R", "B", "P") if (given := node.input(name))}

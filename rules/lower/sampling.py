@@ -20,7 +20,6 @@ from folder.rewriting import (
     known,
     lowering,
     op,
-    product,
     require,
 )
 from folder.rules.lower.tensors import places, typed_like, widened
@@ -40,8 +39,7 @@ def spell_grid_sample(build: Builder, node: Node, x: Value, grid: Value) -> Valu
     require(x.dtype in FLOATS)
     space, rim = range(2, x.rank), int(node.text("padding_mode") == "zeros")
     framed = build.Pad(x, pads=[0, 0, *[rim] * len(space)] * 2) if rim else x
-    moved = build.Transpose(framed, perm=[0, *space, 1])
-    pixels = reshaped(build, moved, (product(moved.shape[:-1]), moved.shape[-1]), [moved])
+    pixels = build.Flatten(build.Transpose(framed, perm=[0, *space, 1]), axis=x.rank - 1)
     coordinates = [build.Gather(widened(build, grid), x.rank - 1 - axis, axis=x.rank - 1) for axis in space]
     taps = [
         _taps(build, node, each, size_of(build, x, axis), rim)

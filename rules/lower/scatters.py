@@ -94,7 +94,7 @@ def spell_scatter_nd(build: Builder, node: Node, x: Value, indices: Value, updat
     return reshaped_like(build, _scattered(build, node, rows, known(targets), updates, 0), x)
 
 
-@lowering(op("Scatter", "ScatterElements")("x", "indices", "updates"))
+@lowering(op.ScatterElements("x", "indices", "updates"))
 def spell_scatter_elements(build: Builder, node: Node, x: Value, indices: Value, updates: Value) -> Value:
     """A ScatterElements compares each place along its axis with the indices there."""
     axis = x.axis(node.int("axis"))

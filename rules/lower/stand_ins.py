@@ -29,6 +29,7 @@ from folder.rewriting import (
     sliced_axes,
 )
 from folder.rules.lower.grouping import Labelled, isolating, merged, transposition_steps
+from folder.rules.lower.tensors import without_wildcard
 from folder.rules.shapes.planner import Planner, Want, built, vector
 from folder.rules.shapes.spellings import reshaped, view
 
@@ -36,7 +37,8 @@ _BY_CHANNEL = ("BatchNormalization", "GlobalAveragePool", "GlobalMaxPool", "Inst
 _PRODUCTS = ("Einsum", "MatMul", "MatMulInteger")
 _MERGING_OPS = {*REMAPPABLE_OPS, *_BY_CHANNEL, *_PRODUCTS, "Gather", "LayerNormalization", "RMSNormalization"}
 _STRETCHING_OPS = {*BROADCASTING_OPS, "MatMul", "MatMulInteger", "PRelu"}
-LOWERED_OPS = {*_MERGING_OPS, *VIEW_OPS, "Expand", "GatherND", "Shape", "Size", "Tile", "Transpose"}
+LOWERED_OPS = {*_MERGING_OPS, *VIEW_OPS, "ConstantOfShape", "Expand", "GatherND", "Tile", "Transpose"}
+LOWERED_OPS |= {"Shape", "Size"}
 
 # Makes a node on a tensor, given the original axis that each of its own is; None for one that is not touched.
 _Step = Callable[[Value, list[int | None]], Value]
@@ -91,8 +93,12 @@ class StandIns:
     def _lowered(self, node: Node) -> list[Value]:
         build, old, x = self._build, node[0], self._of(node[0])
         is_pointwise = node.op in ELEMENTWISE_OPS or node.op.endswith("uantizeLinear")
+        if node.op == "Reshape":
+            self._resolve_wildcard(node)
         if node.op in VIEW_OPS:
             return [x]
+        if node.op == "ConstantOfShape":
+            return build.copy(node, functools.reduce(build.Mul, map(self._vector, x.elements)))
         if node.op in ("Shape", "Size"):
             return [self._vector(*node.result.elements)]
         if is_pointwise and x.rank <= self._limit and not any(each.rank for each in node.operands[1:]):
@@ -107,6 +113,15 @@ class StandIns:
             require(max(indices.rank, (y := build.copy(node, x, indices)[0]).rank) <= self._limit)
             return [y]
         return self._on_merged_axes(node)
+
+    def _resolve_wildcard(self, reshape: Node) -> None:
+        """A size that has no formula is computed as the Reshape would."""
+        shape, target = reshape.result.shape, reshape[1]
+        if not all(self._planner.choose([vector(size)]) for size in shape):
+            with self._build.tentatively():
+                require(reshape.int("allowzero", 0) or 0 not in target.elements)
+                old = built(self._build, known(self._planner.choose([vector(*reshape[0].shape)]))[1], {})
+                self._planner.offer(vector(*shape), without_wildcard(self._build, old, target))
 
     def _permuted(self, x: Value, shape: Dims, perm: Sequence[int]) -> Value:
         for blocks, order in transposition_steps([axis for axis in perm if shape[axis] != 1], self._limit):
@@ -187,7 +202,7 @@ class StandIns:
                     tensors[at],
                     {label: size for label, size in other.items() if isinstance(label, int)},
                 )
-                labels = [label for label in tensors[-1] if isinstance(label, int)]
+                labels: list[Hashable] = [label for label in tensors[-1] if isinstance(label, int)]
                 labels += [label for label in own if label not in labels]
                 old, target = (tuple(product(x.get(label, ())) for label in labels) for x in (own, stack))
                 new = broadcast_shapes([old, target])

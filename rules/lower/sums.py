@@ -14,7 +14,7 @@ from folder.rewriting import (
     product,
     require,
 )
-from folder.rules.lower.tensors import places
+from folder.rules.lower.tensors import ACTIVATIONS, places, plus
 from folder.rules.shapes.spellings import computed_sizes, reshaped, size_of, transposed, viewed
 
 
@@ -115,3 +115,17 @@ def spell_fused_matmul(build: Builder, node: Node, a: Value, b: Value) -> Value:
         )
 
     return build.Mul(build.MatMul(turned(a, "A"), turned(b, "B")), node.number("alpha", 1.0))
+
+
+@lowering(op("com.microsoft::FusedConv", "com.microsoft::FusedGemm")("x", "w", "bias", "skip"), inexact=True)
+def spell_fused_layer(
+    build: Builder, node: Node, x: Value, w: Value, bias: Value | None, skip: Value | None
+) -> Value:
+    """A FusedConv or a FusedGemm is that layer, a skip and an activation."""
+    settings = {name: each for name, each in node.attributes.items() if not name.startswith("activation")}
+    y = plus(build, build.make(node.op.partition("Fused")[2], x, w, bias, **settings)[0], skip)
+    if not node.has("activation"):
+        return y
+    names = known(ACTIVATIONS.get(activation := node.text("activation"))).split()
+    numbers = node.get("activation_params") or [node.number(f"activation_{name}") for name in names]
+    return build.make(activation, y, **dict(zip(names, numbers, strict=False)))[0]

@@ -5,7 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from folder.rewriting import FLOAT, INT64, Builder, Node, Replacement, Value
-from folder.rules.shapes.spellings import size_of
+from folder.rules.shapes.spellings import ones_where_not_zero, size_of
+
+# Those that other ops name in an attribute, each with its settings.
+ACTIVATIONS = dict.fromkeys(("Relu", "Sigmoid", "Softsign", "Tanh"), "")
+ACTIVATIONS |= {"Clip": "min max", "Elu": "alpha", "HardSigmoid": "alpha beta", "LeakyRelu": "alpha"}
 
 
 def typed_like(build: Builder, x: Value, model: Value) -> Value:
@@ -41,6 +45,21 @@ def from_the_front(build: Builder, indices: Value, size: Value) -> Value:
     """As int64, and none of them negative."""
     indices = typed_like(build, indices, size)
     return build.Add(indices, build.Mul(build.Cast(build.Less(indices, 0), to=INT64.value), size))
+
+
+def without_wildcard(build: Builder, shape: Value, target: Value) -> Value:
+    """A Reshape's target. Beside a 0 the spec leaves a -1 open; runtimes divide the other sizes."""
+
+    def measured(sizes: Value) -> tuple[Value, Value]:
+        """The product of those that are not 0, and 1 if that is all of them."""
+        is_solid = ones_where_not_zero(build, sizes)
+        return build.ReduceProd(build.Add(sizes, build.Sub(1, is_solid))), build.ReduceProd(is_solid)
+
+    (whole, is_full), (negated, has_no_zero) = measured(shape), measured(target)
+    is_size = build.Sub(1, build.Mul(has_no_zero, build.Sub(1, is_full)))
+    raised = build.Sub(1, build.Mul(build.Div(whole, negated), is_size))
+    is_wildcard = build.Sub(1, ones_where_not_zero(build, build.Add(target, 1)))
+    return build.Add(target, build.Mul(raised, is_wildcard))
 
 
 def leading(node: Node, *results: Value | None) -> Replacement:

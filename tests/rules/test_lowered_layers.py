@@ -111,7 +111,8 @@ def test_tensor_scatter(batch, starts, mode):
         ("LSTM", 'direction = "reverse", input_forget = 1, clip = 0.7', "b"),
         (
             "LSTM",
-            'activations = ["HardSigmoid", "Tanh", "Relu"], activation_alpha = [0.3], activation_beta = [0.4]',
+            'activations = ["HardSigmoid", "Tanh", "Relu"],'
+            " activation_alpha = [0.3], activation_beta = [0.4]",
             '""',
         ),
         ("GRU", 'direction = "bidirectional", linear_before_reset = 1', "b, n, h"),

@@ -14,7 +14,7 @@ def own(inputs, outputs, call, opset=17, **weights):
     """`outputs` are declared, or `""` for one that is left out. A weight is an array, or a shape."""
     names = ", ".join(each.split()[-1] for each in outputs)
     declared = ", ".join(each for each in outputs if each != '""')
-    domain = "" if call.startswith("Simplified") else "com.microsoft."
+    domain = "" if call.startswith(("Simplified", "Layer")) else "com.microsoft."
     made = parse(
         f"g ({inputs}) => ({declared}) {{ {names} = {domain}{call} }}".replace('""', "left_out_"),
         opset,
@@ -64,6 +64,22 @@ def test_small_ops(rule, outputs, call, opset):
     made = own(f"{X}, float[n,s,8] z", outputs, call, opset, w=(8,), b=(8,))
     standard(rule, made)
     declines(rule, made, run=False)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "call"),
+    [
+        (
+            "float[n,2,5] x",
+            'FusedConv<activation = "Clip", activation_params = [0.0, 1.0], pads = [1, 0]>(x, k, b)',
+        ),
+        ("float[n,2,5] x, float[n,2,4] z", 'FusedConv<activation = "Relu">(x, k, b, z)'),
+        ("float[n,2] x", 'FusedGemm<activation = "LeakyRelu", activation_alpha = 0.2, transB = 1>(x, w, b)'),
+    ],
+)
+def test_layers_with_their_activations(inputs, call):
+    result = "float[n,2] y" if "Gemm" in call else "float[n,2,?] y"
+    standard("spell_fused_layer", own(inputs, [result], call, k=(2, 2, 2), w=(2, 2), b=(2,)))
 
 
 @pytest.mark.parametrize(
@@ -129,11 +145,12 @@ def group_query(settings, operands="x, z, z", more=""):
     width = 64 if "z" in operands else 128
     inputs = f"float[n,s,{width}] x, float[n,s,32] z, float[n,2,p,d] past, int32[n] last, int32 total"
     inputs += ", int64[n,s] at, float[n,1,s,t] bias"
-    call = f"GroupQueryAttention<num_heads = 4, kv_num_heads = 2, {settings}>({operands}, past, past, last, total{more})"
+    call = f"GroupQueryAttention<num_heads = 4, kv_num_heads = 2, {settings}>"
+    call += f"({operands}, past, past, last, total{more})"
     return own(inputs, [Y, *CACHES], call, c=(16, 8), e=(16, 8), sink=(4,)), width
 
 
-# The tokens, the length of the past's buffer, and where each row ends: prompts, steps, and buffers of full length.
+# The tokens, the length of the past, and where each row ends: prompts, steps, and buffers of full length.
 STEPS = [
     (5, 0, [5, 5]),
     (5, 0, [5, 3]),

@@ -66,6 +66,17 @@ CASES = {
         "a = Reshape(x, $[0, 4, 1, 3, 4]) b = InstanceNormalization(a, v, v) c = LayerNormalization(b, v)"
         " d = BatchNormalization(c, v, v, v, v) e = GlobalMaxPool(d) y = Flatten(e)",
     ),
+    "a wildcard beside a size that may be 0": (
+        "float[n,s,12] x",
+        "s = Shape<end = 1>(x) t = Concat<axis = 0>(s, $[-1, 3, 2, 2]) a = Reshape<allowzero = 1>(x, t)"
+        " b = Transpose<perm = [0, 3, 1, 4, 2]>(a) u = Concat<axis = 0>(s, $[-1, 6])"
+        " y = Reshape<allowzero = 1>(b, u)",
+    ),
+    "a fill": (
+        "float[n,4] x",
+        "a = Unsqueeze(x, $[1, 2, 4]) s = Shape(a) z = ConstantOfShape(s) c = Concat<axis = 4>(a, z)"
+        " y = Flatten(c)",
+    ),
     "coordinates": (
         "float[3,3] x, int64[n,2,1,2] i",
         "a = Unsqueeze(i, $[4]) b = Concat<axis = 4>(a, a) y = GatherND(x, b)",

@@ -17,7 +17,8 @@ from folder.ops.types import FLOAT, INT32
 from folder.symbolic.algebra import floordiv
 from folder.symbolic.dims import total
 
-IN_DEFAULT_DOMAIN = ("SimplifiedLayerNormalization",)  # no standard op, but ONNX Runtime put it there
+# No standard ops, but ONNX Runtime put them there. The second goes by this name before opset 17.
+IN_DEFAULT_DOMAIN = ("SimplifiedLayerNormalization", "com.microsoft::LayerNormalization")
 
 
 def _microsoft(*names: str) -> Callable[[F], F]:
@@ -32,7 +33,7 @@ _microsoft("FusedGemm")(gemm)
 
 
 @infers(*IN_DEFAULT_DOMAIN)
-def simplified_normalization(node: Node) -> Fact:
+def normalization(node: Node) -> Fact:
     return facts.tensor(node[1].fact.dtype, node[0].fact.shape)
 
 

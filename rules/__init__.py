@@ -54,6 +54,11 @@ CATALOGUE = (
     Entry("siblings", "fuse.siblings", "MatMul MatMulInteger Split"),
     Entry("tied", "fuse.tied", "MatMul"),
     Entry("kernels", "fuse.kernels"),
+    Entry(
+        "whole_layers",
+        "fuse.whole_layers",
+        "Erf Gelu LayerNormalization ReduceMean RMSNormalization Tanh com.microsoft::MultiHeadAttention",
+    ),
     Entry("asserts", "control.asserts", "Assert"),
     Entry("optionals", "control.optionals", "If Loop Optional OptionalGetElement Scan"),
     Entry("sequences", "control.sequences", _SEQUENCE_OPS),

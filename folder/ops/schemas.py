@@ -17,6 +17,8 @@ from folder.ops.einsum import parse_equation
 from folder.ops.traits import CONTROL_FLOW_OPS
 
 OLDEST_OPSET = 7  # before it, broadcasting followed other rules
+# ONNX Runtime had the op in the default domain before opset 17 did. No rule may take it for the standard one.
+EARLY_NORMALIZATION = "com.microsoft::LayerNormalization"
 
 # Inputs that had another name while they were attributes.
 _OLD_NAMES = {"constant_value": "value", "K": "k"}
@@ -130,7 +132,8 @@ class Operators:
         if (identity := self._identities.get(key := links.op_key(node))) is None:
             is_call = node.version is None and node.op_identifier() in self.functions
             signature = None if is_call else find_signature(node.domain, node.op_type, self.version(node))
-            identity = self._identities[key] = op_name(node), signature
+            is_early = op_name(node) == "LayerNormalization" and not is_call and self.version(node) < 17
+            identity = self._identities[key] = EARLY_NORMALIZATION if is_early else op_name(node), signature
             self.has_quantized |= node.op_type == "DequantizeLinear"
         if self.functions and any(attribute.is_ref() for attribute in node.attributes.values()):
             return identity[0], None

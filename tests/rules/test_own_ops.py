@@ -232,3 +232,12 @@ def test_packed_embeddings(dtype, has_zeros):
             onnx.TensorProto(name=name, dims=shape, data_type=getattr(onnx.TensorProto, dtype), raw_data=data)
         )
     standard("spell_packed_gather", made)
+
+
+def test_a_layer_normalization_is_the_runtimes_own_until_opset_17():
+    before, after = (own(X, [Y], "LayerNormalization(x, w, b)", opset, w=(8,), b=(8,)) for opset in (16, 17))
+    standard("spell_layer_normalization", before)
+    declines("spell_layer_normalization", after, target="openvino")
+    assert declines("spell_layer_normalization", before, target="openvino", to_opset=17).ops == [
+        "LayerNormalization"
+    ]

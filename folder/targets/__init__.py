@@ -27,11 +27,10 @@ def chosen(options: Options) -> Target:
 
 
 def resolved(options: Options) -> tuple[Target, Options]:
-    """The target that the options name, as they adjust it, and the options as the target adds to them."""
+    """The target that the options name, as they adjust it, and the options with the target's opset."""
     found = described(options.target)
-    if "opset" in found or "skip" in found:
-        opset = found.get("opset") if options.opset is None else options.opset
-        options = replace(options, opset=opset, skip=(*options.skip, *found.get("skip", ())))
+    if options.opset is None and "opset" in found:
+        options = replace(options, opset=found["opset"])
     _vet_opset(target := _built(found), options.opset)
     if options.opset is None:  # to name an opset says that its ops may be used
         target = replace(target, avoids=(*target.avoids, *found.get("unportable", ())))

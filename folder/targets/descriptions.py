@@ -226,12 +226,19 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("counts_on_cpu", "has_own_ops", "prefers_fused_ops", "hides_skips"), _switch),
     **dict.fromkeys(("skips_quantizer", "takes_value_info"), _switch),
     **dict.fromkeys(("tried", "read"), _text),
-    "skip": lambda given: tuple(_words(given)),
     "spares": _list(_text),
     "extras": _op_list,
     "safe_rank": _count(0),
     "most_operands": _count(2),
     "releases": _releases,
     "newest_opsets": lambda given: {_releases(key): _count(OLDEST_OPSET)(n) for key, n in _entries(given)},
-    "prices": _table({"launch": _price, "byte": _price, "piece": _by_op(_price), "slowness": _by_op(_price)}),
+    "prices": _table(
+        {
+            "launch": _price,
+            "view": _price,
+            "byte": _price,
+            "piece": _by_op(_price),
+            "slowness": _by_op(_price),
+        }
+    ),
 }

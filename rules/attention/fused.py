@@ -29,7 +29,7 @@ from folder.rewriting import (
 )
 from folder.rules.attention import masks
 from folder.rules.attention.blocks import Block, size_sources
-from folder.rules.attention.scores import in_range, open_rows, with_term, without_shape_readers
+from folder.rules.attention.scores import FLOOR, in_range, open_rows, with_term, without_shape_readers
 from folder.rules.fuse.coefficients import require_modest
 from folder.rules.layout.shuffles import HEADS_AND_TOKENS, Chain, chain_of
 from folder.rules.operands import private_producer
@@ -315,12 +315,12 @@ def _as_any_multi_head(heads: _Heads) -> dict[Value, Value]:
 def _multi_head(heads: _Heads, caches: list[Node]) -> dict[Value, Value]:
     """The op knows no shared keys, so the queries of heads that share them are the rows of one head."""
     build, block, mask, factor = heads.build, heads.block, heads.mask, None
-    needs_care = block.guard or build.target.mishandles(EdgeCase.NAN_ROW)
-    if mask and needs_care and masks.may_shut_a_row(mask, block.sizes):
-        mask, factor = heads.opened(mask)
-    mask = mask and heads.full(in_range(build, mask, heads.dtype), 4)
+    if mask:
+        mask, factor = _bounded(heads, mask)
+        mask = heads.full(_unexpanded(mask), 4)
     chains = [chain_of(cache[1], only_moves=True) for cache in caches] or [heads.keys, heads.values]
-    keys, values = (heads.operand(chain, is_flat=bool(caches) or _come_flat(*chains)) for chain in chains)
+    is_flat = bool(caches) or not all(map(_stands_by_heads, chains))
+    keys, values = (heads.operand(chain, is_flat=is_flat) for chain in chains)
     queries = heads.operand(heads.queries, is_flat=block.group == 1)
     if block.group > 1:
         mask, queries = (
@@ -334,8 +334,42 @@ def _multi_head(heads: _Heads, caches: list[Node]) -> dict[Value, Value]:
         y = viewed(build, y, (*y.shape[:2], heads.shared, heads.values.shape[-1]), heads.sources)
         shape = (heads.batch, heads.heads, block.sizes[0], y.shape[-1])
         y = viewed(build, transposed(build, y, HEADS_AND_TOKENS), shape, heads.sources)
+        y = _flat(Chain.at(y)).built(build, heads.sources)
     y = heads.restored(heads.rows_scaled(build, y, factor))
     return {block.result: y} | {cache.result: x for cache, x in zip(caches, presents, strict=True)}
+
+
+def _stands_by_heads(chain: Chain) -> bool:
+    """The parts of a Split do not count: one Transpose before it serves them all, and may cancel another."""
+    source = chain.source.producer
+    return chain.shuffle.is_view and not (source and source.op == "Split")
+
+
+def _bounded(heads: _Heads, mask: Value) -> tuple[Value, Value | None]:
+    """With the factor of the result's rows, if a guard makes some of them 0."""
+    build, block, factor = heads.build, heads.block, None
+    if block.guard and masks.may_shut_a_row(mask, block.sizes):
+        opened, factor = heads.opened(mask)
+        mask = mask if _is_switch(mask, heads.dtype) else opened
+    if _is_switch(mask, heads.dtype) and (factor or not masks.may_shut_a_row(mask, block.sizes)):
+        switch = known(mask.producer)
+        fills = (max(float(known(x.fill)), FLOOR) for x in switch.operands[1:])
+        return build.Where(switch[0], *(build.constant(fill, FLOAT) for fill in fills)), factor
+    return in_range(build, mask, heads.dtype), factor
+
+
+def _is_switch(mask: Value, dtype: DataType) -> bool:
+    """Whether it is a Where between two scalars, one of them 0."""
+    node = mask.producer
+    choices = node.operands[1:] if node and node.op == "Where" and dtype is FLOAT else []
+    fills = [float(x.fill) for x in choices if x.fill is not None and x.fact.shape == ()]
+    return len(fills) == 2 and 0 in fills and min(fills) < 0
+
+
+def _unexpanded(mask: Value) -> Value:
+    """Before an Expand whose work the op does by itself."""
+    node = mask.producer
+    return node[0] if node and node.op == "Expand" else mask
 
 
 def _without_bias(keys: Value) -> Value:

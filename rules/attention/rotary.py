@@ -57,7 +57,8 @@ def _rotated(build: Builder, rotation: Rotation, is_standard: bool) -> Value:
     batch, tokens = (size for a, size in enumerate(x.shape[:-1]) if a != axis)
     chain = chain_of(x, only_moves=True)
     flat = (chain.turned(HEADS_AND_TOKENS) if axis == 1 else chain).viewed((batch, tokens, heads * width))
-    is_flat = axis != 1 or flat.shuffle.is_view  # Transposes then stand after it, where they may cancel
+    # Transposes then stand after it, where they may cancel.
+    is_flat = axis != 1 or flat.shuffle.is_view or build.target.prefers_fused_ops
     turned = 2 * len(rotation.cos.places)
     settings = {"num_heads": heads, "interleaved": int(rotation.is_interleaved)}
     settings |= {"rotary_embedding_dim": turned} if turned < width else {}

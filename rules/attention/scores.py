@@ -9,7 +9,7 @@ from folder.rules.attention import masks
 from folder.rules.attention.blocks import Block, Term, size_sources
 from folder.rules.shapes.spellings import computed_sizes
 
-_FLOOR = -(2.0**99)  # it swamps any score, yet no kernel takes it for minus infinity, as some do -1e30
+FLOOR = -(2.0**99)  # it swamps any score, yet no kernel takes it for minus infinity, as some do -1e30
 
 
 def without_shape_readers(build: Builder, block: Block) -> dict[Value, Value]:
@@ -56,16 +56,16 @@ def open_rows(build: Builder, mask: Value, *, has_keys: bool = False) -> Value:
 
 def in_range(build: Builder, mask: Value, dtype: DataType) -> Value:
     """A mask of the same effect for a fused op, in which the greatest number of a row is not too low."""
-    found, limit = masks.levels(mask), _FLOOR if dtype is FLOAT else -1
+    found, limit = masks.levels(mask), FLOOR if dtype is FLOAT else -1
     extreme = [(a, b) for a, b in found or () if a < limit or (dtype is FLOAT16 and b > 1)]
     if found is None or set(extreme) - {masks.MINUS_INFINITY}:
         is_one_number = found and len(extreme) == 1 and extreme[0][0] == extreme[0][1]
-        if dtype is FLOAT and is_one_number and all(a != _FLOOR for a, _ in found or ()):
-            return build.Max(mask, _FLOOR)
+        if dtype is FLOAT and is_one_number and all(a != FLOOR for a, _ in found or ()):
+            return build.Max(mask, FLOOR)
         require(mask.rank)
         peak = build.ReduceMax(mask, axes=[mask.rank - 1])
         shifted = build.Sub(mask, build.Max(peak, masks.lowest(mask)))  # a row of minus infinity stays so
         if dtype is FLOAT:
-            return build.Where(build.Less(peak, _FLOOR), build.Add(shifted, _FLOOR), mask)
+            return build.Where(build.Less(peak, FLOOR), build.Add(shifted, FLOOR), mask)
         mask = shifted
     return mask if dtype is FLOAT else build.Cast(mask, to=dtype.value)

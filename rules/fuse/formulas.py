@@ -31,5 +31,7 @@ _CUBE = op.Pow("x", 3) | op.Mul("x", op.Mul("x", "x"))
 
 LAYER_NORMALIZATION = _over_root_mean_square(_CENTRED, "centred")
 RMS_NORMALIZATION = _over_root_mean_square("x", "x")
+_FACTORED = op.Mul(op.Mul("x", math.sqrt(2 / math.pi)), op.Add(op.Mul(op.Mul("x", 0.044715), "x"), 1))
+FACTORED_TANH_GELU = _gelu(op.Tanh(_FACTORED))
 GELU = _gelu(op.Erf(scaled("x", math.sqrt(0.5))))
 TANH_GELU = _gelu(op.Tanh(op.Mul(op.Add("x", op.Mul(_CUBE, 0.044715)), math.sqrt(2 / math.pi))))

@@ -21,7 +21,7 @@ from folder.rules.attention.blocks import blocks_in
 from folder.rules.attention.scores import without_shape_readers
 from folder.rules.layout.shuffles import MODEST, private_chain, scaling
 from folder.rules.operands import each_rewritten, private_producer
-from folder.rules.shapes.pieces import joined
+from folder.rules.shapes.pieces import joined, split
 
 _FUSED_PRODUCT = "com.microsoft::FusedMatMul"
 
@@ -87,3 +87,24 @@ def concatenate_in_steps(build: Builder, node: Node) -> Value:
     """A Concat of more operands than a kernel takes is a tree of them."""
     require(len(node.inputs) > build.target.most_operands)
     return joined(build, node.operands, node.int("axis"))
+
+
+@sweep(saves=None)
+def split_for_picks(build: Builder, region: Region) -> Replacement:
+    """Gathers by scalars that take all of an axis apart are one Split, where launches are what costs."""
+
+    def join(first: Node) -> dict[Value, Value]:
+        x, axis = first[0], first[0].axis(first.int("axis"))
+        require(x.fact.elements is None and x.read_count == x.shape[axis] and x.read_count > 1)
+        picks = [each for each in gathers if each[0] is x and x.axis(each.int("axis")) == axis]
+        require(picks[0] == first and all(each[1].rank == 0 and each.result.producer for each in picks))
+        picks.sort(key=lambda each: each[1].scalar)
+        require([each[1].scalar for each in picks] == list(range(x.read_count)))
+        build.move_to(first)
+        parts = split(build, x, axis, [1] * len(picks))
+        return {
+            each.result: build.Squeeze(part, axes=[axis]) for each, part in zip(picks, parts, strict=True)
+        }
+
+    gathers = region.nodes_of("Gather") if build.target.prefers_fused_ops else []
+    return each_rewritten(build, gathers, join)

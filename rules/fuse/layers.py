@@ -114,7 +114,9 @@ def _next_row(x: Value, op: str) -> tuple[Value, Value] | None:
 def gelu_at(node: Node) -> Activation:
     if node.op == "Gelu":
         return Activation(node[0], (node,), node.text("approximate") == "tanh")
-    bound, steps = known(next(_matches(formulas.GELU | formulas.TANH_GELU, node), None))
+    bound, steps = known(
+        next(_matches(formulas.GELU | formulas.TANH_GELU | formulas.FACTORED_TANH_GELU, node), None)
+    )
     return Activation(bound["x"], steps, any(step.op == "Tanh" for step in steps))
 
 

@@ -10,6 +10,7 @@ from folder.rewriting import (
     Replacement,
     Value,
     as_ints,
+    assume_positive,
     bounds_of,
     cuts,
     known,
@@ -92,12 +93,18 @@ def fuse_embedding_normalization(build: Builder, region: Region) -> Replacement:
         norm, add = _summed(node)
         x, terms = norm.x, [term for each in add.operands for term in addends(each, 1)]
         require(norm.is_centred and low(x.size) > 0 and set(x.readers()) <= set(norm.steps))
+        rows = [
+            term for term in terms if is_row(term, x)
+        ]  # what is left of a segment that is always the same
+        terms = [term for term in terms if term not in rows]
         *tokens, position = sorted(terms, key=lambda term: not (term.shape == x.shape and _lookup(term, x)))
-        require(len(tokens) <= 2 and all(term.shape == x.shape for term in tokens))
+        require(tokens and len(tokens + rows) <= 2 and all(term.shape == x.shape for term in tokens))
         build.move_to(add)
-        lookups = [known(_lookup(term, x)) for term in tokens]
-        lookups.sort(key=lambda lookup: -low(lookup[0].shape[0]))
+        lookups = sorted(
+            (known(_lookup(term, x)) for term in tokens), key=lambda each: -low(each[0].shape[0])
+        )
         pairs = [(_indices(build, lookup), lookup[0]) for lookup in lookups]
+        pairs += [(build.Mod(pairs[0][0], 1), build.constant(row.array[None])) for row in rows]
         (words, word_table), (segments, segment_table) = (*pairs, (None, None))[:2]
         position_table, places = _positions(build, position, x)
         operands = [words, segments, word_table, position_table, segment_table]
@@ -189,9 +196,10 @@ def fuse_projections_into_attention(
     require(build.target.allows(_PROJECTING) and len(node.outputs) == 1)
     require(all(x is None for index, x in enumerate(node.inputs[3:], 3) if index != 5))
     require(node.attributes.keys() <= {"num_heads", "scale"})
-    require(queries.rank == 3 and queries.shape == keys.shape == values.shape and low(queries.size) > 0)
+    require(queries.rank == 3 and queries.shape == keys.shape == values.shape)
     parts = list(map(projection_of, (queries, keys, values)))
     require(all(part.x is parts[0].x for part in parts))
+    require(all(assume_positive(build, queries.region, size) for size in queries.shape))
     weight = build.constant(np.hstack([part.weights() for part in parts]))
     bias = build.constant(np.hstack([part.biases() for part in parts]))
     masks = [None, None, node[5]] if len(node.operands) > 3 else []

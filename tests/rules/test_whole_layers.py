@@ -78,7 +78,9 @@ def embedded(position, shape="b,s", segment="u = Gather(kinds, j) a = Add(o, u)"
     )
 
 
-@pytest.mark.parametrize("segment", ["u = Gather(kinds, j) a = Add(o, u)", "a = Identity(o)"])
+@pytest.mark.parametrize(
+    "segment", ["u = Gather(kinds, j) a = Add(o, u)", "a = Add(o, c)", "a = Identity(o)"]
+)
 @pytest.mark.parametrize(
     ("position", "shape"),
     [
@@ -174,6 +176,14 @@ def test_attention_with_a_cache_and_shared_keys_is_one_op_without_an_if(target, 
     assert not {"If", "Softmax"} & set(result.ops)
     [node] = [node for node in result.model.graph.node if node.op_type == "MultiHeadAttention"]
     assert ("pastk" in node.input) == (target == "webgpu" or group == 1)
+
+
+@pytest.mark.parametrize(("last", "check"), [(2, fires), (0, declines)])
+def test_picks_of_a_whole_axis_are_one_kernel(last, check):
+    picks = " ".join(
+        f"p{n} = Gather<axis = 1>(x, ${at}) y{n} = Neg(p{n})" for n, at in enumerate((1, 0, last))
+    )
+    check("split_for_picks", model("float[b,3,4] x", picks))
 
 
 def test_no_shader_gets_more_buffers_than_a_device_has():

@@ -1,4 +1,4 @@
-"""ONNX's node tests as exporters would write them: weights and settings are constants, and the opset is common."""
+"""ONNX's node tests as exporters would write them: with constant weights and settings, in a common opset."""
 
 import contextlib
 from typing import NamedTuple
@@ -13,7 +13,9 @@ from tests.node_cases import as_array, is_deterministic, node_cases
 COMMON_OPSET, NEWEST_OPSET = 17, 26
 TYPES = ("float32", "float16", "float64", "int32", "int64", "uint32", "uint8", "int8", "bool")
 # All the operands of these are computed.
-_COMBINING = "Add And Attention Concat Div Einsum Equal Greater GreaterOrEqual Less LessOrEqual MatMul Max Mean"
+_COMBINING = (
+    "Add And Attention Concat Div Einsum Equal Greater GreaterOrEqual Less LessOrEqual MatMul Max Mean"
+)
 _COMBINING += " Min Mod Mul Or Sub Sum Where Xor"
 
 
@@ -34,7 +36,10 @@ def _trial(name, node, arrays, opset):
     """None unless the node is valid there, and runs on the CPU."""
     fed = list(arrays)[: None if node.op_type in _COMBINING.split() else 1]
     feed = {x: arrays[x] for x in fed}
-    inputs = [helper.make_tensor_value_info(x, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape) for x, a in feed.items()]
+    inputs = [
+        helper.make_tensor_value_info(x, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+        for x, a in feed.items()
+    ]
     constants = [numpy_helper.from_array(a, x) for x, a in arrays.items() if x not in feed]
     outputs = [onnx.ValueInfoProto(name=x) for x in node.output if x]
     graph = helper.make_graph([node], "g", inputs, outputs, constants)
@@ -53,7 +58,9 @@ def _variants(node, arrays, opset):
     data = kinds[node.input[op == "Where"]]
     for dtype in TYPES:
         cast = {x: (a if dtype[0] == "f" else np.abs(a * 3) + 1).astype(dtype) for x, a in arrays.items()}
-        yield _trial(f"{op} of {dtype}", node, {x: (cast if kinds[x] == data else arrays)[x] for x in arrays}, opset)
+        yield _trial(
+            f"{op} of {dtype}", node, {x: (cast if kinds[x] == data else arrays)[x] for x in arrays}, opset
+        )
     for version in range(opset + 1, NEWEST_OPSET + 1):
         if onnx.defs.get_schema(op, version).since_version == version:
             yield _trial(f"{op} in opset {version}", node, arrays, version)
@@ -63,10 +70,18 @@ def trials_of(op):
     is_varied = False
     for case in node_cases():
         node, *others = case.model.graph.node
-        if others or node.op_type != op or node.domain or not is_deterministic(case) or "expanded" in case.name:
+        if (
+            others
+            or node.op_type != op
+            or node.domain
+            or not is_deterministic(case)
+            or "expanded" in case.name
+        ):
             continue
         given = zip(case.model.graph.input, case.data_sets[0][0], strict=False)
-        if not (arrays := {x.name: as_array(a) for x, a in given}) or not all(map(is_ordinary, arrays.values())):
+        if not (arrays := {x.name: as_array(a) for x, a in given}) or not all(
+            map(is_ordinary, arrays.values())
+        ):
             continue
         opsets = range(COMMON_OPSET, max(case.model.opset_import[0].version, COMMON_OPSET) + 1)
         if first := next(filter(None, (_trial(case.name, node, arrays, opset) for opset in opsets)), None):

@@ -238,3 +238,10 @@ def is_freed(seed):
 
 def test_generated_graphs_give_each_sample_what_it_got_alone():
     assert sum(map(is_freed, range(40))) >= 12
+
+
+def test_two_batches_are_not_taken_for_one():
+    text = "g (float[1,2] x, float[1,2] m) => (float[1,2] y) { y = Add(x, m) }"
+    result = folder.optimize(parse(text), input_shapes=["x:batch,2", "m:b,2"])
+    ones = np.ones((3, 2), np.float32)
+    assert session(result).run(None, {"x": ones, "m": ones})[0].shape == (3, 2)

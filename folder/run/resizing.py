@@ -31,7 +31,8 @@ def replace_sizes(
     """Returns the model to optimize, and the options that are still to be applied. `load` copies `model`."""
     options = settings.options
     replaced = replacements(model.graph, options)
-    batch, obstacle = _batch(model.graph, replaced), None
+    changes = _batch_changes(replaced)
+    batch, obstacle = _batch(model.graph, replaced, changes), None
     if batch is not None and batch.old == 1:
         try:
             return _freed(load, batch, settings, journal)
@@ -39,7 +40,7 @@ def replace_sizes(
             if (obstacle := error).mixes:
                 raise refusal(replaced, str(error)) from None
     try:
-        refuse_baked_sizes(load, options, is_wary=obstacle is not None)
+        refuse_baked_sizes(load, options, is_wary=any(old == 1 for old, _ in changes))
     except UsageError:
         if obstacle is not None:
             raise refusal(replaced, f"nodes hold it too, and {obstacle}; export the model anew") from None
@@ -53,11 +54,18 @@ def replace_sizes(
     return model, options
 
 
-def _batch(graph: ir.Graph, replaced: Replacements) -> Batch | None:
-    """A size is the batch if its new name says so, or if it leads an input and its name says nothing else."""
-    named = [change for change in replaced.values() if _NAMES_A_BATCH.search(str(change[1]))]
-    leading = [c for (_, axis), c in replaced.items() if not axis and not _NAMES_A_LENGTH.search(str(c[1]))]
-    old, new = change = next(iter([*named, *leading]), (0, 0))
+def _batch_changes(replaced: Replacements) -> set[tuple[int, int | str]]:
+    """A size is a batch if its new name says so, or if it leads an input and its name says nothing else."""
+    return {
+        (old, new)
+        for (_, axis), (old, new) in replaced.items()
+        if _NAMES_A_BATCH.search(str(new)) or not (axis or _NAMES_A_LENGTH.search(str(new)))
+    }
+
+
+def _batch(graph: ir.Graph, replaced: Replacements, changes: set[tuple[int, int | str]]) -> Batch | None:
+    """None unless there is just one, of which the model knows nothing yet."""
+    old, new = change = next(iter(changes)) if len(changes) == 1 else (0, 0)
     if not new or new in pins.dim_names(graph):
         return None
     places = sorted((at for at, each in replaced.items() if each == change), key=lambda at: -at[1])

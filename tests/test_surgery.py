@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import folder
+from folder.options import Options
 from tests.harness import ops, parse, session
 
 STAGES = """
@@ -116,6 +117,11 @@ def test_what_a_model_records_follows_a_rename():
     assert interface(second.graph.input)["m"] == ["b", "seq + past"]
     assert folder.check(parse(text), second)
     assert folder.optimize(second, rename="s=seq,y=out,x=ids") == second
+
+
+@pytest.mark.parametrize("text", ["x=a;h=w", "x=a h=w", "x = a, h = w", "'x'='a', \"h\"=\"w\""])
+def test_renamings_as_people_type_them(text):
+    assert Options(rename=text).rename == {"x": "a", "h": "w"}
 
 
 def test_other_flags_may_use_the_new_names():

@@ -218,8 +218,8 @@ def _slices(given: Any) -> dict[str, Index]:
 
 
 def _renaming(text: str) -> tuple[str, str]:
-    old, _, new = (part.strip() for part in text.partition("="))
-    if not (old and new):
+    old, _, new = (part.strip().strip("'\"") for part in text.partition("="))
+    if not (old and new) or re.search("=|^>", new):
         raise ValueError("it takes OLD=NEW")
     return old, new
 
@@ -229,7 +229,7 @@ def _renamings(given: Any) -> dict[str, str]:
         if not all(isinstance(new, str) and new for new in given.values()):
             raise ValueError("it maps names to names")
         return _once_each("name", given.items())
-    return _once_each("name", map(_renaming, _split(",")(given)))
+    return _once_each("name", map(_renaming, _split(r"[,;]|(?<=[^=\s])\s+(?=[^\s=]+\s*=)")(given)))
 
 
 def _optional_count(given: Any) -> int | None:

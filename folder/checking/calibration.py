@@ -13,7 +13,6 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from folder import files
 from folder.checking.comparison import PATIENCE, RUN_SECONDS
 from folder.checking.differences import measure, worst
 from folder.checking.drift import relative_error, shared_layers
@@ -28,12 +27,13 @@ from folder.checking.running.runtime import Failure, Outcome, Outputs, Runner
 from folder.checking.running.seeds import Seeds
 from folder.checking.running.staging import Edit, Subject
 from folder.errors import CheckError
+from folder.facts.evaluation import LARGE_WEIGHT
 from folder.graph.walks import describe
 from folder.ops.traits import MEASURING_OPS
 from folder.ops.types import FLOAT16
 from folder.results import Difference, Held
 
-MAX_RELEASES = 24  # each is a conversion and a run
+MAX_RELEASES = 16  # of layers, and of other nodes. Each is a conversion and a run
 _FADING = 0.7  # of suspicion, from a node to the next
 
 
@@ -77,9 +77,10 @@ class Calibration:
             if not (suspects := self._suspects(spared)):
                 raise CheckError(f"calibration fails: with every node in float32, still output {verdict}")
             spared, step = spared.union(suspects[:step]), 2 * step
-        spared = self._released(
-            spared, [node for node in self._halved if node in spared and node not in reasons]
-        )
+        suspects = [node for node in self._halved if node in spared and node not in reasons]
+        layers = list(filter(_reads_weight, suspects))
+        for nodes in (layers, [node for node in suspects if node not in layers]):  # weights gain the most
+            spared = self._released(spared, nodes)
         lossy = f"its rounding spoils output {first.output!r}"
         held = [
             Held(describe(node), f"stays in float32, as {reasons.get(node, lossy)}", None)
@@ -117,8 +118,8 @@ class Calibration:
         )
 
     def _released(self, spared: frozenset[ir.Node], suspects: list[ir.Node]) -> frozenset[ir.Node]:
-        """Without as many suspects as the outputs allow, tried in halves and the largest weights first."""
-        pending = deque([sorted(suspects, key=_weight_bytes, reverse=True)])
+        """Without as many suspects as the outputs allow, which are tried in halves."""
+        pending = deque([suspects])
         for _ in range(MAX_RELEASES):
             nodes = pending.popleft() if pending else []
             if self._judge(fewer := spared.difference(nodes)).is_tolerated:
@@ -166,7 +167,7 @@ def _results(nodes: Collection[ir.Node]) -> list[str]:
     return [value.name for node in nodes for value in node.outputs if value.name]
 
 
-def _weight_bytes(node: ir.Node) -> int:
-    return sum(
-        files.stored_bytes(tensor) for tensor in map(constant_tensor, node.inputs) if tensor is not None
+def _reads_weight(node: ir.Node) -> bool:
+    return any(
+        tensor is not None and tensor.size > LARGE_WEIGHT for tensor in map(constant_tensor, node.inputs)
     )

@@ -171,6 +171,8 @@ class Comparison:
             trials = self._trials
         except NotChecked as reason:
             return CheckResult("not checked", str(reason))
+        if is_converted(self._original.model, candidate.model) and (fault := self._overflow(candidate)):
+            return CheckResult("mismatch", fault)
         program = self._stage(candidate, "optimized model")
         if failure := self._runner.load(program):
             return CheckResult("mismatch", f"the optimized model does not load: {failure}")
@@ -178,8 +180,6 @@ class Comparison:
             trials = [trial for trial in trials if not failed_assertion(trial.outcome)]
         if self._min_cosine is not None:  # a quantizer's ranges are made for real inputs
             trials = [trial for trial in trials if not trial.is_flat] or trials
-        if is_converted(self._original.model, candidate.model) and (fault := self._overflow(candidate)):
-            return CheckResult("mismatch", fault)
         outcomes = self._run_until_stuck(program, [trial.feed for trial in trials])
         verdicts = [
             (trial, self._judge(trial, found, exact, allowance or {}))

@@ -32,8 +32,8 @@ def likely_equations(analysis: Analysis) -> Iterator[tuple[Symbol, Dim]]:
 def _equation(one: Dim, other: Dim) -> Iterator[tuple[Symbol, Dim]]:
     factors = [factor for monomial, _ in all_terms(other) for factor in monomial]
     is_plain = factors and all(isinstance(each, Symbol) and each.name for each in factors)
-    symbol = None if isinstance(one, int) else as_atom(one, Symbol)
-    if symbol and symbol.name and is_plain and symbol not in factors:
+    symbol = None if isinstance(one, int) else as_atom(one)
+    if isinstance(symbol, Symbol) and symbol.name and is_plain and symbol not in factors:
         yield symbol, other
 
 

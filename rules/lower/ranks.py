@@ -22,6 +22,7 @@ def merge_summed_axes(build: Builder, region: Region) -> Replacement:
 def _lowered(build: Builder, region: Region) -> Replacement:
     """A region is lowered whole or not at all: views round a 3-D Conv would only part its fusions."""
     limit, found = known(build.target.max_rank), dict[Value, Value]()
+    require(limit)  # a shape is a vector
     places = {node: at for at, node in enumerate(filter(build.target.exceeds_rank, region.nodes))}
     build.target = dataclasses.replace(build.target, max_rank=None)  # for the views at the interface
     for nodes in _connected(places, limit):

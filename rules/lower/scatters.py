@@ -41,7 +41,7 @@ def spell_slice_assignment(build: Builder, node: Node, x: Value, indices: Value,
     """A ScatterND at a grid of ranges puts the updates between slices of the rest, axis by axis."""
     walks, reduction = walks_of(coordinates_of(indices), indices.shape[:-1]), node.text("reduction", "none")
     box = viewed(build, updates, (*(walk.length for walk in walks), *x.shape[len(walks) :]), [x, updates])
-    rims = []
+    whole, rims = x, []
     for axis, (first, length, _) in enumerate(walks):
         if is_wrapped := high(first + length) <= 0 and low(first) < 0:
             first += x.shape[axis]
@@ -60,10 +60,14 @@ def spell_slice_assignment(build: Builder, node: Node, x: Value, indices: Value,
             # Where there are no indices, none is out of range.
             box = build.Slice(box, starts=[0], ends=build.Gather(build.Shape(x), [axis]), axes=[axis])
         rims.append((axis, before, after))
+    if reduction in ("max", "min") and x.dtype in FLOATS:
+        build.may_round()
     box = box if reduction == "none" else build.make(known(_REDUCTIONS.get(reduction))[0], x, box)[0]
     for axis, before, after in reversed(rims):
         box = build.Concat(before, box, after, axis=axis)
-    return box
+    return (
+        box if box.shape == whole.shape else reshaped_like(build, box, whole)
+    )  # so that the sizes stay known
 
 
 def _first_index(build: Builder, indices: Value, axis: int) -> Value:

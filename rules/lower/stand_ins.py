@@ -198,16 +198,7 @@ class StandIns:
             require(stretches and waiting and not self._build.target.has_unstable_bits(node))
             at = waiting.pop(0)  # the operands broadcast along every other axis, so one is stretched first
             for other in tensors[: len(values)]:
-                own, stack = (
-                    tensors[at],
-                    {label: size for label, size in other.items() if isinstance(label, int)},
-                )
-                labels: list[Hashable] = [label for label in tensors[-1] if isinstance(label, int)]
-                labels += [label for label in own if label not in labels]
-                old, target = (tuple(product(x.get(label, ())) for label in labels) for x in (own, stack))
-                new = broadcast_shapes([old, target])
-                values[at] = self._expanded(values[at], old, new, target)
-                tensors[at] = {label: (size,) for label, size in zip(labels, new, strict=True)}
+                values[at], tensors[at] = self._stretched(values[at], tensors[at], other)
         inputs = [x and self._of(x) for x in node.inputs]
         for (at, x), group in zip(values.items(), groups, strict=False):
             inputs[at] = self._grouped(x, group.values())
@@ -215,6 +206,16 @@ class StandIns:
         for y, group in zip(results, groups[len(values) :], strict=True):
             self._offer(y, tuple(map(product, group.values())))
         return results
+
+    def _stretched(self, x: Value, own: Labelled, other: Labelled) -> tuple[Value, Labelled]:
+        """As broadcasting against another operand would. The axes that broadcast are labelled by numbers."""
+        stack: Labelled = {label: size for label, size in other.items() if isinstance(label, int)}
+        labels = [*(label for label in stack if label not in own), *own]
+        old, target = (tuple(product(each.get(label, ())) for label in labels) for each in (own, stack))
+        new = broadcast_shapes([old, target])
+        return self._expanded(x, old, new, target), {
+            label: (size,) for label, size in zip(labels, new, strict=True)
+        }
 
     def _reduced_at_the_end(self, node: Node) -> Value:
         shape, reduced = node[0].shape, reduced_axes(node)

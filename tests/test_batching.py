@@ -150,14 +150,27 @@ def test_a_node_that_would_mix_the_samples_is_named(body, op):
         folder.optimize(model("1,4", body), input_shapes="x:batch,4")
 
 
-def test_an_op_that_is_not_followed_is_refused_if_a_size_may_be_baked_in(tmp_path):
-    body = "y = MeanVarianceNormalization <axes = [1]> ({})"
-    onnx.save(model("1,4", body.format("x")), path := tmp_path / "m.onnx")
+def test_a_standard_op_that_is_not_followed_is_refused():
+    with pytest.raises(folder.UsageError, match="cannot be followed through the NonZero"):
+        folder.optimize(model("1,4", "n = NonZero(x) y = Cast <to = 1> (n)"), input_shapes="x:batch,4")
+
+
+def test_an_op_of_another_domain_is_refused_only_if_a_size_may_be_baked_in(tmp_path):
+    def made(body, **constants):
+        found = model("1,4", body, **constants)
+        found.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 1))
+        return found
+
+    onnx.save(made("y = ai.onnx.ml.Binarizer(x)"), path := tmp_path / "m.onnx")
     assert "not proved" in folder.optimize_file(path, path, input_shapes="x:batch,4", check=True).warnings[0]
-    with pytest.raises(folder.UsageError, match="cannot be followed through the MeanVarianceNormalization"):
-        folder.optimize(
-            model("1,4", "r = Reshape(x, to) " + body.format("r"), to=[-1, 1]), input_shapes="x:batch,4"
-        )
+    baked = made("r = Reshape(x, to) y = ai.onnx.ml.Binarizer(r)", to=[-1, 1])
+    with pytest.raises(folder.UsageError, match=r"cannot be followed through the .*Binarizer"):
+        folder.optimize(baked, input_shapes="x:batch,4")
+
+
+def test_a_batch_goes_through_a_one_hot():
+    body = "i = ArgMax <axis = 1, keepdims = 0> (x) h = OneHot <axis = 0> (i, depth, ends) y = Reshape(h, to)"
+    assert_as_alone(model("1,4", body, depth=[4], ends=np.array([0, 1], np.float32), to=[1, 4]), "n,4")
 
 
 @pytest.mark.parametrize("batch", ["batch", 1, 5])

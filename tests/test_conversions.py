@@ -19,8 +19,14 @@ LOWERINGS = [rule for rule in all_rules() if rule.lowers and has_node_cases(rule
 LOWERED_OPS = {
     op for rule in LOWERINGS if rule.family == "lowerings" for each in rule.patterns for op in each.ops
 }
-# Another rule gets to a CastLike first, only a target asks for the Pad, and ONNX has dropped the scalers.
-UNREACHED = {"spell_cast_like", "spell_scaler", "spell_pool_padding"}
+# These fire only in tests/rules.
+UNREACHED = {
+    "concatenate_in_steps",  # only a target asks for it
+    "spell_cast_like",  # another rule gets there first
+    "spell_pool_padding",  # only a target asks for it
+    "spell_scaler",  # ONNX has dropped the scalers
+    "spell_slice_assignment",  # no case of ScatterND has a range of indices
+}
 # Where to look for the lowerings that few cases need: the start of a name, and the opsets.
 WITNESSES = {
     "convert_attention_mask": ("test_attention_4d_attn_mask", [25]),

@@ -300,6 +300,12 @@ def _recurrence(node: Node) -> Axes:
     return Axes(given, (*state, ("rest",)) if is_batch_first else (("rest",), *state), {"rest"}, state)
 
 
+@_describes("OneHot", table=_FOR_SAMPLES)
+def _one_hot(node: Node) -> Axes:
+    labels, axis = range(node.result.rank), node.result.axis(node.int("axis"))
+    return Axes({0: _plain(label for label in labels if label != axis)}, _plain(labels), {axis})
+
+
 @_describes("ReverseSequence", table=_FOR_SAMPLES)
 def _reverse_sequence(node: Node) -> Axes:
     return _in_place(node, [node.int("time_axis")], _vectors(node, node.int("batch_axis")))

@@ -68,14 +68,14 @@ def optimize_all(
 
 
 def _listing(src: Path, dst: Path) -> list[Path]:
-    if not dst.is_dir() and (os.path.lexists(dst) or directory.is_model(dst)):
-        raise UsageError(f"{quoted(src)} is a folder, so the result needs a folder too, not {quoted(dst)}")
     try:
         paths = list(directory.listing(src, {src.resolve(), dst.resolve()}))
     except OSError as error:
         raise ModelError(f"cannot read {quoted(Path(error.filename or src))}: {error.strerror}") from error
     if not any(map(directory.is_model, paths)):
         raise ModelError(f"{quoted(src)} is a directory with no .onnx file in it")
+    if not dst.is_dir() and (os.path.lexists(dst) or directory.is_model(dst)):
+        raise UsageError(f"{quoted(src)} is a folder, so the result needs a folder too, not {quoted(dst)}")
     inner, outer = src.resolve(), dst.resolve()
     if outer in inner.parents and any((outer / x.relative_to(src)).is_relative_to(inner) for x in paths):
         raise UsageError(f"results in {quoted(dst)} would land among the inputs; choose another folder")

@@ -88,9 +88,7 @@ def _serve() -> None:
     for each in (signal.SIGINT, signal.SIGTERM):  # unwinding removes temporary files
         signal.signal(each, lambda *_: sys.exit(1))
     with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as reply:
-        os.dup2(
-            sys.stderr.fileno(), sys.stdout.fileno()
-        )  # what a user's rule prints must not enter the reply
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a user's rule prints is no reply
         pickle.dump(pickle.load(sys.stdin.buffer).run(), reply)
 
 

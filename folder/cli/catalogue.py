@@ -4,10 +4,11 @@ import itertools
 import shutil
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from folder.cli.terminal import BOLD, aligned, paint
 from folder.engine.rule import Rule
+from folder.targets import Form
 from folder.targets.descriptions import described, shipped
 
 _PREFACE = """\
@@ -47,6 +48,14 @@ def as_markdown(rules: Sequence[Rule]) -> str:
     return "\n".join(lines)
 
 
+def _phrases(forms: Iterable[Form]) -> list[str]:
+    """Neighbours that differ only in their op share their words, as in a target's file."""
+    groups = itertools.groupby(forms, key=lambda form: (form.words, form.releases))
+    return [
+        str(Form(" ".join(x.op for x in group), words, None, releases)) for (words, releases), group in groups
+    ]
+
+
 def targets_as_text() -> str:
     lines, width = [], shutil.get_terminal_size((120, 0)).columns
     for name in shipped():
@@ -56,8 +65,9 @@ def targets_as_text() -> str:
         avoided = (form for key in ("unportable", "avoids", "fallbacks") for form in target.get(key, ()))
         entries = {
             "has only": sorted(target.get("ops", ())),
-            "spells out": (*target.get("lacks", ()), *target.get("defects", ())),
-            "does not bring in": [form for form in avoided if not form.releases or "releases" in target],
+            "lacks": _phrases(target.get("lacks", ())),
+            "gets wrong": _phrases(target.get("defects", ())),
+            "does not bring in": _phrases(x for x in avoided if not x.releases or "releases" in target),
             "may bring in": [*target.get("extras", ()), *["joined weights"] * ("skips_quantizer" in target)],
             "limits": [f"{key} {target[key]}" for key in ("max_rank", "most_operands") if key in target],
         }

@@ -325,6 +325,8 @@ class Builder:
         for output, value, like in zip(graph.outputs, results, outputs, strict=True):
             if like is not None:
                 copy_declaration(like.raw, output)
+            elif (shape := value.fact.shape) is not None:
+                output.shape = ir.Shape(size if isinstance(size, int) else None for size in shape)
             output.name = (like and like.raw.name) or output.name or "result"
             output.type = output.type or type_of(value.fact)
         self.draft.added_bytes, self.draft.inlined = inner.draft.added_bytes, inner.draft.inlined

@@ -64,9 +64,7 @@ def chunk_count(model: Path) -> int:
 
 def declare_chunks(config: Path, counts: Mapping[str, int], *, is_needed: bool) -> None:
     """transformers.js fetches as many data files as the config says. One that says nothing may stay so."""
-    with contextlib.suppress(
-        FileNotFoundError, ValueError, AttributeError, TypeError
-    ):  # it is no such config
+    with contextlib.suppress(FileNotFoundError, ValueError, AttributeError, TypeError):  # no such config
         settings = json.loads(config.read_bytes())
         if _JS_CHUNKS in settings.setdefault(_JS_CONFIG, {}) or is_needed:
             old = settings[_JS_CONFIG].get(_JS_CHUNKS)

@@ -84,10 +84,7 @@ class TypeEncoder:
             dims = [dim if isinstance(dim, int) else dim.value for dim in shape]
             body = b"".join(map(_encode_dim, dims, map(shape.get_denotation, range(len(dims)))))
             tensor = int_field(TENSOR_TYPE.elem_type, value_type.dtype) + bytes_field(TENSOR_TYPE.shape, body)
-            found = self._known[key] = (
-                bytes_field(TYPE.tensor_type, tensor),
-                shape,
-            )  # which keeps its id taken
+            found = self._known[key] = bytes_field(TYPE.tensor_type, tensor), shape  # so its id stays taken
         return found[0]
 
 

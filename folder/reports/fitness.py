@@ -40,9 +40,7 @@ class Hindrance(NamedTuple):
     outcome: str  # "refused", "cpu" or "wrong"
 
 
-_COUNTING = Hindrance(
-    "arithmetic on sizes and integer inputs", "cpu"
-)  # nothing waits for it, so it does no harm
+_COUNTING = Hindrance("arithmetic on sizes and integer inputs", "cpu")  # harmless, as nothing waits for it
 
 
 def fitness(model: Source, options: Options) -> dict[str, Any]:

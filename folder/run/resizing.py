@@ -1,7 +1,8 @@
 """`--input-shape` on a size that the model fixes.
 
 A batch is followed through the graph, which is rewritten for it. Along any other axis a model may mix as it
-likes, so that is left as it is, and refused if a node holds the size too.
+likes, so that is left as it is, and refused if a node holds the size too. So is a batch that reaches an op of
+another domain.
 """
 
 import contextlib
@@ -37,7 +38,7 @@ def replace_sizes(
         try:
             return _freed(load, batch, settings, journal)
         except Unfollowed as error:
-            if (obstacle := error).mixes:
+            if (obstacle := error).mixes or not error.is_foreign:
                 raise refusal(replaced, str(error)) from None
     try:
         refuse_baked_sizes(load, options, is_wary=any(old == 1 for old, _ in changes))
@@ -78,9 +79,12 @@ def _freed(
     model, options, trial = load(), settings.options, Journal(silent=True)
     first = without_batch(model.graph, options, batch)
     refuse_baked_sizes(load, first)
+    is_inlined = options.keep_functions and bool(model.functions)
     free_batch(model, batch, dataclasses.replace(settings, options=first), trial)
     journal.adopt(trial)
     journal.notes += trial.notes
+    if is_inlined:
+        journal.warn("the functions are inlined despite --keep-functions, so as to follow the batch")
     journal.note(f"the batch is {batch.new!r} and no longer {batch.old}; each sample gets what it got alone")
     with contextlib.suppress(KeyError, ValueError, AttributeError):  # an earlier run may have fixed that dim
         fixed = json.loads(model.metadata_props[pins.DIMS_KEY])

@@ -23,9 +23,7 @@ class Batch(NamedTuple):
     old: int
     new: int | str
     inputs: dict[str, int]
-    outputs: dict[
-        str, int | None
-    ]  # None where all samples share it; a squeezed batch gets a `NEW_AXIS` in front
+    outputs: dict[str, int | None]  # None if all samples share it, and `NEW_AXIS` if it was squeezed
 
 
 def operations(model: ir.Model) -> list[Operation]:

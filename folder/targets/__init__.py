@@ -52,7 +52,7 @@ def newest_opset(found: Description, release: Release) -> float:
 def _vet_opset(target: Target, opset: int | None) -> None:
     if opset is None:
         return
-    if not OLDEST_OPSET <= opset <= (last := onnx.defs.onnx_opset_version()):
+    if opset not in range(OLDEST_OPSET, (last := onnx.defs.onnx_opset_version()) + 1):
         raise UsageError(f"the opset must be from {OLDEST_OPSET} to {last}, the newest of the installed onnx")
     if opset > (newest := target.newest_opset):
         raise UsageError(f"that release of {target.name} loads no opset above {newest}, so not {opset}")

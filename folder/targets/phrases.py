@@ -16,13 +16,9 @@ from folder.targets.forms import Test, tests_of
 from folder.targets.target import Form, data_type
 
 _TYPES = {"float32": DataType.FLOAT, "float64": DataType.DOUBLE} | {x.name.lower(): x for x in DataType if x}
-_RECENT_OPS = (
-    "Attention",
-    "RMSNormalization",
-    "RotaryEmbedding",
-    "Swish",
-    "TensorScatter",
-)  # for an old onnx
+# An old onnx does not know these.
+_RECENT_OPS = ("Attention", "RMSNormalization", "RotaryEmbedding", "Swish", "TensorScatter")
+_TEST_STARTS = ("above", "by", "from", "in", "of", "other", "outside", "over", "that", "with", "without")
 _GENERAL = (
     *("of TYPE", "of rank N", "above rank N", "from opset N", "with several outputs", "with OPERAND"),
     *("with OPERAND=VALUE", "with computed OPERAND", "with more than N operands", "with more than N results"),
@@ -56,25 +52,9 @@ def op_named(text: str) -> str:
 def forms_named(phrase: str) -> tuple[Form, ...]:
     """One or more ops, and perhaps the words of a test."""
     names = re.split(r"[\s,]+", phrase.strip(" ,"))
-    count = next((n for n, word in enumerate(names) if n and _starts_a_test(word)), len(names))
+    count = next((n for n, word in enumerate(names) if n and word.lower() in _TEST_STARTS), len(names))
     words = " ".join(re.split(r"[\s,]+", phrase.strip(" ,"), maxsplit=count)[count:])
     return tuple(_form(op_named(name), " ".join(words.split())) for name in names[:count])
-
-
-def _starts_a_test(word: str) -> bool:
-    return word.lower() in (
-        "above",
-        "by",
-        "from",
-        "in",
-        "of",
-        "other",
-        "outside",
-        "over",
-        "that",
-        "with",
-        "without",
-    )
 
 
 def _is_count(word: str) -> bool:

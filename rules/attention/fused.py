@@ -307,26 +307,26 @@ def _as_any_multi_head(heads: _Heads) -> dict[Value, Value]:
     require(build.target.allows(MULTI_HEAD) and not block.cap and not _may_lack_keys(block))
     require_final_type(block.steps[-1], heads.dtype)
     require(not heads.maybe_empty())
-    with build.tentatively():
-        return _multi_head(heads, known(_caches(heads) or None))
-    return _multi_head(heads, [])
+    is_even = heads.keys.shape[-1] == heads.values.shape[-1]  # as it demands of all that stands by heads
+    if is_even and (caches := _caches(heads)):
+        with build.tentatively():
+            return _multi_head(heads, caches, is_flat=True)
+    by_heads = is_even and all(map(_stands_by_heads, (heads.keys, heads.values)))
+    return _multi_head(heads, [], is_flat=not by_heads)
 
 
-def _multi_head(heads: _Heads, caches: list[Node]) -> dict[Value, Value]:
+def _multi_head(heads: _Heads, caches: list[Node], *, is_flat: bool) -> dict[Value, Value]:
     """The op knows no shared keys, so the queries of heads that share them are the rows of one head."""
     build, block, mask, factor = heads.build, heads.block, heads.mask, None
     if mask:
         mask, factor = _bounded(heads, mask)
         mask = heads.full(_unexpanded(mask), 4)
     chains = [chain_of(cache[1], only_moves=True) for cache in caches] or [heads.keys, heads.values]
-    is_flat = bool(caches) or not all(map(_stands_by_heads, chains))
     keys, values = (heads.operand(chain, is_flat=is_flat) for chain in chains)
     queries = heads.operand(heads.queries, is_flat=block.group == 1)
     if block.group > 1:
-        mask, queries = (
-            mask and heads.stacked(mask),
-            _flat(Chain.at(heads.stacked(queries))).built(build, heads.sources),
-        )
+        mask = mask and heads.stacked(mask)
+        queries = _flat(Chain.at(heads.stacked(queries))).built(build, heads.sources)
     extras = [None, None, mask, *(cache[0] for cache in caches)] if mask or caches else []
     settings = {"num_heads": heads.shared, "scale": block.scale}
     y, *presents = build.make(MULTI_HEAD, queries, keys, values, *extras, outputs=1 + len(caches), **settings)

@@ -100,6 +100,7 @@ def split_for_picks(build: Builder, region: Region) -> Replacement:
         require(picks[0] == first and all(each[1].rank == 0 and each.result.producer for each in picks))
         picks.sort(key=lambda each: each[1].scalar)
         require([each[1].scalar for each in picks] == list(range(x.read_count)))
+        build.must_pay()  # as `pick_by_gather` must, which goes the other way
         build.move_to(first)
         parts = split(build, x, axis, [1] * len(picks))
         return {

@@ -93,9 +93,7 @@ def fuse_embedding_normalization(build: Builder, region: Region) -> Replacement:
         norm, add = _summed(node)
         x, terms = norm.x, [term for each in add.operands for term in addends(each, 1)]
         require(norm.is_centred and low(x.size) > 0 and set(x.readers()) <= set(norm.steps))
-        rows = [
-            term for term in terms if is_row(term, x)
-        ]  # what is left of a segment that is always the same
+        rows = [term for term in terms if is_row(term, x)]  # of a segment that is always the same
         terms = [term for term in terms if term not in rows]
         *tokens, position = sorted(terms, key=lambda term: not (term.shape == x.shape and _lookup(term, x)))
         require(tokens and len(tokens + rows) <= 2 and all(term.shape == x.shape for term in tokens))

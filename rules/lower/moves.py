@@ -24,7 +24,7 @@ from folder.rewriting import (
     require,
     split_sizes,
 )
-from folder.rules.lower.tensors import from_the_front, places
+from folder.rules.lower.tensors import flattened, from_the_front, places
 from folder.rules.shapes.spellings import reshaped, size_of, transposed
 
 
@@ -34,9 +34,7 @@ def spell_view(build: Builder, node: Node, x: Value, result: Value) -> Value:
     require(node.op != "Reshape" or -1 in node[1].elements)
     if node.op != "Flatten":
         return reshaped(build, x, result.shape, [x])
-    shape, axis = build.Shape(x), node.int("axis") + x.rank * (node.int("axis") < 0)
-    sides = (build.Slice(shape, starts=[start], ends=[end]) for start, end in ((0, axis), (axis, x.rank)))
-    return reshaped(build, x, result.shape, [x], build.Concat(*map(build.ReduceProd, sides), axis=0))
+    return flattened(build, x, node.int("axis") + x.rank * (node.int("axis") < 0))
 
 
 @lowering(op.Split("x"))

@@ -61,9 +61,8 @@ def _weighted(build: Builder, scores: Value, v: Value, has_sink: bool = False) -
 def _is_attended(build: Builder, mask: Value, q: Value, k: Value) -> Value:
     """A mask has a flag for each key, or for each pair; or each row's end, and perhaps then its start."""
     if mask.rank > 1:
-        require(
-            mask.rank <= 3 and (mask.shape[-1] != 1 or k.shape[TOKENS] == 1)
-        )  # one column stands for no mask
+        stands_for_none = mask.shape[-1] == 1 != k.shape[TOKENS]
+        require(mask.rank <= 3 and not stands_for_none)
         return build.Unsqueeze(build.Greater(mask, 0), axes=range(1, 5 - mask.rank))
     columns, limits = places(build, k, TOKENS), build.Cast(mask, to=INT64.value)
     if mask.shape[0] == q.shape[0]:

@@ -22,7 +22,7 @@ from folder.rewriting import (
     op,
     require,
 )
-from folder.rules.lower.tensors import places, typed_like, widened
+from folder.rules.lower.tensors import flattened, places, typed_like, widened
 from folder.rules.shapes.spellings import reshaped, size_of, transposed
 
 _CUBIC = -0.75  # the slope of the kernel at a distance of 1
@@ -39,7 +39,7 @@ def spell_grid_sample(build: Builder, node: Node, x: Value, grid: Value) -> Valu
     require(x.dtype in FLOATS)
     space, rim = range(2, x.rank), int(node.text("padding_mode") == "zeros")
     framed = build.Pad(x, pads=[0, 0, *[rim] * len(space)] * 2) if rim else x
-    pixels = build.Flatten(build.Transpose(framed, perm=[0, *space, 1]), axis=x.rank - 1)
+    pixels = flattened(build, build.Transpose(framed, perm=[0, *space, 1]), x.rank - 1)
     coordinates = [build.Gather(widened(build, grid), x.rank - 1 - axis, axis=x.rank - 1) for axis in space]
     taps = [
         _taps(build, node, each, size_of(build, x, axis), rim)

@@ -65,9 +65,7 @@ def spell_slice_assignment(build: Builder, node: Node, x: Value, indices: Value,
     box = box if reduction == "none" else build.make(known(_REDUCTIONS.get(reduction))[0], x, box)[0]
     for axis, before, after in reversed(rims):
         box = build.Concat(before, box, after, axis=axis)
-    return (
-        box if box.shape == whole.shape else reshaped_like(build, box, whole)
-    )  # so that the sizes stay known
+    return box if box.shape == whole.shape else reshaped_like(build, box, whole)  # so the sizes stay known
 
 
 def _first_index(build: Builder, indices: Value, axis: int) -> Value:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from folder.rewriting import FLOAT, INT64, Builder, Node, Replacement, Value
-from folder.rules.shapes.spellings import ones_where_not_zero, size_of
+from folder.rewriting import FLOAT, INT64, Builder, Node, Replacement, Value, product
+from folder.rules.shapes.spellings import ones_where_not_zero, reshaped, size_of
 
 # Those that other ops name in an attribute, each with its settings.
 ACTIVATIONS = dict.fromkeys(("Relu", "Sigmoid", "Softsign", "Tanh"), "")
@@ -30,6 +30,13 @@ def unsqueezed(build: Builder, x: Value, axes: Sequence[int]) -> Value:
 
 def split(build: Builder, x: Value, sizes: Sequence[int], axis: int) -> list[Value]:
     return build.make("Split", x, split=sizes, axis=axis, outputs=len(sizes)) if len(sizes) > 1 else [x]
+
+
+def flattened(build: Builder, x: Value, axis: int) -> Value:
+    """By a Reshape, as not every runtime takes a Flatten at any axis."""
+    shape, matrix = build.Shape(x), (product(x.shape[:axis]), product(x.shape[axis:]))
+    sides = (build.Slice(shape, starts=[start], ends=[end]) for start, end in ((0, axis), (axis, x.rank)))
+    return reshaped(build, x, matrix, [], build.Concat(*map(build.ReduceProd, sides), axis=0))
 
 
 def places(build: Builder, x: Value, axis: int, trailing: int = 0) -> Value:

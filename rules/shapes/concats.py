@@ -110,7 +110,6 @@ def gather_windows(build: Builder, node: Node) -> Value:
     shape = (*views[0][0].shape[:stacked], 1, *views[0][0].shape[stacked:])
     require(stacked - axis in (0, 1) and all(part.shape == shape for part in node.operands))
     require(all(each == (x, axis, each.first, length) and each.end <= low(x.shape[axis]) for each in pieces))
-    build.must_pay()
     rows = np.array([range(each.first, each.end) for each in pieces], np.int64)
     return build.Gather(x, rows if stacked == axis else np.ascontiguousarray(rows.T), axis=axis)
 

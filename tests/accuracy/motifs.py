@@ -35,6 +35,8 @@ LAYERS = [
     "a = Mul(x, $s) b = Add(a, $c) y = Conv<pads = [1, 1, 1, 1]>(b, $(2, 2, 3, 3), $(2,))",
     "a = MatMul(x, $(3, 3)) b = Add(a, $(3,)) c = Transpose<perm = [0, 1, 3, 2]>(b) y = Mul(c, $s)",
     "a = Mul(x, $s) b = Mul(z, $s) y = MatMul(a, b)",
+    "k = Transpose<perm = [0, 2, 1, 3]>(z) t = Transpose<perm = [0, 2, 3, 1]>(z)"
+    " q = Reshape(x, $[1, 3, 2, 3]) p = MatMul(q, t) r = MatMul(p, k) y = Reshape(r, $[1, 2, 3, 3])",
     "a = MatMul(x, $(3, 3)) b = MatMul(x, $(3, 3)) c = MatMul(x, $(3, 3)) d = Max(a, b) y = Add(d, c)",
     MATRIX.format("r = Gemm(m, $(3, 3), $(3,))"),
     MATRIX.format("p = Gemm<transB = 1>(m, $(3, 3), $(3,)) q = Mul(p, $(3,)) r = Add(q, $s)"),

@@ -1,4 +1,4 @@
-"""Seeded attention blocks in random spellings, and near misses.
+"""Seeded attention blocks and encoder layers in random spellings, and near misses.
 
 The runs have left padding, rows that are masked throughout, an empty cache, a chunk after a cache, and no
 batch, queries or keys at all.
@@ -26,6 +26,7 @@ RUNS = [
 ]
 INSTALLED = f"onnxruntime=={onnxruntime.__version__}"
 SWAP = [0, 2, 1, 3]
+_WIDTH = 8  # of an encoder
 
 
 class Writer:
@@ -329,6 +330,60 @@ def _tied(w):
     return {w.MatMul(_normalized(w, w.Gather(table, ids)), other): 3}
 
 
+def _dense(w, x, columns=_WIDTH):
+    product = w.MatMul(x, w.data.standard_normal((_WIDTH, columns)) / 4)
+    bias = w.data.standard_normal(w.one_of(columns, columns, columns, 1))
+    return w.one_of(*[lambda: w.Add(product, bias)] * 3, lambda: w.Add(bias, product), lambda: product)()
+
+
+def _layer_normalized(w, x):
+    scale, shift = w.data.standard_normal((2, _WIDTH))
+    if w.opset >= 17 and w.chance(0.5):
+        return w.LayerNormalization(x, scale, shift, epsilon=1e-2)
+
+    def mean(x, axis=-1):
+        return w.ReduceMean(x, [axis]) if w.opset >= 18 else w.ReduceMean(x, axes=[axis])
+
+    x = w.Sub(x, mean(x, w.one_of(-1, -1, -1, 1))) if w.chance(0.6) else x
+    normal = w.Div(x, w.Sqrt(w.Add(mean(w.Pow(x, 2.0)), 1e-2)))
+    return w.Add(w.Mul(normal, scale), shift) if w.chance(0.7) else normal
+
+
+def _embedded(w):
+    def rows(count):
+        ids = w.input("b", "s", dtype=np.int64, fill=lambda shape: w.data.integers(-count, count, shape))
+        return w.Gather(w.data.standard_normal((count, _WIDTH)), ids)
+
+    x, first = w.Add(rows(9), rows(2)) if w.chance(0.5) else rows(9), w.one_of(0, 0, 1)
+    places = w.Slice(w.data.standard_normal((6, _WIDTH)), [first], w.Add(w.size(x, 1), [first]), [0])
+    return w.Add(x, rows(6) if w.chance(0.3) else places)
+
+
+def _encoder(w):
+    """Embeddings and a whole layer, for the parts of which a GPU has kernels."""
+    x = _layer_normalized(w, _embedded(w))
+    if w.chance(0.3):
+        packed = w.Reshape(_dense(w, x, 3 * _WIDTH), [0, 0, 3, _WIDTH])
+        flat = [w.Gather(packed, at, axis=2) for at in (0, 1, w.one_of(2, 2, 0))]
+    else:
+        flat = [_dense(w, each) for each in (x, x, w.Neg(x) if w.chance(0.2) else x)]
+    q, k, v = (w.Transpose(w.Reshape(each, [0, 0, 2, _WIDTH // 2]), perm=SWAP) for each in flat)
+    scores = w.Mul(w.MatMul(q, w.Transpose(k, perm=[0, 1, 3, 2])), 0.5)
+    if w.chance(0.5):
+        seen = w.Unsqueeze(w.input("b", "s", dtype=bool, fill=_padding), [1, 2])
+        scores = w.Add(scores, w.Where(seen, 0.0, float(np.finfo(w.dtype).min)))
+    y = w.Reshape(w.Transpose(w.MatMul(w.Softmax(scores), v), perm=SWAP), [0, 0, _WIDTH])
+    total = w.Add(_dense(w, y), x)
+    h = _dense(w, _layer_normalized(w, total))
+    narrow = onnx.TensorProto.FLOAT if w.is_wide else w.code(w.dtype)  # ONNX Runtime has no Erf of float64
+    if w.opset >= 20:
+        y = w.cast(w.Gelu(w.Cast(h, to=narrow), approximate=w.one_of("none", "tanh")), w.dtype)
+    else:
+        gate = w.cast(w.Erf(w.Cast(w.Div(h, math.sqrt(2)), to=narrow)), w.dtype)
+        y = w.Mul(w.Mul(h, w.Add(gate, 1.0)), 0.5)
+    return dict.fromkeys(w.one_of([y], [y], [y, total], [y, h]), 3)
+
+
 def _in_a_branch(w, outputs, declare):
     def body(nodes, names):
         return helper.make_graph(nodes, "branch", [], list(map(declare, names, outputs.values())))
@@ -345,7 +400,8 @@ def _in_a_branch(w, outputs, declare):
 def program(seed, is_wide=False):
     """A model and feeds for it."""
     w = Writer(seed, is_wide)
-    outputs = _tied(w) if w.chance(0.05) else _block(w)
+    is_encoder = seed % 7 == 6
+    outputs = _encoder(w) if is_encoder else _tied(w) if w.chance(0.05) else _block(w)
 
     def declare(name, rank):
         return helper.make_tensor_value_info(name, w.code(w.dtype), [None] * rank)
@@ -354,8 +410,8 @@ def program(seed, is_wide=False):
     graph = helper.make_graph(
         w.nodes, "graph", w.inputs, list(map(declare, outputs, outputs.values())), w.constants
     )
-    aims = {"target": w.one_of("portable", "portable", "onnxruntime", INSTALLED)} | (
-        {"opset": w.opset} if w.chance(0.8) else {}
-    )
+    target = w.one_of("portable", "portable", "onnxruntime", INSTALLED)
+    aims = {"opset": w.opset} if w.chance(0.8) else {}
+    aims["target"] = w.one_of("cuda", "cuda", "webgpu") if w.chance(0.8 if is_encoder else 0.2) else target
     graph.doc_string = json.dumps({"aims": aims})
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", w.opset)], ir_version=10), w.feeds

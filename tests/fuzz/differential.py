@@ -201,7 +201,8 @@ def _output_fault(model, result, cases, optimize):
         return None if _is_declined_aim(model, error) else f"refused: {error}"
 
 
-_BASIC_OPS = ("Add", "Sub", "Mul", "Div")  # all else is spelled in them; they are lowered for some types only
+# All else is lowered to these, which are themselves lowered only for some types or operands.
+_BASIC_OPS = ("Add", "Sub", "Mul", "Div", "Reshape")
 
 
 def _is_declined_aim(model, error):

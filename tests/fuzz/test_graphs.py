@@ -49,9 +49,8 @@ def test_every_rule_fires():
     """The lowerings must fire on ONNX's node tests, which have far more ops."""
     of_programs = {"asserts", "optionals", "sequences", "control_flow", "joined_ifs", "loops"}
     names = [rule.name for rule in all_rules() if rule.family not in of_programs and not rule.lowers]
-    of_attention = {
-        rule.name for rule in all_rules() if rule.family in ("attention", "rotary", "tied", "kernels")
-    }
+    families = ("attention", "rotary", "tied", "kernels", "whole_layers")
+    of_attention = {rule.name for rule in all_rules() if rule.family in families and not rule.lowers}
     assert not silent_after(attention, of_attention := of_attention | {"narrow_normalization"})
     assert not silent_after(graphs, set(names) - of_attention)
     # Only `strip_asserts=True` turns this one on, and it changes what a model does.

@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 from collections import Counter
 
 import onnx
@@ -13,9 +12,6 @@ from tests.fuzz.differential import TALLY, compare, optimize_strictly
 from tests.fuzz.graphs_builder import MOTIFS, REALS
 from tests.fuzz.graphs_sizes import need, product
 from tests.harness import nodes
-
-# Ranks that are not known, and sizes that another operand fixes though an option names them.
-_REFUSAL = "^refused: .*(must stay, though a rank|it is baked into)"
 
 
 def _moved(g, x):
@@ -101,16 +97,16 @@ def verdicts(seeds, motif, limits_of):
     ("rule", "motif", "limits_of", "most_refused"),
     [
         ("merge_axes", many_axes, lambda rng: {"max_rank": rng.choice([3, 4, 4])}, 0.25),
-        ("narrow_integers", bounded_integers, lambda _: {"int32": True}, 0.02),
+        ("narrow_integers", bounded_integers, lambda _: {"int32": True}, 0.15),
     ],
     ids=["max_rank", "int32"],
 )
 def test_a_limit_changes_no_result(rule, motif, limits_of, most_refused, count):
     before = Counter(TALLY)
     faults = {seed: fault for seed, fault in verdicts(range(count), motif, limits_of).items() if fault}
-    refused = [faults.pop(seed) for seed in list(faults) if re.search(_REFUSAL, faults[seed])]
+    refused = [faults.pop(seed) for seed in list(faults) if "must stay, though a rank" in faults[seed]]
     tally = TALLY - before
     assert faults == {}
-    assert len(refused) + tally["aims refused"] <= most_refused * count + 0.3 * tally["models with aims"]
+    assert len(refused) + tally["aims refused"] <= most_refused * count
     assert tally[rule] >= 0.3 * count
     assert tally["runs excused"] <= 0.02 * tally["runs compared"]

@@ -140,7 +140,8 @@ def test_no_flag_is_advised_that_stores_a_weight_twice(cli):
 
 DECODER = """g (float[batch, seq] x, float[batch, past] cache, float[batch, total] mask)
     => (float[?, ?] present, float[?, ?] y, int64[1] rows) <int64 zero = {0}, int64 one = {1}> {
-    present = Concat <axis = 1> (cache, x)  s = Shape(present)  n = Gather(s, one)  places = Range(zero, n, one)
+    present = Concat <axis = 1> (cache, x)  s = Shape(present)  n = Gather(s, one)
+    places = Range(zero, n, one)
     seen = Gather <axis = 1> (mask, places)  y = Mul(seen, present)  rows = Shape <end = 1> (x) }"""
 
 

@@ -137,9 +137,7 @@ def test_the_default_brings_in_no_attention():
 @pytest.mark.parametrize("guard", [False, True])
 @pytest.mark.parametrize("fill", ["-inf", LOWEST])
 def test_a_row_masked_throughout_gives_what_it_gave(fill, guard, options, free_launches):
-    case = padded(
-        fill, guard, HEADS.replace("3,4] v", "3,1] v")
-    )  # the weights outsize the result, as is usual
+    case = padded(fill, guard, HEADS.replace("3,4] v", "3,1] v"))  # the weights outsize the result
     result = optimized(**case, **options)
     assert "IsNaN" not in result.ops
     assert ("Attention" in result.ops) == bool(options)
@@ -190,9 +188,7 @@ def test_shared_keys_that_older_releases_get_wrong_need_a_named_one(dtype, mask)
     made = model(f"{dtype}[2,3,16] x, {dtype}[2,3,8] z, {dtype}[2,3,8] u, {dtype}[{mask}] m", body)
     assert fires("compose_attention", made, tolerance=1e-2, **STANDARD).counts["Attention"] == 1
     careful = optimized(made, tolerance=1e-2, **FROM_1_23_1)
-    assert (
-        "Attention" not in careful.ops or settings(careful)["q_num_heads"] == 2
-    )  # a group's queries as rows
+    assert "Attention" not in careful.ops or settings(careful)["q_num_heads"] == 2  # a group as rows
     assert settings(fires("compose_attention", made, tolerance=1e-2, **INSTALLED))["kv_num_heads"] == 2
 
 

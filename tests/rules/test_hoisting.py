@@ -88,6 +88,7 @@ def test_a_list_that_is_only_appended_to_is_a_scan_output(settings, rank):
     target = "portable" if rank == 3 else "onnxruntime"  # the default brings in no higher rank
     result = fires("stack_in_loop", collecting(settings, rank), target=target)
     assert not any("Sequence" in op for op in result.ops)
+    assert not any("veil" in node.name for node in nodes(result.model.graph))
 
 
 @pytest.mark.parametrize(

@@ -178,6 +178,12 @@ def test_attention_with_a_cache_and_shared_keys_is_one_op_without_an_if(target, 
     assert ("pastk" in node.input) == (target == "webgpu" or group == 1)
 
 
+def test_values_of_another_width_than_the_keys_do_not_stand_by_heads():
+    inputs = "float[b,2,s,4] q, float[b,2,s,4] k, float[b,2,s,6] v, bool[b,1,1,s] keep"
+    result = fires("compose_attention", model(inputs, attended(LOWEST, width=12)))
+    assert "MultiHeadAttention" in result.ops
+
+
 @pytest.mark.parametrize(("last", "check"), [(2, fires), (0, declines)])
 def test_picks_of_a_whole_axis_are_one_kernel(last, check):
     picks = " ".join(

@@ -22,7 +22,8 @@ def one_node(schema, dtype, opset):
     def type_of(formal):
         if formal.type_str == data.type_str:
             return dtype
-        other = next(t for t in ("int64", "bool", dtype.name.lower()) if f"tensor({t})" in formal.types)
+        choices = ("int64", "bool", dtype.name.lower(), "float")
+        other = next(t for t in choices if f"tensor({t})" in formal.types)
         return DataType[other.upper()]
 
     inputs = [helper.make_tensor_value_info(f.name, type_of(f), None) for f in formals]

@@ -33,9 +33,7 @@ def rounded_sizes(model: ir.Model) -> list[ir.Value]:
     """A node with a rounded size in its body or function counts as one itself."""
     known: set[ir.Value] = set()  # from sizes and constants alone
     sized: set[ir.Value] = set()  # those that are no constants
-    fractions: set[ir.Value] = (
-        set()
-    )  # those that may not be whole; before a step, any size shows their faults
+    fractions = set[ir.Value]()  # those that may not be whole; before a step, any size shows their faults
     rounded: dict[ir.Value, None] = {}
 
     def trace(graph: ir.Graph) -> bool:

@@ -21,9 +21,9 @@ from folder.graph import walks
 from folder.graph.cloning import copy_declaration
 from folder.ops.traits import MEASURING_OPS
 from folder.rules.shapes.planner import Want, vector
+from folder.run.batching.liftings import broadcasts
 from folder.run.batching.route import Route, Unfollowed, is_same_axis
 from folder.run.batching.slots import Batched, Mover, Slot
-from folder.run.batching.ways import broadcasts
 from folder.symbolic.algebra import differ
 
 
@@ -100,7 +100,7 @@ class Follower:
         editor.kept_nodes -= {x.producer() for x in (*self._replacements, *self._batched)}
 
     def _visit(self, node: Node, following: Node) -> None:
-        if node.raw in self._route.ways:
+        if node.raw in self._route.liftings:
             self._rebuild(node)
         elif all(x.raw not in self._batched for x in node.reads):
             require(node.is_pure or node.signature is None)  # each sample draws its own random numbers
@@ -140,22 +140,22 @@ class Follower:
 
     def _rebuild(self, node: Node) -> None:
         given = {at: self._batched[node[at].raw] for at in self._route.positions(node)}
-        way = self._route.best_way(node, given)
-        build, mover, result, inputs = self._build, self._mover, way.results[0], node.inputs
-        for at, slot in way.operands.items():
+        lifting = self._route.best_lifting(node, given)
+        build, mover, result, inputs = self._build, self._mover, lifting.results[0], node.inputs
+        for at, slot in lifting.operands.items():
             if at in given and slot.size != result.size:
                 inputs[at] = mover.stretched(given[at], slot._replace(outer=result.outer), result.size)
             elif at in given or slot.size != 1 or not broadcasts(node, at):
                 inputs[at] = self._in_slot(node[at], slot)
-        changes = {name: self._operand(node, name, each) for name, each in way.changes.items()}
+        changes = {name: self._operand(node, name, each) for name, each in lifting.changes.items()}
         if (sizes := node.input("sizes")) is not None and sizes.size != 0:  # of a Resize
             axes = map(node[0].axis, node.ints("axes", tuple(range(node[0].rank))))
             pairs = zip(axes, sizes.elements, strict=True)
             changes["sizes"] = mover.computed(
                 vector(*(n if at else mover.grown(result)[0] for at, n in pairs))
             )
-        if way.op not in (None, node.op):
-            made = build.make(known(way.op), *inputs, **changes)
+        if lifting.op not in (None, node.op):
+            made = build.make(known(lifting.op), *inputs, **changes)
         elif node.signature is None:
             made = build.verbatim(node.raw, inputs, 1)
         elif node.op == "CastLike":
@@ -164,12 +164,12 @@ class Follower:
             made = build.remake(node, inputs, None, **changes)
         build.require_no_fault(build.count - 1)
         is_sure = result.size == mover.old and any(
-            x.is_sure and is_same_axis(node, way.operands[at], known(x.slot)) for at, x in given.items()
+            x.is_sure and is_same_axis(node, lifting.operands[at], known(x.slot)) for at, x in given.items()
         )
         is_squeezed = any(x.is_squeezed for x in given.values()) and result == Slot(
             (1, *node.result.shape), 0
         )
-        for old, new, slot in zip(node.outs, made, way.results, strict=True):
+        for old, new, slot in zip(node.outs, made, lifting.results, strict=True):
             if old.is_given:
                 shape, seen = mover.grown(slot), new.fact.shape
                 require(seen is None or (len(seen) == len(shape) and not any(map(differ, seen, shape))))

@@ -1,4 +1,4 @@
-"""Which values differ among the samples, and by which of its ways each node takes the batch on."""
+"""Which values differ among the samples, and which lifting each node gets."""
 
 import contextlib
 from collections.abc import Collection, Mapping
@@ -12,8 +12,8 @@ from folder.facts.node import Node
 from folder.facts.outcomes import Undecided, known
 from folder.facts.region import Region
 from folder.ops.traits import MEASURING_OPS, VIEW_OPS
+from folder.run.batching.liftings import Lifting, broadcasts, liftings
 from folder.run.batching.slots import Batched, Slot
-from folder.run.batching.ways import Way, broadcasts, ways
 
 _MOVING_OPS = ("Concat", "Gather", "GatherElements", "Pad", "Slice", "Split", "Tile")  # they combine nothing
 
@@ -27,6 +27,7 @@ class Unfollowed(Exception):
             f"{what} would mix the samples" if mixes else f"it cannot be followed through {what}"
         )
         self.mixes = mixes
+        self.is_foreign = "::" in node.op and not node.is_port  # then only the user knows what the op does
 
 
 class Route:
@@ -34,10 +35,8 @@ class Route:
 
     def __init__(self, region: Region, inputs: Collection[ir.Value], old: int) -> None:
         self.reached, self._old = set(inputs), old
-        self.ways: dict[ir.Node, list[Way]] = {}  # of the nodes that are neither views nor control flow
-        self._dead_ends: set[tuple[ir.Value, Slot]] = (
-            set()
-        )  # from which a reader would have to move the batch
+        self.liftings: dict[ir.Node, list[Lifting]] = {}  # of all but views and control flow
+        self._dead_ends = set[tuple[ir.Value, Slot]]()  # from which a reader would have to move the batch
         self._spread(region)
         self._look_ahead(region)
 
@@ -75,17 +74,17 @@ class Route:
                 self._look_ahead(body)
             if node.regions or not (positions := self.positions(node)) or self._is_view(node, positions):
                 continue
-            found = self.ways[node.raw] = []
+            found = self.liftings[node.raw] = []
             with contextlib.suppress(Undecided):
-                found += ways(node, positions)
+                found += liftings(node, positions)
             for at in positions:
                 shape = node[at].fact.shape or ()
                 slots = {Slot((1, *shape), 0), *(Slot(shape, axis) for axis in range(len(shape)))}
-                slots -= {way.operands[at] for way in found if not self._leads_nowhere(node, way)}
+                slots -= {lifting.operands[at] for lifting in found if not self._leads_nowhere(node, lifting)}
                 self._dead_ends.update((node[at].raw, slot) for slot in slots)
 
-    def _leads_nowhere(self, node: Node, way: Way) -> bool:
-        return not self._dead_ends.isdisjoint(zip(node.raw.outputs, way.results, strict=True))
+    def _leads_nowhere(self, node: Node, lifting: Lifting) -> bool:
+        return not self._dead_ends.isdisjoint(zip(node.raw.outputs, lifting.results, strict=True))
 
     def _is_view(self, node: Node, positions: list[int]) -> bool:
         """`x[0]` is one too, where there is no other sample."""
@@ -96,38 +95,40 @@ class Route:
                 return is_whole and all(node[0].shape[axis] == 1 for axis in axes)
         return positions == [0] and (node.op in VIEW_OPS or node.op == "Identity")
 
-    def best_way(self, node: Node, given: Mapping[int, Batched]) -> Way:
+    def best_lifting(self, node: Node, given: Mapping[int, Batched]) -> Lifting:
         """The batch stays on the model's own axis for it, or else goes where least is moved or copied."""
         own = {at: known(x.slot) for at, x in given.items() if x.is_sure}
 
-        def keeps_own(way: Way) -> bool:
-            return all(is_same_axis(node, way.operands[at], slot) for at, slot in own.items())
+        def keeps_own(lifting: Lifting) -> bool:
+            return all(is_same_axis(node, lifting.operands[at], slot) for at, slot in own.items())
 
-        def cost(way: Way) -> tuple[int, ...]:
-            fitted = self._fitted(way, given)
+        def cost(lifting: Lifting) -> tuple[int, ...]:
+            fitted = self._fitted(lifting, given)
             result = fitted.results[0]
             moves = sum(fitted.operands[at].before != x.before for at, x in given.items())
             copies = sum(
                 slot.size != result.size if at in given else slot.size != 1 or not broadcasts(node, at)
-                for at, slot in way.operands.items()
+                for at, slot in lifting.operands.items()
             )
             is_alone = result.size == self._old and len(result.shape) == node.result.rank
             is_other = all(fitted.operands[at] != x.slot for at, x in given.items())
             oddities = result.outer != 1, not is_alone, is_other
-            return not keeps_own(way), moves, self._leads_nowhere(node, way), copies, *oddities
+            return not keeps_own(lifting), moves, self._leads_nowhere(node, lifting), copies, *oddities
 
-        found = self.ways[node.raw]
+        found = self.liftings[node.raw]
         if not any(map(keeps_own, found)) and node.op not in _MOVING_OPS and _combines(node, own):
             raise Unfollowed(node, mixes=True)
         return self._fitted(known(min(found, key=cost, default=None)), given)
 
-    def _fitted(self, way: Way, given: Mapping[int, Batched]) -> Way:
+    def _fitted(self, lifting: Lifting, given: Mapping[int, Batched]) -> Lifting:
         """With the batch as that factor of the axis which an operand already has."""
-        size = way.results[0].size
-        slots = (way.operands[at].fitted(x.before, self._old) for at, x in given.items())
+        size = lifting.results[0].size
+        slots = (lifting.operands[at].fitted(x.before, self._old) for at, x in given.items())
         outer = next((slot.outer for slot in slots if slot and slot.size == size), 1)
-        operands = {at: x._replace(outer=outer) if x.size == size else x for at, x in way.operands.items()}
-        return way._replace(operands=operands, results=[x._replace(outer=outer) for x in way.results])
+        operands = {
+            at: x._replace(outer=outer) if x.size == size else x for at, x in lifting.operands.items()
+        }
+        return lifting._replace(operands=operands, results=[x._replace(outer=outer) for x in lifting.results])
 
 
 def is_same_axis(node: Node, slot: Slot, own: Slot) -> bool:

@@ -1,4 +1,4 @@
-"""The ways in which a node can compute for a whole batch what it computes for one sample."""
+"""A lifting makes a node compute for a whole batch what it computes for one sample, as `vmap` does."""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,7 +38,7 @@ _JOINT_OPS = ("Concat", "GatherElements", "Scatter", "ScatterElements")  # all o
 _FIRST_WITH_BATCH_DIMS, _END = 12, 2**63 - 1
 
 
-class Way(NamedTuple):
+class Lifting(NamedTuple):
     """The slots of the operands that must have the batch, and those of the results, all of one size."""
 
     operands: Mapping[int, Slot]
@@ -47,7 +47,7 @@ class Way(NamedTuple):
     op: str | None = None  # if it is another
 
 
-def ways(node: Node, batched: list[int]) -> Iterator[Way]:
+def liftings(node: Node, batched: list[int]) -> Iterator[Lifting]:
     """`batched` are the positions of the operands that differ among the samples."""
     require(node.is_pure or node.op.startswith("com.microsoft::"))
     for axis in range(len(node.result.fact.shape or ())):
@@ -65,7 +65,7 @@ def _padded(x: Value, rank: int, axis: int) -> Slot:
     return Slot((*(1,) * (rank - x.rank), *x.shape), axis)
 
 
-def _along(node: Node, batched: list[int], axis: int) -> Way:
+def _along(node: Node, batched: list[int], axis: int) -> Lifting:
     """The batch joins an axis along which the op is parallel."""
     if node.op == "Slice" and (taken := cuts(node)).get(axis) == (0, node[0].shape[axis], 1):
         require(batched == [0])  # TensorFlow names every axis, with its size
@@ -75,7 +75,7 @@ def _along(node: Node, batched: list[int], axis: int) -> Way:
             "ends": tuple((ends | {axis: _END}).values()),
         }
         require(node.input("starts") is None or node[1].dtype is INT64)
-        return Way({0: Slot(node[0].shape, axis)}, [Slot(node.result.shape, axis)], bounds)
+        return Lifting({0: Slot(node[0].shape, axis)}, [Slot(node.result.shape, axis)], bounds)
     table, rank = sample_axes_of(node), node.result.rank
     require(not axis or node.op not in ("Conv", "ConvTranspose"))  # channels would need another `group`
     operands = {at: Slot(node[at].shape, place) for at, (place,) in table.sources(axis).items()}
@@ -94,16 +94,16 @@ def _along(node: Node, batched: list[int], axis: int) -> Way:
     if node.op == "Expand":  # its operand has the whole size by then
         target = node.dims("shape")
         changes["shape"] = tuple(1 if at == axis else n for at, n in enumerate(target, rank - len(target)))
-    return Way(operands, [slot or Slot((size,), 0) for slot in results], changes)
+    return Lifting(operands, [slot or Slot((size,), 0) for slot in results], changes)
 
 
-def _stacked(node: Node, batched: list[int]) -> Way:
+def _stacked(node: Node, batched: list[int]) -> Lifting:
     """The batch gets an axis of its own."""
     op, x, changes = node.op, node[0], dict[str, Any]()
     results = [Slot((1, *each.shape), 0) for each in node.outs]
     if op == "ScatterND":  # each update is one number for each sample
         require(1 not in batched)
-        return Way({at: _trailing(node[at]) for at in (0, 2)}, [_trailing(node.result)])
+        return Lifting({at: _trailing(node[at]) for at in (0, 2)}, [_trailing(node.result)])
     if op == "GatherND" or (op == "Gather" and 1 in batched):
         return _picked(node, batched, results)
     positions = range(len(node.ins)) if op in _JOINT_OPS else batched if op in _LINED_UP_OPS else [0]
@@ -128,14 +128,14 @@ def _stacked(node: Node, batched: list[int]) -> Way:
     if op == "MatMul" and x.rank == 1 and 0 in batched:
         require(1 not in batched)
         rank = 1
-    return Way({at: _padded(node[at], rank + 1, 0) for at in positions}, results, changes)
+    return Lifting({at: _padded(node[at], rank + 1, 0) for at in positions}, results, changes)
 
 
 def _trailing(x: Value) -> Slot:
     return Slot((*x.shape, 1), x.rank)
 
 
-def _picked(node: Node, batched: list[int], results: list[Slot]) -> Way:
+def _picked(node: Node, batched: list[int], results: list[Slot]) -> Lifting:
     """Each sample picks from its own data, or with its own indices from data that all share."""
     data, indices = node[0].shape, node[1].shape
     depth = node.int("batch_dims", 0)
@@ -143,13 +143,13 @@ def _picked(node: Node, batched: list[int], results: list[Slot]) -> Way:
         axis = node[0].axis(node.int("axis"))
         require(product(data[:axis]) == 1)
         if 0 not in batched:
-            return Way(
+            return Lifting(
                 {1: Slot((1, *indices), 0)}, [Slot((*data[:axis], 1, *node.result.shape[axis:]), axis)]
             )
         data, indices = data[axis:], (*indices, 1)
         results = [Slot((1, *node.result.shape[axis:]), 0)]
     elif 0 not in batched and not depth:
-        return Way({1: Slot((1, *indices), 0)}, results)
+        return Lifting({1: Slot((1, *indices), 0)}, results)
     require(node.opset >= _FIRST_WITH_BATCH_DIMS)
     operands = {0: Slot((1, *data), 0), 1: Slot((1, *indices), 0)}
-    return Way(operands, results, {"batch_dims": depth + 1}, "GatherND")
+    return Lifting(operands, results, {"batch_dims": depth + 1}, "GatherND")

@@ -129,9 +129,9 @@ def _unfolded(analysis: Analysis, by_runtime: bool) -> Iterator[Node]:
     for raw in walks.walk(analysis.root.graph):
         if (scope := analysis.scopes.get(raw.graph)) is None or (node := scope.node(raw)).is_port:
             continue
-        is_known = node.op == "Shape" or all(x.is_stored or x.raw in folded for x in node.operands)
-        is_constant = bool(node.outs) and all(x.is_constant for x in node.outs)
-        if by_runtime and is_known and is_constant and node.op != "CastLike":
+        reads_constants = all(x.is_stored or x.raw in folded for x in node.reads)
+        is_known = node.result.is_constant if node.op == "Shape" else reads_constants and node.is_pure
+        if by_runtime and is_known and node.op != "CastLike" and not node.holds_more_than_tensors:
             folded.update(raw.outputs)
         else:
             yield node
@@ -156,11 +156,13 @@ def _hindrance(node: Node, target: Target) -> Hindrance | None:
         return Hindrance(f"the custom op {node.op}", "refused")
     if target.needs_static_shapes and not node.regions and _is_dynamic(node):
         return Hindrance(_DYNAMIC, outcome)
+    # `Target.lack` spares a type in a node that could be folded, but this one is not.
+    typed = (form for form in target.lacks if form.op == node.op and data_type(node) in form.types)
+    lack = target.lack(node) or next(typed, None)
     if target.counts_on_cpu and only_counts(node) and not any(x.fact.dtype in FLOATS for x in node.operands):
-        lacks_type = any(data_type(node) in form.types for form in target.lacks if form.op == node.op)
-        return _COUNTING if lacks_type or target.lack(node) else None
+        return lack and _COUNTING
     wrong = (form for form in target.avoids if form.releases and form.op == node.op and form.covers(node))
-    if form := target.lack(node) or next(wrong, None):
+    if form := lack or next(wrong, None):
         return Hindrance(
             form.spelled_for(node), "wrong" if form.releases or form in target.defects else outcome
         )

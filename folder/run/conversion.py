@@ -67,7 +67,7 @@ class Rewriter:
             self._convert(opset)
         analysis = self._drive(self._rules_for, self._target, self._journal)
         unbounded = replace(self._target, **_NO_LIMITS)
-        if self._target.max_rank is not None and any(map(unbounded.rejection, _views(analysis))):
+        if self._target.max_rank is not None and any(map(unbounded.rejection, _analysed_nodes(analysis))):
             # An op may have to be spelled out in a high rank before that can be lowered.
             self._drive(self._lowerings, unbounded, self._journal)
             analysis = self._drive(self._rules_for, self._target, self._journal)
@@ -95,15 +95,17 @@ class Rewriter:
         editor.keep(kept)
 
     def _judge(self, analysis: Analysis, target: Target) -> None:
-        """An op that the user wants gone and has not is an error. Others give a warning."""
-        for node in _views(analysis) if target.lacks or target.opset else ():
+        """An op that the user wants gone and has not is an error. Others give one warning for each reason."""
+        left: dict[str, list[Node]] = {}
+        for node in _analysed_nodes(analysis) if target.lacks or target.opset else ():
             if reason := target.rejection(node):
-                message = _refusal(node, reason)
                 if target.opset or _is_forbidden(node.op, target, analysis.options):
-                    raise ModelError(message)
-                self._journal.warn(message)
+                    raise ModelError(_refusal(node, reason))
+                left.setdefault(reason, []).append(node)
             elif loss := target.kernel_lost(node):
                 self._journal.warn(loss)
+        for reason, (first, *others) in left.items():
+            self._journal.warn(_refusal(first, reason) + f"; so must {len(others):,} more" * bool(others))
 
     def _judge_ranks(self, analysis: Analysis) -> None:
         """One line, for the node that holds its region back."""
@@ -113,7 +115,9 @@ class Rewriter:
 
         region, options = analysis.root.region, analysis.options
         left = [
-            node for node in filter(self._target.exceeds_rank, _views(analysis)) if not _is_edge(node, limit)
+            node
+            for node in filter(self._target.exceeds_rank, _analysed_nodes(analysis))
+            if not _is_edge(node, limit)
         ]
         if left:
             culprit = min(left, key=lambda node: (node.op in LOWERED_OPS, node.op in VIEW_OPS))
@@ -136,16 +140,16 @@ def _is_forbidden(op: str, target: Target, options: Options) -> bool:
     return op in map(op_named, options.without) or (_has_own_target(options) and Form(op) in target.lacks)
 
 
-def _views(analysis: Analysis) -> Iterator[Node]:
+def _analysed_nodes(analysis: Analysis) -> Iterator[Node]:
     return (
         analysis.scopes.get(raw.graph, analysis.root).node(raw) for raw in walks.walk(analysis.root.graph)
     )
 
 
 def _refusal(node: Node, reason: str) -> str:
-    way = "without a change of rounding" if node.options.exact else "for these operands"
+    manner = "without a change of rounding" if node.options.exact else "for these operands"
     subject = f"the output {node.raw.outputs[0].name!r}" if node.is_port else node
-    return f"{subject} must stay, though {reason}: no rule spells it out {way}"
+    return f"{subject} must stay, though {reason}: no rule spells it out {manner}"
 
 
 def _exceeds(x: Value, limit: int) -> bool:
@@ -186,9 +190,8 @@ def runnable_opset(model: ir.Model, target: Target, wanted: int) -> tuple[int, l
     def lost_in(opset: int) -> list[str]:
         return [op for op in ops if target.has_kernel(op, FLOAT, own) > target.has_kernel(op, FLOAT, opset)]
 
-    return next(opset for opset in range(wanted, 0, -1) if opset <= own or not lost_in(opset)), lost_in(
-        wanted
-    )
+    highest = next(opset for opset in range(wanted, 0, -1) if opset <= own or not lost_in(opset))
+    return highest, lost_in(wanted)
 
 
 def require_legal(model: ir.Model, target: Target, options: Options) -> None:

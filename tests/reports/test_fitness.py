@@ -38,6 +38,12 @@ def test_nodes_are_grouped_by_cause_and_only_one_that_remains_fails(ask):
     assert "as far as its description tells" in outcome.out
 
 
+@pytest.mark.parametrize(("cast", "ops"), [("Cast<to = 1>(k)", []), ("CastLike(k, x)", ["Neg of int64"])])
+def test_a_constant_that_the_runtime_does_not_fold_counts(ask, cast, ops):
+    body = f"k = Identity($[3]) f = {cast} l = Log(f) i = Cast<to = 7>(l) n = Neg(i) y = Gather(x, n)"
+    assert list(ask(model("float[2,3] x", body), "--target qnn")[1]) == ops
+
+
 def test_sizes_may_be_given(ask):
     made = model("float[n,3] x", "y = Relu(x)")
     outcome, causes = ask(made, "--target qnn")

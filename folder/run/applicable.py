@@ -82,8 +82,9 @@ def applicable(options: Options, vocabularies: Sequence[Vocabulary]) -> list[dic
             each[option] = {name: given[name] for name in kept} if isinstance(given, dict) else kept
     # A rule may make a standard op, and a pattern that matches nothing is each model's to refuse.
     particular = set[str]().union(*(each.spared for each in vocabularies)).difference(standard_ops())
-    for each, own in zip(keywords, vocabularies, strict=True):
-        each["keep_float32"] = [text for text in options.keep_float32 if text not in particular - own.spared]
+    for each, vocabulary in zip(keywords, vocabularies, strict=True):
+        foreign = particular - vocabulary.spared
+        each["keep_float32"] = [text for text in options.keep_float32 if text not in foreign]
     return keywords
 
 

@@ -1,6 +1,7 @@
 from collections import Counter
 
 import numpy as np
+import onnx
 import pytest
 
 import folder
@@ -59,10 +60,24 @@ def test_a_softmax_may_flush_only_what_is_subnormal():
     assert verdicts(body, x, np.exp(x), [1, 0, 0, 0]) == ["right", "wrong", "right", "right"]
 
 
+def largest_result_of_a_layer(model, feed):
+    model = folder.optimize(model)
+    layers = [node.output[0] for node in model.graph.node if node.op_type in ("Conv", "Gemm", "MatMul")]
+    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, layers))
+    return max(abs(each).max() for each in session(model).run(layers, feed)) if layers else 0
+
+
 def test_float16_keeps_ordinary_inputs_finite_among_hostile_constants():
+    """Only data can show that a layer's result is too large, and calibration must then mend it."""
+    calibrated = set()
     for seed in range(150):
         model, feeds = case(seed)
         before, after = session(model), half_session(folder.optimize(model, dtype="float16", strict=True))
         for feed in feeds[:2] if feeds[0]["x0"].dtype == np.float32 else ():
             old, new = (each.run(None, feed)[0] for each in (before, after))
-            assert np.isfinite(new[np.isfinite(old)]).all(), seed
+            if not np.isfinite(new[np.isfinite(old)]).all():
+                assert largest_result_of_a_layer(model, feed) > np.finfo(np.float16).max, seed
+                new = half_session(folder.optimize(model, dtype="float16", calibrate=feed)).run(None, feed)[0]
+                assert np.isfinite(new[np.isfinite(old)]).all(), seed
+                calibrated.add(seed)
+    assert len(calibrated) <= 2

@@ -257,6 +257,16 @@ def gather_flat(g):
     return g.Gather(flat, indices, gives=(*shape, *flat.shape[1:]))
 
 
+@motif(1)
+def gather_leading_columns(g):
+    """`mask[rows, columns]`, as exporters write it."""
+    height, width, taken = g.one_of(2, 3), g.size(), g.size()
+    flat = g.Flatten(g.input("float32", (height, width)), axis=2, gives=(height * width, 1))
+    rows, columns = unsqueeze(g, counting(g, 0, height), [1]), counting(g, 0, combine("Min", width, taken))
+    indices = g.either_way("Add", g.Mul(rows, scalar(g, g.nearly(width, taken))), columns)
+    return g.Gather(flat, indices, gives=(*indices.shape, 1))
+
+
 @motif(4)
 def index_by_grid(g):
     x = g.pick(least=1, most=3)

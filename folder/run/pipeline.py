@@ -118,8 +118,9 @@ class Pipeline:
         if opset != own_opset:
             self._optimize_functions(opset)  # those that could not be inlined
             journal.note(f"converted from opset {own_opset} to {opset}")
-        if options.opset:
+        if options.opset or self._target.needs_lowering:
             conversion.drop_unused_imports(model)
+        if options.opset:
             conversion.settle_ir_version(model)
         if not journal.is_full:
             conversion.require_legal(model, self._target, options)

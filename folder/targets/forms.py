@@ -197,6 +197,11 @@ TESTS: dict[str, dict[str, Test]] = {
             and any(x.is_port for x in n.result.readers())
         ),
     },
+    "DequantizeLinear": {
+        "with a short last block": lambda n: (
+            (block := n.int("block_size", 0)) and mod(n[0].shape[n.int("axis")], block) != 0
+        ),
+    },
     "Erf": {"outside a Gelu": _is_outside_gelu},
     "Clip": {"of other types than float32 in opset 11": lambda n: n.opset == 11 and n[0].dtype is not FLOAT},
     "Flatten": {"of two dynamic sizes": lambda n: sum(not isinstance(size, int) for size in n[0].shape) > 1},

@@ -26,7 +26,7 @@ def spell_packed_matmul(
     groups: Value | None,
     bias: Value | None,
 ) -> Value:
-    """A MatMulNBits is a MatMul by a DequantizeLinear in blocks or, before opset 21, by its arithmetic."""
+    """A MatMulNBits is a MatMul by a DequantizeLinear in blocks or, where that is lacked, its arithmetic."""
     inner, columns, bits, block = node.int("K"), node.int("N"), node.int("bits", 4), node.int("block_size")
     blocks = -(-inner // block)
     require(

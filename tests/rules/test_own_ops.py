@@ -26,9 +26,13 @@ def own(inputs, outputs, call, opset=17, **weights):
     return made
 
 
+def full_feeds(made):
+    return [feed for feed in random_feeds(made, 12) if all(x.size for x in feed.values())]
+
+
 def standard(rule, made, feeds=None, **options):
-    feeds = feeds or [feed for feed in random_feeds(made, 12) if all(x.size for x in feed.values())]
-    result = fires(rule, made, target="openvino", feeds=feeds, **options)
+    result = fires(rule, made, target="openvino", feeds=feeds or full_feeds(made), **options)
+    assert [each.domain for each in result.model.opset_import] == [""]
     assert all(not node.domain and onnx.defs.has(node.op_type) for node in result.model.graph.node)
     assert not result.report.warnings
     return result
@@ -199,12 +203,12 @@ def random_bytes(*shape):
     return RNG.integers(0, 256, shape, np.uint8)
 
 
-@pytest.mark.parametrize("opset", [13, 21])
+@pytest.mark.parametrize(("opset", "inner"), [(13, 136), (21, 136), (21, 160)])
 @pytest.mark.parametrize(
     ("bits", "zeros"), [(4, None), (4, "packed"), (4, "float"), (8, None), (8, "packed"), (2, "packed")]
 )
-def test_packed_weights_stay_as_small(opset, bits, zeros):
-    inner, columns, blocks = 136, 2100, 5
+def test_packed_weights_stay_as_small(opset, inner, bits, zeros):
+    columns, blocks = 2100, 5
     weights = {
         "w": random_bytes(columns, blocks, 4 * bits),
         "scales": RNG.random(columns * blocks, np.float32) / 2**bits,
@@ -216,8 +220,12 @@ def test_packed_weights_stay_as_small(opset, bits, zeros):
     call += f"""(x, w, scales, {"zeros" if zeros else '""'}, "", b)"""
     made = own(f"float[n,s,{inner}] x", [Y], call, opset, b=(columns,), **weights)
     result = standard("spell_packed_matmul", made)
-    assert ("DequantizeLinear" in result.ops) == (opset == 21 and bits > 2 and zeros != "float")
+    has_blocks = opset == 21 and bits > 2 and zeros != "float"
+    assert ("DequantizeLinear" in result.ops) == (has_blocks and inner == 160)  # OpenVINO takes whole ones
     assert result.model.ByteSize() < 1.3 * made.ByteSize()
+    asked = {"target": "onnxruntime", "without": "com.microsoft::MatMulNBits"}
+    result = fires("spell_packed_matmul", made, feeds=full_feeds(made), **asked)
+    assert ("DequantizeLinear" in result.ops) == has_blocks
 
 
 @pytest.mark.parametrize("has_zeros", [False, True])

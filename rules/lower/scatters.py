@@ -110,17 +110,22 @@ def spell_scatter_elements(build: Builder, node: Node, x: Value, indices: Value,
     return _scattered(build, node, x, targets, updates, axis)
 
 
+def _one_longer(build: Builder, x: Value, axis: int, fill: int) -> Value:
+    return build.Pad(x, pads=[int(at == x.rank + axis) for at in range(2 * x.rank)], constant_value=fill)
+
+
 def _scattered(build: Builder, node: Node, x: Value, targets: Value, updates: Value, axis: int) -> Value:
     """`targets` are of the shape of the updates, or a vector for whole rows. The last of equal ones wins."""
     require(low(targets.size * x.shape[axis]) <= _MOST_COMPARISONS)
     trailing, reduction = targets.rank - axis - 1, node.text("reduction", "none")
+    if low(targets.shape[axis]) <= 0:  # older releases of ONNX Runtime cannot reduce an empty axis
+        targets = _one_longer(build, targets, axis, -1)
+        updates = updates if reduction == "none" else _one_longer(build, updates, axis, 0)
     own = places(build, x, axis, trailing + 1)
     is_hit = build.Equal(own, build.Unsqueeze(targets, axes=[axis]))
     if reduction == "none":
         later = build.Add(places(build, targets, axis, trailing), size_of(build, x, axis))
         winners = build.ReduceMax(build.Where(is_hit, later, own), axes=[axis + 1], keepdims=0)
-        if low(targets.shape[axis]) <= 0:
-            winners = build.Where(build.Less(winners, 0), places(build, x, axis, trailing), winners)
         pick = "Gather" if targets.rank == 1 else "GatherElements"
         return build.make(pick, build.Concat(x, updates, axis=axis), winners, axis=axis)[0]
     join, reduce, neutral = known(_REDUCTIONS.get(reduction))

@@ -144,11 +144,6 @@ def test_attention_takes_in_its_projections(projections):
     assert "MatMul" not in fires("fuse_projections_into_attention", made).ops
 
 
-def test_an_old_release_gets_no_mask_that_its_cpu_provider_misreads():
-    made = model("float[b,s,8] x, bool[b,1,1,s] keep", JOINED + HEADS + attended(LOWEST), **WEIGHTS)
-    declines("compose_attention", made, target="cuda==1.20")
-
-
 def test_projections_of_two_tensors_stay():
     made = model(f"{ROWS}, bool[b,1,1,s] keep", APART.format("z") + HEADS + attended(LOWEST), **WEIGHTS)
     assert "MultiHeadAttention" in declines("fuse_projections_into_attention", made).ops

@@ -50,7 +50,7 @@ LAYERS = "a = MatMul(x, v) t = Tanh(a) b = MatMul(t, v) y = Softmax(b)"
 
 @pytest.mark.parametrize(
     ("patterns", "kept"),
-    [("Softmax", {"y"}), ("/net/a", {"a"}), ("*/[bt]", {"b", "t"}), ("Mat*,Tanh", {"a", "b", "t"})],
+    [("Softmax", {"y"}), ("/net/a", {"a"}), ("*/[bt]", {"b", "t"}), ("mat*,TANH", {"a", "b", "t"})],
 )
 def test_nodes_are_kept_by_type_or_by_name(patterns, kept):
     options = {"dtype": "float16", "keep_float32": patterns, "strict": True}
@@ -69,7 +69,8 @@ def test_a_pattern_that_matches_nothing_is_named(tmp_path):
     with pytest.raises(folder.UsageError, match="no op type or node 'Sofmax'; did you mean 'Softmax'"):
         optimized(tmp_path, model_of(LAYERS), keep_float32="Sofmax")
     model = model_of("a = Identity(x) y = Tanh(a)")
-    warnings = optimized(tmp_path, model, keep_float32=["Conv", "/net/a"])[1].warnings
+    warnings = optimized(tmp_path, model, keep_float32=["Conv", "/net/a", "matmulnbits"])[1].warnings
+    assert "no op type or node 'matmulnbits'" in warnings[2]
     assert "no op type or node 'Conv'" in warnings[0] and "folded or fused" in warnings[1]
 
 

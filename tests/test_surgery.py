@@ -124,6 +124,13 @@ def test_renamings_as_people_type_them(text):
     assert Options(rename=text).rename == {"x": "a", "h": "w"}
 
 
+def test_two_dims_of_an_input_cannot_share_a_name():
+    model = parse("g (float[b,s] x, float[n] z) => (float[b,s] y, float[n] u) { y = Neg(x) u = Neg(z) }")
+    with pytest.raises(folder.UsageError, match="'b' and 's' of 'x' cannot both be named 's'"):
+        folder.optimize(model, rename="b=s")
+    assert interface(folder.optimize(model, rename="n=b", check=True).graph.input)["z"] == ["b"]
+
+
 def test_other_flags_may_use_the_new_names():
     result = checked(rename="x=image,h=height", input_shapes="image:2,4,?", assume="height>=2")
     assert interface(result.graph.input)["image"] == [2, 4, "height"]

@@ -126,6 +126,7 @@ def _run(tasks: list[Task], unreplaced: Mapping[Path, Origin], in_turn: bool) ->
 
 def _declare_chunks(root: Path, models: Collection[Path], *, is_needed: bool) -> None:
     """A config stands beside its models, or above their folder."""
+    models = [path for path in models if path.exists()]
     for home in {home for path in models for home in path.parents[:2] if home.is_relative_to(root)}:
         counts = {path.name: directory.chunk_count(path) for path in models if home in path.parents[:2]}
         directory.declare_chunks(home / "config.json", counts, is_needed=is_needed)

@@ -48,7 +48,7 @@ from folder.checking.running.seeds import Seeds
 from folder.checking.running.staging import Edit, ModelSource, Subject
 from folder.errors import UsageError
 from folder.ops.assertions import STRIPPED_KEY
-from folder.options import read_option, read_tolerance
+from folder.options import read_option, read_share, read_tolerance
 from folder.results import CheckResult, Difference
 
 RUN_SECONDS = 60.0  # for one run, and as much again for each gigabyte of weights
@@ -95,7 +95,7 @@ def check(
 
 def _read_cosine(given: object) -> float:
     with contextlib.suppress(ValueError):
-        if 0 <= (cosine := float(str(given))) <= 1:
+        if (cosine := read_share(given)) <= 1:
             return cosine
     raise ValueError("it takes a number from 0 to 1, such as 0.99")
 

@@ -19,7 +19,7 @@ from folder.checking.inputs.values import Recipe, Style, choices_for, make_feed
 from folder.checking.running.runtime import Failure, Feed, require_onnxruntime
 from folder.errors import CheckError
 from folder.options import Options
-from folder.run import pins
+from folder.run import pins, surgery
 
 _FEWEST_RUNS, _MOST_RUNS, _PROFILED_RUNS, _MOST_GUESSES = 5, 2000, 3, 50
 _CONTAINERS = ("If", "Loop", "Scan")  # whose time is that of the nodes inside them
@@ -29,6 +29,7 @@ _CONTAINERS = ("If", "Loop", "Scan")  # whose time is that of the nodes inside t
 class _Timed:
     path: str
     threads: int
+    new_names: Mapping[str, str]  # that `--rename` has given
     seconds: list[float] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -52,6 +53,7 @@ class _Timed:
             raise CheckError(f"ONNX Runtime cannot load {self.path!r}: {Failure(str(error))}") from None
 
     def run(self, feed: Feed) -> float:
+        feed = {self.new_names.get(name, name): array for name, array in feed.items()} | dict(feed)
         own, started = {name: feed[name] for name in self._names.intersection(feed)}, time.perf_counter()
         try:
             self._session.run(None, own)
@@ -101,7 +103,9 @@ def bench(
     loaded = list(map(files.load, paths))
     pins.pin_shapes(loaded[0].graph, options, warn=lambda _: None)
     shared = SharedInputs(loaded[0], min(loaded, key=lambda model: len(pins.dim_names(model.graph))))
-    models = [_Timed(path, threads) for path in paths]
+    models = [
+        _Timed(path, threads, surgery.new_names(model)) for path, model in zip(paths, loaded, strict=True)
+    ]
     feed, sizes = _generated(shared, models[0]) if inputs is None else read_inputs(inputs, shared)[0]
     for model in models:
         model.run(feed)

@@ -59,11 +59,12 @@ def shortened(lines: Sequence[str]) -> list[str]:
 
 
 def _table(report: Report) -> Iterator[str]:
-    """Ops whose count changed get a row, the largest changes first."""
+    """Ops whose count changed get a row, the largest changes first. One that is new always does."""
     before, after = report.ops_before, report.ops_after
     counts = {op: (before.get(op, 0), after.get(op, 0)) for op in sorted({*before, *after})}
     changed = [op for op, (old, new) in counts.items() if old != new]
-    shown = sorted(changed, key=lambda op: -abs(counts[op][0] - counts[op][1]))[:_MOST_ROWS]
+    changed.sort(key=lambda op: -abs(counts[op][0] - counts[op][1]))
+    shown = [op for place, op in enumerate(changed) if place < _MOST_ROWS or op not in before]
     rows = [("op", "before", "after", "change", BOLD)]
     for op in shown:
         old, new = counts.pop(op)

@@ -88,8 +88,11 @@ def read_option(name: str, given: Any, read: Callable[[Any], T]) -> T:
     try:
         return read(given)
     except (TypeError, ValueError) as error:
+        shown = (
+            given[0] if isinstance(given, list) and len(given) == 1 else given
+        )  # a flag that was typed once
         raise UsageError(
-            f"the option {name} cannot be {' '.join(repr(given).split())[:80]}: {error}"
+            f"the option {name} cannot be {' '.join(repr(shown).split())[:80]}: {error}"
         ) from None
 
 
@@ -102,10 +105,10 @@ def read_switch(given: Any) -> bool:
 def read_tolerance(given: Any, exact: bool) -> float | None:
     if given is not None and exact:
         raise UsageError("--tolerance allows a difference, which --exact forbids")
-    return None if given is None else read_option("tolerance", given, _share)
+    return None if given is None else read_option("tolerance", given, read_share)
 
 
-def _share(given: Any) -> float:
+def read_share(given: Any) -> float:
     text = str(given).strip()
     with contextlib.suppress(ValueError):
         if 0 <= (share := float(text.removesuffix("%"))) < math.inf:

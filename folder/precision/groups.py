@@ -17,8 +17,9 @@ Use = tuple[ir.Node, int]  # an operand, by its reader and its position
 
 # Their type is that of a scale, and runtimes pick integer kernels by it.
 _QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "QLinearConv", "QLinearMatMul")
-# ONNX Runtime's own, on weights of a few bits. All their floats are of one type, the scales too.
+# ONNX Runtime's own, on weights of a few bits.
 PACKED_LAYERS = frozenset({"com.microsoft::GatherBlockQuantized", "com.microsoft::MatMulNBits"})
+OWN_OPS = PACKED_LAYERS | {"com.microsoft::RotaryEmbedding"}  # all the floats of each are of one type
 _FIRST_PLAIN_SCAN = 9
 
 
@@ -37,7 +38,7 @@ def groups_of(node: Node, old: ir.DataType, new: ir.DataType) -> Iterator[TypeGr
     if node.is_kept or node.is_quantized:
         return
     if node.signature is None:
-        if node.op in PACKED_LAYERS and _has(node.result, old):
+        if node.op in OWN_OPS and _has(node.result, old):
             uses = [(node.raw, index) for index, x in enumerate(node.inputs) if x and _has(x, old)]
             yield TypeGroup(uses, node.outputs, node)
     elif node.regions:

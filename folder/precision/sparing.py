@@ -11,6 +11,7 @@ import onnx_ir as ir
 from folder.graph import walks
 from folder.ops.schemas import standard_ops
 from folder.options.suggestions import no_such
+from folder.precision.groups import OWN_OPS
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Spared:
                 continue
             names = [*(node.op_type for node in nodes), *(node.name for node in nodes if node.name)]
             error = no_such("op type or node", pattern, dict.fromkeys(names))
-            if pattern not in standard_ops():
+            if not is_op_type(pattern):
                 raise error
             warn(f"--keep-float32 keeps nothing: {error}")
 
@@ -56,5 +57,14 @@ class Spared:
 def _matches(node: ir.Node, pattern: str) -> bool:
     """A node without a name goes by its results."""
     names = [node.name] if node.name else [value.name for value in node.outputs if value.name]
-    labels = (node.op_type, walks.op_name(node), *names)
+    types = (node.op_type.lower(), walks.op_name(node).lower())
+    return _fits(names, pattern) or _fits(types, pattern.lower())
+
+
+def _fits(labels: Collection[str], pattern: str) -> bool:
     return pattern in labels or any(fnmatch.fnmatchcase(label, pattern) for label in labels)
+
+
+def is_op_type(text: str) -> bool:
+    known = (*standard_ops(), *OWN_OPS, *(op.rpartition("::")[2] for op in OWN_OPS))
+    return text.lower() in map(str.lower, known)

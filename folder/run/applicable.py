@@ -5,11 +5,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from folder.ops.schemas import standard_ops
 from folder.options import Options, values
 from folder.options.assumptions import parse_assumption
 from folder.options.suggestions import no_such
-from folder.precision.sparing import Spared
+from folder.precision.sparing import Spared, is_op_type
 from folder.run import cutting, pins, surgery
 from folder.run.renaming import dim_names
 
@@ -81,7 +80,7 @@ def applicable(options: Options, vocabularies: Sequence[Vocabulary]) -> list[dic
             kept = [text for text in entries if needs[text] <= own]
             each[option] = {name: given[name] for name in kept} if isinstance(given, dict) else kept
     # A rule may make a standard op, and a pattern that matches nothing is each model's to refuse.
-    particular = set[str]().union(*(each.spared for each in vocabularies)).difference(standard_ops())
+    particular = {text for each in vocabularies for text in each.spared if not is_op_type(text)}
     for each, vocabulary in zip(keywords, vocabularies, strict=True):
         foreign = particular - vocabulary.spared
         each["keep_float32"] = [text for text in options.keep_float32 if text not in foreign]

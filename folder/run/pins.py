@@ -108,6 +108,8 @@ def pin_shapes(
                     raise UsageError(f"dim {label!r} is given as both {pins[label]} and {size}")
             elif isinstance(stated, int) and stated >= 0 and not _is_open(size) and size != stated:
                 warn(f"input {value.name!r} declares a size of {stated}, which is replaced by {size!r}")
+        if old[:1] == [1] and _is_open(shape[0]):
+            note(f"the first size of {value.name!r} stays 1; a name in its place, such as batch, frees it")
         _resize(value, [None if _is_open(size) else size for size in shape])
     for name in names if pins else ():
         if (implied := formula_size(name, pins)) is not None:

@@ -162,6 +162,9 @@ class Pipeline:
 
             for warning in overflow_warnings(analysis):
                 self.journal.warn(warning)
+        inputs = (analysis.root.value(x).fact for x in graph.inputs)
+        if target.needs_static_shapes and any(fact.static_shape is None for fact in inputs):
+            self.journal.warn(f"{target.name} takes only fixed sizes; give them with --dim or --input-shape")
         is_declared = self._options.value_info and target.takes_value_info
         misjudged, loops = annotate(analysis, target), loops_that_may_not_run(analysis)
         close_graph(editor, target)

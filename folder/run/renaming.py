@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -54,6 +55,12 @@ def vet(graph: ir.Graph, options: Options) -> None:
             raise UsageError(f"{new!r} is no name for dim {old!r}; --dim fixes a dim's size")
         if old in ends and [names.get(name, name) for name in ends].count(new) > 1:
             raise UsageError(f"{old!r} cannot be renamed {new!r}: another input or output has that name")
+    for value in graph.inputs:
+        for first, second in itertools.combinations(dim_names([value]), 2):
+            if (new := names.get(first, first)) == names.get(second, second):
+                raise UsageError(
+                    f"dims {first!r} and {second!r} of {value.name!r} cannot both be named {new!r}"
+                )
 
 
 def rename(model: ir.Model, names: Mapping[str, str], ends: Collection[ir.Value]) -> None:

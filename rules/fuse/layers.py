@@ -1,6 +1,7 @@
 """Recognises the layers of a transformer, as ops or spelled out. It builds nothing and knows no runtime."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from folder.rewriting import (
     FLOAT,
+    FLOAT16,
     Array,
     Either,
     Node,
@@ -88,13 +90,19 @@ def normalization_at(node: Node) -> Normalization:
         require(all(is_row(row, node[0]) for row in node.operands[1:]))
         is_centred, epsilon = node.op == "LayerNormalization", node.number("epsilon")
         return Normalization(known(x), node.result, (node,), is_centred, epsilon, scale, shift)
-    bound, steps = known(
-        next(_matches(formulas.LAYER_NORMALIZATION | formulas.RMS_NORMALIZATION, node), None)
+    cast = sole_reader(node.result)
+    ends = (
+        [node.result, cast.result] if cast and cast.op == "Cast" and cast.is_beside(node) else [node.result]
+    )
+    matches = itertools.product(_matches(formulas.MIXED_NORMALIZATION, node), ends)
+    (bound, steps), result = known(
+        next(((m, end) for m, end in matches if m[0]["x"].dtype is end.dtype), None)
     )
     x = bound["x"]
+    require({x.dtype, *(step.result.dtype for step in steps)} <= {FLOAT, FLOAT16})
     require(all(reduced_axes(step) == (known(x).rank - 1,) for step in steps if step.op == "ReduceMean"))
     require(node.result.shape == known(x).shape)
-    found = Normalization(known(x), node.result, steps, "mean" in bound, bound["epsilon"].scalar)
+    found = Normalization(known(x), result, steps, "mean" in bound, bound["epsilon"].scalar)
     if scaled := _next_row(found.result, "Mul"):
         found = found._replace(result=scaled[0], scale=scaled[1])
     if found.is_centred and (shifted := _next_row(found.result, "Add")):

@@ -43,12 +43,10 @@ _NORMALIZATION_ENDS = ("Div", "LayerNormalization", "Mul", "RMSNormalization")
 
 def _summed(node: Node) -> tuple[Normalization, Node]:
     """The normalization of a sum of three axes that ends here, and the Add."""
-    require_final_type(node, node.result.dtype)
     norm = normalization_at(node)
+    require_final_type(node, norm.x.dtype)
     add = known(norm.x.producer)
-    require(
-        add.op == "Add" and add.is_beside(node) and norm.x.rank == 3 and norm.x.dtype is node.result.dtype
-    )
+    require(add.op == "Add" and add.is_beside(node) and norm.x.rank == 3)
     return norm, add
 
 
@@ -92,7 +90,9 @@ def fuse_embedding_normalization(build: Builder, region: Region) -> Replacement:
     def fuse(node: Node) -> dict[Value, Value]:
         norm, add = _summed(node)
         x, terms = norm.x, [term for each in add.operands for term in addends(each, 1)]
-        require(norm.is_centred and low(x.size) > 0 and set(x.readers()) <= set(norm.steps))
+        require(norm.is_centred and set(x.readers()) <= set(norm.steps))
+        has_attention = region.nodes_of(MULTI_HEAD, _PROJECTING)  # which takes no empty input either
+        require(low(x.size) > 0 or (has_attention and assume_positive(build, region, x.size)))
         rows = [term for term in terms if is_row(term, x)]  # of a segment that is always the same
         terms = [term for term in terms if term not in rows]
         *tokens, position = sorted(terms, key=lambda term: not (term.shape == x.shape and _lookup(term, x)))
@@ -151,9 +151,9 @@ def fuse_lone_rms_normalization(build: Builder, region: Region) -> Replacement:
     """Where the opset has no RMSNormalization, it is that of a skip: doubling its operand changes nothing."""
 
     def fuse(node: Node) -> dict[Value, Value]:
-        require_final_type(node, node.result.dtype)
         norm = normalization_at(node)
         x = norm.x
+        require_final_type(node, x.dtype)
         require(not norm.is_centred and x.rank >= 3 and not (x.producer and x.producer.op == "Sub"))
         build.move_to(node)
         rows, scale = (

@@ -32,3 +32,9 @@ def test_a_model_that_cannot_take_the_sizes_is_named(cli):
     save_pair(cli)
     outcome = cli("bench a.onnx b.onnx --dim batch=7")
     assert outcome.code == 1 and "'b.onnx' does not run" in outcome.err and outcome.err.count("\n") == 1
+
+
+def test_a_renamed_input_gets_the_same_data(cli):
+    save_pair(cli)
+    assert cli("optimize a.onnx c.onnx --rename x=image").code == 0
+    assert len(json.loads(cli("bench a.onnx c.onnx --seconds 0 --json").out)["models"]) == 2

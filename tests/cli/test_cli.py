@@ -181,3 +181,10 @@ def test_a_plain_run_imports_nothing_that_it_does_not_use(workdir):
     parts = {f"folder.{part}" for part in ("checking", "compat", "explaining", "extensions", "reports")}
     assert "folder.run.pipeline" in modules
     assert modules.isdisjoint({"onnxruntime", "onnxscript", "onnx.reference", "tqdm", *parts})
+
+
+def test_sizes_that_stay_as_they_are_get_a_word(cli):
+    onnx.save(parse("g (float[1,n] x) => (float[1,n] y) { y = Neg(x) }"), "one.onnx")
+    assert "qnn takes only fixed sizes" in cli("optimize one.onnx out.onnx --target qnn").err
+    outcome = cli("optimize one.onnx out.onnx --target qnn --input-shape x:-1,4")
+    assert "The first size of 'x' stays 1" in outcome.out and not outcome.err

@@ -4,6 +4,8 @@ import functools
 
 import numpy as np
 import pytest
+from onnx import TensorProto
+from onnx.helper import make_node, make_tensor_value_info
 
 from tests import harness
 from tests.rules.snippets import model
@@ -55,10 +57,19 @@ def test_other_sums_and_normalizations_stay(inputs, norm):
     declines("fuse_skip_normalization", model(inputs, f"t = Add(x, z) {norm}", 17, square=(8, 8), **VECTORS))
 
 
-def test_a_change_of_type_comes_first():
-    made = model(ROWS, "t = Add(x, z) y = LayerNormalization(t, g, h)", **VECTORS)
+@pytest.mark.parametrize(
+    ("norm", "opset"), [("y = LayerNormalization(t, g, h)", 18), (SPELLED, 11), (RMS, 17)]
+)
+def test_a_change_of_type_comes_first(norm, opset):
+    made = model(ROWS, f"t = Add(x, z) {norm}", opset, **VECTORS)
     result = fires("fuse_skip_normalization", made, dtype="float16", tolerance=1e-2)
     assert {each.dtype for each in result.constants.values()} == {np.dtype(np.float16)}
+
+
+def test_a_normalization_that_passes_through_integers_stays():
+    norm = RMS.replace("v = ReduceMean<axes = [-1]>(p)", "v = ReduceMean<axes = [-1]>(q)")
+    norm = norm.replace("p = Pow(t, $2.0)", "i = Cast<to = 6>(t) p = Mul(i, i) q = Cast<to = 1>(p)")
+    declines("fuse_skip_normalization", model(ROWS, f"t = Add(x, z) {norm}", 17, **VECTORS))
 
 
 @pytest.mark.parametrize("shape", ["b,s,8", "b,s,2,8"])
@@ -103,6 +114,18 @@ def test_embeddings_stay_where_the_op_would_read_other_rows_or_none():
     declines("fuse_embedding_normalization", embedded("q = Gather(places, j)"))
     shifted = embedded(LENGTH + "n2 = Add(n1, $[1]) q = Slice(places, $[1], n2, $[0])")
     declines("fuse_embedding_normalization", shifted, assume=["b>=1", "s>=2", "s<=5"])
+
+
+def test_embeddings_before_an_attention_op_are_assumed_not_to_be_empty():
+    made = embedded("q = Gather(places, j)")
+    made.opset_import.add(domain="com.microsoft", version=1)
+    made.graph.node[-1].output[0] = "e0"
+    made.graph.node.append(
+        make_node("MultiHeadAttention", ["e0"] * 3, ["y"], domain="com.microsoft", num_heads=2)
+    )
+    feed = {"i": np.array([[0, -1, 4]]), "j": np.array([[0, 1, 2]])}
+    result = fires("fuse_embedding_normalization", made, feeds=[feed])
+    assert harness.assumptions(result.model) == ["b>=1", "s>=1"]
 
 
 ERF = "d = Div(t, $1.4142135) e = Erf(d) a = Add(e, $1.0) m = Mul(t, a) y = Mul(m, $0.5)"
@@ -190,6 +213,14 @@ def test_picks_of_a_whole_axis_are_one_kernel(last, check):
         f"p{n} = Gather<axis = 1>(x, ${at}) y{n} = Neg(p{n})" for n, at in enumerate((1, 0, last))
     )
     check("split_for_picks", model("float[b,3,4] x", picks))
+
+
+def test_a_rotary_embedding_follows_the_change_of_type():
+    body = "a = MatMul(x, w) r = com.microsoft.RotaryEmbedding(a, $[0], c, d) y = MatMul(r, w)"
+    made = model("float[2,3,8] x", body, w=(8, 8), c=(3, 2), d=(3, 2))
+    made.graph.output.append(make_tensor_value_info("y", TensorProto.FLOAT, [2, 3, 8]))
+    result = harness.optimized(made, dtype="float16", tolerance=1e-2)
+    assert result.ops == ["Cast", "MatMul", "RotaryEmbedding", "MatMul", "Cast"]
 
 
 def test_no_shader_gets_more_buffers_than_a_device_has():

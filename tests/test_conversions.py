@@ -52,6 +52,12 @@ def test_a_slice_converts_right():
     assert refused_share(tally, "without", LOWERED_OPS) <= 0.5
 
 
+def test_a_mask_of_bfloat16_converts():
+    cases = [case for case in lone_nodes() if case.name == "test_attention_4d_attn_mask_causal_bf16"]
+    tally = tally_of(cases, [25])
+    assert tally.faults == [] and "convert_attention_mask" in tally.fired
+
+
 @pytest.mark.parametrize(
     "rule", [rule for rule in LOWERINGS if rule.name not in UNREACHED], ids=lambda rule: rule.name
 )

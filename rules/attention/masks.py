@@ -49,7 +49,7 @@ _STRICTNESS = {"LessOrEqual": 0, "Less": 1, "GreaterOrEqual": 0, "Greater": 1}
 
 
 def lowest(like: Value) -> float:
-    return float(np.finfo(like.dtype.numpy()).min)
+    return float(like.dtype.min)
 
 
 def shuts_out(number: float) -> bool:

@@ -18,7 +18,7 @@ _BLOCK = 1 << 16  # elements of a weight that are widened at a time
 
 def error_allowance(dtype: ir.DataType) -> int:
     """How many times the original's error a rewrite may make: a quarter of the type's digits."""
-    return 1 << (int(np.finfo(dtype.numpy()).nmant) // 4)
+    return 1 << (dtype.mantissa_bitwidth // 4)
 
 
 def doubles(constant: Value) -> Array:
@@ -30,7 +30,6 @@ def doubles(constant: Value) -> Array:
 def _product(a: Array, b: Array | float, dtype: ir.DataType) -> Array | None:
     """`a * b` in `dtype`, unless an element overflows, or underflows where `a` did not."""
     product = np.empty(np.broadcast_shapes(a.shape, np.shape(b)), dtype.numpy())
-    limits = np.finfo(product.dtype)
     flags: Any = ["buffered", "external_loop", "zerosize_ok"]
     access: Any = [["readonly"], ["readonly"], ["writeonly"]]
     types = [np.float64, np.float64, product.dtype]
@@ -40,7 +39,7 @@ def _product(a: Array, b: Array | float, dtype: ir.DataType) -> Array | None:
     ):
         for left, right, stored in blocks:
             stored[...] = wide = left * right
-            is_faint = (abs(wide) < float(limits.tiny) / error_allowance(dtype)) & (left != 0) & (right != 0)
+            is_faint = (abs(wide) < float(dtype.tiny) / error_allowance(dtype)) & (left != 0) & (right != 0)
             is_lost = is_faint & ((stored != wide) | (wide == 0))
             if is_lost.any() or not np.isfinite(stored).all():
                 return None
@@ -94,7 +93,7 @@ def plus(first: Array, second: Array, dtype: ir.DataType, *, is_bias: bool = Fal
     with np.errstate(all="ignore"):
         total = np.asarray(first + second)
         is_exact = (total.astype(dtype.numpy()) == total) & (total - first == second)
-    require_kept(np.where(is_exact, 0, first), second, dtype, is_bias=is_bias)
+    require_kept(np.where(is_exact | (is_bias & (second == 0)), 0, first), second, dtype, is_bias=is_bias)
     require_kept(first, total, dtype, is_bias=is_bias)
     return total
 
@@ -120,7 +119,7 @@ class Affine(NamedTuple):
             scale = later.scale if scale is None else times(scale, later.scale)
             shift = None if shift is None else times(shift, later.scale)
             if shift is not None:
-                require((abs(shift) * error_allowance(x.dtype) <= float(np.finfo(x.dtype.numpy()).max)).all())
+                require((abs(shift) * error_allowance(x.dtype) <= float(x.dtype.max)).all())
             if shift is not None and (np.frexp(abs(later.scale))[0] != 0.5).any():  # no power of two
                 require_kept(shift, 0 if later.shift is None else later.shift, x.dtype)
         if later.shift is not None:

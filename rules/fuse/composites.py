@@ -95,8 +95,7 @@ def fuse_into_hard_sigmoid(build: Builder, node: Node, step: Node) -> Value:
     term = 0.0 if shift is None else alpha * shift.item()
     require_kept(np.array(term), 1, x.dtype)  # the result lies between 0 and 1
     alpha, beta = alpha * (1.0 if scale is None else scale.item()), beta + term
-    limits = np.finfo(x.dtype.numpy())
-    require(float(limits.tiny) <= abs(alpha) <= float(limits.max) and abs(beta) <= float(limits.max))
+    require(float(x.dtype.tiny) <= abs(alpha) <= float(x.dtype.max) and abs(beta) <= float(x.dtype.max))
     return build.HardSigmoid(x, alpha=alpha, beta=beta)
 
 

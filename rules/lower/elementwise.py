@@ -31,7 +31,7 @@ def spell_is_nan(build: Builder, x: Value) -> Value:
 def spell_is_inf(build: Builder, node: Node, x: Value) -> Value:
     """Only an infinity lies beyond the largest number."""
     require(x.dtype in FLOATS)
-    largest, (up, down) = np.finfo(x.dtype.numpy()).max, map(node.int, ("detect_positive", "detect_negative"))
+    largest, (up, down) = x.dtype.max, map(node.int, ("detect_positive", "detect_negative"))
     side = build.Abs(x) if up and down else build.Neg(x) if down else x
     return build.Greater(side, largest if up or down else math.inf)
 
@@ -68,7 +68,7 @@ def spell_extreme(build: Builder, node: Node, x: Value) -> Value:
 def spell_clamp(build: Builder, node: Node, x: Value) -> Value:
     """A Clip or a Relu is a Max and a Min, which may give a zero the other sign."""
     require(x.dtype in INTEGERS or not node.options.exact)
-    most = np.finfo(x.dtype.numpy()).max if x.dtype in FLOATS and node.op == "Clip" else None
+    most = x.dtype.max if x.dtype in FLOATS and node.op == "Clip" else None
     limits = [node.get("min") if node.op == "Clip" else 0, node.get("max")]
     defaults = (None, None) if most is None else (-most, most)
     for op_type, given, default in zip(("Max", "Min"), limits, defaults, strict=True):

@@ -165,7 +165,7 @@ def convert_attention_mask(
     """The lowest float hides a key in ONNX Runtime, and from opset 25 only minus infinity does."""
     require(node.opset < FIRST_TO_ATTEND_TO_THE_LOWEST <= build.opset and mask.dtype is not BOOL)
     require(len(node.outputs) <= 3)
-    is_lowest = build.Equal(mask, np.finfo(mask.dtype.numpy()).min)
+    is_lowest = build.Equal(mask, mask.dtype.min)
     return build.respell(node, q, k, v, build.Where(is_lowest, -np.inf, mask))
 
 

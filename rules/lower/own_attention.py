@@ -47,7 +47,7 @@ def _require_plain(node: Node, inputs: int, understood: str, **idle: Any) -> Non
 
 
 def _hiding(build: Builder, is_hidden: Value, bias: Value | None, like: Value) -> Value:
-    return build.Where(is_hidden, np.finfo(like.dtype.numpy()).min, bias or build.constant(0, like.dtype))
+    return build.Where(is_hidden, like.dtype.min, bias or build.constant(0, like.dtype))
 
 
 def _weighted(build: Builder, scores: Value, v: Value, has_sink: bool = False) -> Value:
@@ -81,7 +81,7 @@ def _attended(
     masking = None
     if mask is not None:
         filler = node.number("mask_filter_value", _MASKED)
-        filler = max(filler, float(np.finfo(q.dtype.numpy()).min))
+        filler = max(filler, float(q.dtype.min))
         masking = build.Where(_is_attended(build, mask, q, k), build.constant(0, q.dtype), filler)
     if node.int("unidirectional", 0):
         require(new[0].shape[TOKENS] == q.shape[TOKENS])  # or a lone query sees every key

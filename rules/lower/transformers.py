@@ -57,7 +57,7 @@ def spell_attention(build: Builder, node: Node, q: Value, k: Value, v: Value) ->
         )
     scores = scores_of(build, q, k, node.get("scale"))
     capped = soft_capped(build, scores, node.number("softcap"))
-    shut = np.array(-np.inf if node.opset >= FIRST_TO_ATTEND_TO_THE_LOWEST else np.finfo(q.dtype.numpy()).min)
+    shut = np.array(-np.inf if node.opset >= FIRST_TO_ATTEND_TO_THE_LOWEST else q.dtype.min)
     shut = shut.astype(q.dtype.numpy())
     bias = _bias(build, node, q, k, shut)
     masked = plus(build, capped, bias)

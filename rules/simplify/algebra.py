@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from folder.rewriting import (
     FLOATS,
     INTEGERS,
@@ -114,7 +112,7 @@ def _limits(node: Node) -> tuple[Value, float, float]:
     if node.op == "Clip":
         dtype = node[0].dtype
         require(dtype in REALS or dtype in INTEGERS)
-        most = float(np.finfo(dtype.numpy()).max) if dtype in REALS else math.inf
+        most = float(dtype.max) if dtype in REALS else math.inf
         return node[0], node.number("min", -most), node.number("max", most)
     require(len(node.inputs) == 2)
     x, limit = node.operands[::-1] if node[0].is_constant else node.operands

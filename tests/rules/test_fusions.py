@@ -26,6 +26,15 @@ def test_batchnorm(inputs, layer, weight):
     declines("fuse_batchnorm", fused, exact=True)
 
 
+def test_a_batchnorm_that_shifts_nothing():
+    statistics = STATISTICS | dict.fromkeys("hm", np.zeros(6, np.float32))
+    fires(
+        "fuse_batchnorm",
+        model(IMAGE, f"a = Conv(x, w, b) {NORM}", w=(6, 4, 3, 3), b=(6,), **statistics),
+        "Conv",
+    )
+
+
 def test_batchnorm_that_stays():
     shared = model(
         IMAGE, f"a = Conv(x, w) {NORM} y2 = Conv<strides=[2,2]>(x, w)", w=(6, 4, 3, 3), **STATISTICS

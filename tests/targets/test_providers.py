@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -16,6 +17,7 @@ from folder.options import Options
 from folder.reports.fitness import fitness
 from tests.fuzz.runner import Child
 from tests.harness import meets_assumptions, session
+from tests.rules import snippets
 from tests.targets.providers import Placement, placement
 from tests.targets.single_ops import is_ordinary, trials_of
 
@@ -25,8 +27,8 @@ SHARES = 32  # of the rules' cases, so that workers can take turns
 # How many trials of an op may fail though its target promises them.
 EXCUSED = {
     "qnn": {
-        "QuantizeLinear": 7,  # at the edge of a graph it leaves these two to the CPU on purpose
-        "DequantizeLinear": 5,
+        "QuantizeLinear": 12,  # it takes these two only round a layer, which is tested below
+        "DequantizeLinear": 13,
         "BatchNormalization": 1,  # of two float types
         "GridSample": 1,  # in float16
         "Pad": 1,  # that reflects and cuts
@@ -35,10 +37,17 @@ EXCUSED = {
         "Tan": 1,
         "TopK": 3,  # it breaks ties in another way
     },
-    "webgpu": {},
+    "webgpu": {
+        "ConstantOfShape": 8,  # the CPU works these two out from sizes, and the GPU waits for nothing
+        "Size": 16,
+        "BatchNormalization": 1,  # of two float types
+        "Pad": 1,  # that wraps and cuts
+    },
 }
 # Nodes of these ops that do nothing stay on the CPU. folder removes those.
 IDLE = {"Dropout", "one_input", "_noop", "min_greater_than_max"}
+# Its scores are near 2**24, so the order of a sum decides which key wins.
+ILL_CONDITIONED = "no_bias_that_all_keys_share_bias2"
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +72,17 @@ def test_what_the_file_promises_runs_there(place, target, op):
         if is_promised and not (found := place(target, model, feed, wanted)).is_whole:
             broken[name] = found
     assert len(broken) <= EXCUSED[target].get(op, 0), broken
+
+
+@pytest.mark.qnn
+@pytest.mark.parametrize("zero", [np.uint8(128), np.uint16(2**15)], ids=["uint8", "uint16"])
+def test_the_npu_takes_quantizers_round_a_layer(place, zero):
+    pair = "q{0} = QuantizeLinear({0}, $0.02, zero) {1} = DequantizeLinear(q{0}, $0.02, zero)"
+    body = f"a = Tanh(x) {pair.format('a', 'b')} c = Sigmoid(b) {pair.format('c', 'd')} y = Tanh(d)"
+    made = pinned(
+        snippets.model("float[2,8] x", body, 21, zero=zero), feed := {"x": np.ones((2, 8), np.float32)}
+    )
+    assert place("qnn", made, *ordinary_run(made, [feed])).is_whole
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +112,11 @@ def losses(place, target, cases):
     """The cases that run whole and right there, and after folder do not."""
     for path in cases:
         model, feeds, options = pickle.loads(path.read_bytes())
-        if options.keys() - {"target"} or not (run := ordinary_run(model, feeds)):
+        if (
+            options.keys() - {"target"}
+            or ILL_CONDITIONED in path.name
+            or not (run := ordinary_run(model, feeds))
+        ):
             continue
         model = pinned(model, run[0]) if target == "qnn" else model
         if meets_assumptions(result := folder.optimize(model, target=target, strict=True), run[0]):

@@ -14,6 +14,7 @@ import pytest
 import folder
 from folder import targets
 from folder.options import Options
+from folder.targets.releases import Releases
 from tests.fuzz import attention
 from tests.fuzz.differential import keeps_contract, outcomes, runs
 from tests.fuzz.runner import Child
@@ -149,6 +150,8 @@ def test_what_a_release_gets_right_it_gets_right_after_folder(
         install = ["install", "-q", "--no-deps", "--no-compile", "--target", home, f"onnxruntime=={release}"]
         subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     monkeypatch.syspath_prepend(home)  # a child process inherits the path
+    numbers = tuple(map(int, release.split(".")))
+    newest = targets.newest_opset(targets.described("onnxruntime"), numbers)
     losses, judged, excused = [], 0, 0
     with Child() as child:
         assert child.call(installed_version) == release
@@ -156,9 +159,7 @@ def test_what_a_release_gets_right_it_gets_right_after_folder(
             target = options.get("target", "portable")
             target = f"onnxruntime=={release}" if "=" in target else target
             opset = max(model.opset_import[0].version, options.get("opset") or 0)
-            if opset > targets.newest_opset(
-                targets.described("onnxruntime"), tuple(map(int, release.split(".")))
-            ):
+            if opset > newest or numbers < targets.described(target).get("releases", Releases()).first:
                 continue
             tolerance = 3e-2 if "float16" in onnx.printer.to_text(model.graph) else 1e-3
             result = optimized(name, target)

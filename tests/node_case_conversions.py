@@ -89,12 +89,14 @@ def _runs_of(case, model, feed):
 
 
 def _converted(model, options, tally):
-    """None if it is refused."""
+    """None if it is refused, or comes with the warning that ONNX Runtime has no kernel in that opset."""
     pipeline = Pipeline(model, Settings.of(Options(strict=True, **options)))
     try:
         report = pipeline.run()
     except ModelError as error:
         assert "must stay" in str(error), error
+        return None
+    if any(warning.startswith("ONNX Runtime cannot run") for warning in report.warnings):
         return None
     tally.fired.update(report.rules_fired)
     result = files.to_proto(pipeline.model)

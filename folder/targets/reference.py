@@ -35,6 +35,7 @@ _TYPES = {op: frozenset(types) for ops, types in _KERNELS.items() for op in ops.
 _TYPE_AGNOSTIC = ("If", "Loop", "Scan", "Optional", "Sequence", "SplitToSequence", "ConcatFromSequence")
 _FIRST_WITHOUT_KERNEL = {
     **dict.fromkeys((*RANDOM_OPS, "GlobalLpPool", "MaxRoiPool", "RoiAlign"), 22),
+    "Swish": 25,
     **dict.fromkeys(("Optional", "OptionalGetElement", "OptionalHasElement"), 28),
     **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), 28),
 }

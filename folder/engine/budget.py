@@ -35,7 +35,8 @@ class Budget:
 
     def allow_for(self, proposal: Proposal, root: ir.Node | None, expanded: int) -> None:
         """The nodes that an inlined body or a lowering brings in get rewrites too, but not for ever."""
-        if depth := self._expansions.get(root, 0) + bool(expanded):
+        inherited = max(self._expansions.get(node, 0) for node in (root, *proposal.removed))
+        if depth := inherited + bool(expanded):
             self._expansions |= dict.fromkeys(walks.walk(proposal.added), depth)
             self._rewrites += _REWRITES_PER_NODE * expanded * (depth <= MAX_NESTING)
 

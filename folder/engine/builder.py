@@ -143,6 +143,7 @@ class Builder:
         It spares what takes control flow apart, and the fused kernels that an opset or a target is named for.
         """
         gone, prices = list(map(self._scope.node, doomed)), self.target.prices
+        require(self.rule.lowers or not self.target.is_widened_again(added, gone))
         if self.rule.is_weighed:
             is_worth = prices.pays(added, gone) if self.draft.must_pay else not prices.is_worse(added, gone)
             require(

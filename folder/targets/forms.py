@@ -103,8 +103,8 @@ def _is_outside_gelu(erf: Node) -> bool:
 def _has_odd_windows(pool: Node) -> bool:
     sizes, pads = pool.ints("kernel_shape") * 2, pool.ints("pads", ())
     is_wide = any(2 * pad > size for pad, size in zip(pads, sizes, strict=False))
-    is_counted = bool(pool.int("count_include_pad")) and max(pads, default=0) > 1
-    return is_wide or is_counted or pool.text("auto_pad").startswith("SAME")
+    is_wide |= max(pads, default=0) > 1 and bool(pool.int("count_include_pad") or pool[0].dtype is FLOAT16)
+    return is_wide or pool.text("auto_pad").startswith("SAME")
 
 
 def _hangs_over(pool: Node) -> bool:

@@ -14,6 +14,7 @@ from folder.facts.outcomes import Undecided
 from folder.facts.value import Value
 from folder.ops.schemas import find_signature
 from folder.ops.traits import MEASURING_OPS, VIEW_OPS
+from folder.ops.types import INT32, INT64
 from folder.targets import reference
 from folder.targets.forms import EdgeCase, Test
 from folder.targets.opsets import carries_over
@@ -141,6 +142,14 @@ class Target:
             rank <= max(self.safe_rank, _highest_rank(node.operands))
             or rank <= node.scope.analysis.highest_rank
         )
+
+    def is_widened_again(self, added: Sequence[Node], gone: Sequence[Node]) -> bool:
+        """Whether an op that `int32` has narrowed would work on int64 once more."""
+
+        def ops_of(nodes: Sequence[Node], dtype: DataType) -> set[str]:
+            return {node.op for node in nodes if node.op != "Cast" and data_type(node) is dtype}
+
+        return self.int32 and bool(ops_of(added, INT64) & ops_of(gone, INT32) - ops_of(gone, INT64))
 
     def _falls_back(self, node: Node) -> bool:
         return node.holds_more_than_tensors or _first(self.fallbacks, node) is not None

@@ -3,7 +3,18 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
-from folder.rewriting import BRANCHES, Builder, Node, Region, Replacement, Undecided, Value, sweep, truth_of
+from folder.rewriting import (
+    BRANCHES,
+    Builder,
+    Node,
+    Region,
+    Replacement,
+    Undecided,
+    Value,
+    require,
+    sweep,
+    truth_of,
+)
 from folder.rules.control.branches import branches
 
 
@@ -88,6 +99,7 @@ def _keys(condition: Value) -> tuple[Hashable, Hashable]:
 
 
 def _join(build: Builder, group: _Group) -> list[Value]:
+    require(not build.target.lack(group.anchor))  # it may still take the simplest ones, of one result
     build.move_to(group.anchor)
     bodies = {name: _joined_branch(build, group, taken) for taken, name in BRANCHES.items()}
     first = group.members[0][0]

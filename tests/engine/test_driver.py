@@ -6,7 +6,19 @@ import pytest
 import folder
 from folder.engine.journal import Journal, Watcher
 from folder.options import Options
-from folder.rewriting import Builder, Ints, Node, Value, const, op, require, rule
+from folder.rewriting import (
+    Builder,
+    Ints,
+    Node,
+    Region,
+    Replacement,
+    Value,
+    const,
+    lowering,
+    op,
+    require,
+    rule,
+)
 from folder.run.pipeline import Pipeline
 from folder.run.settings import Settings
 from tests.harness import optimized, parse
@@ -39,6 +51,19 @@ def sin_in_a_branch(build: Builder, x: Value) -> Value:
 def test_a_cycle_earns_no_endless_budget_by_inlining():
     with pytest.raises(folder.FolderError, match=r"undoing each other: \w+, sin_in_a_branch;"):
         folder.optimize(parse(SIN), extra_rules=[sin_in_a_branch], strict=True)
+
+
+@lowering()
+def lower_each_tan(build: Builder, region: Region) -> Replacement:
+    for node in region.nodes_of("Tan"):
+        build.move_to(node)
+        return {node.result: build.Sin(node[0])}
+    return None
+
+
+def test_a_cycle_earns_no_endless_budget_by_a_sweep_that_lowers():
+    with pytest.raises(folder.FolderError, match="undoing each other: lower_each_tan, sin_to_tan;"):
+        folder.optimize(parse(SIN), extra_rules=[sin_to_tan, lower_each_tan], strict=True, without="Erf")
 
 
 def test_the_budget_covers_the_change_of_type(monkeypatch):

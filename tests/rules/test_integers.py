@@ -49,3 +49,9 @@ def test_the_greatest_of_nothing_stays_wide():
     made = model("int8[2,n] x", "a = Cast<to = 7>(x) y = ReduceMax(a, $[1])")
     declines("narrow_integers", made, int32=True)
     fires("narrow_integers", made, int32=True, assume="n>=1")
+
+
+def test_no_rule_widens_what_was_narrowed():
+    body = "a = Cast<to = 7>(x) b = Add(a, $-300) y = Expand(b, $[64, 200])"
+    result = fires("narrow_integers", model("uint8[200] x", body), int32=True)
+    assert wide_ops(result.model) == ["Cast"]

@@ -24,6 +24,8 @@ UNTAKEN = [
     'scale = Cast<to = 1>(none) t = Resize(x, "", scale)',
     "less = Sub(none, eight) t = ConstantOfShape(less)",
     "less = Sub(none, eight) t = Expand(x, less)",
+    "less = Sub(size, eight) cuts = Concat<axis = 0>(eight, less)"
+    " u, v = Split(x, cuts) t = Concat<axis = 0>(v, u)",
     "axis = Add(none, eight) t = ReduceSum(x, axis)",
     "axis = Add(none, eight) t = Unsqueeze(x, axis)",
 ]

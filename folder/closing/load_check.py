@@ -151,6 +151,8 @@ class LoadCheck:
             read = zip(proto.input, operands, strict=True)
             data = {name: files.read_array(each.readable) for name, each in read if each.readable is not None}
             found = signature.infer(proto, types, data, self.operators.opsets)
+            if any(dim.dim_value < 0 for each in found or () for dim in each.tensor_type.shape.dim):
+                found = None  # a negative size trips the inference of a later node
             self.answers[question] = None if found is None else list(map(_of_type, found))
         return self.answers[question]
 

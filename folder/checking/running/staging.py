@@ -15,6 +15,7 @@ from folder.checking.running.guards import lower
 from folder.checking.running.runtime import Program
 from folder.checking.running.samples import BY_SAMPLE
 from folder.checking.running.seeds import Seeds
+from folder.checking.running.transforms import widen_transforms
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto | ir.Model
 Edit = Callable[[ir.Model], bool]  # says whether it changed the model
@@ -42,7 +43,7 @@ class Subject:
     ) -> Program:
         """A file that needs no change runs as it is, which also puts folder's own reader to the test."""
         model = files.working_copy(self.model)
-        edited = [edit(model) for edit in edits]
+        edited = [edit(model) for edit in (*edits, widen_transforms)]
         is_random = seeds.apply(model)
         is_stateful = is_random and not seeds.are_tables
         inputs = frozenset(value.name or "" for value in model.graph.inputs)

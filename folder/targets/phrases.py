@@ -3,9 +3,11 @@
 import functools
 import re
 
+import numpy as np
 import onnx
 from onnx_ir import DataType
 
+from folder.errors import UsageError
 from folder.facts.infer.contrib import IN_DEFAULT_DOMAIN
 from folder.facts.node import Node
 from folder.facts.outcomes import known
@@ -16,6 +18,7 @@ from folder.targets.forms import Test, tests_of
 from folder.targets.target import Form, data_type
 
 _TYPES = {"float32": DataType.FLOAT, "float64": DataType.DOUBLE} | {x.name.lower(): x for x in DataType if x}
+_WORDS = (onnx.defs.OpSchema.AttrType.STRING, onnx.defs.OpSchema.AttrType.STRINGS)
 # An old onnx does not know these.
 _RECENT_OPS = ("Attention", "RMSNormalization", "RotaryEmbedding", "Swish", "TensorScatter")
 _TEST_STARTS = ("above", "by", "from", "in", "of", "other", "outside", "over", "that", "with", "without")
@@ -85,9 +88,8 @@ def _form(op: str, words: str) -> Form:
             return Form(op, words, _is_computed(_operand(op, name)))
         case ["with", name]:
             return Form(op, words, _is_set(_operand(op, name)))
-        case ["with", name, "=", value]:
-            name = _operand(op, name)
-            return Form(op, words, lambda node: str(node.get(name)) == value)
+        case ["with", name, "=", *value] if value:
+            return Form(op, words, _equals(op, _operand(op, name), "".join(value).strip("'\"[]()")))
     raise no_such(f"form of {op}", words, [*tests_of(op), *_GENERAL])
 
 
@@ -98,6 +100,30 @@ def _operand(op: str, name: str) -> str:
         if name not in (names := [*schema.attributes, *(each.name for each in schema.inputs)]):
             raise no_such(f"operand of {op}", name, names)
     return name
+
+
+def _equals(op: str, name: str, text: str) -> Test:
+    """One number stands for every entry of a list, as in `strides=2`."""
+    try:
+        wanted = np.array(text.split(","), np.float32)  # as attributes are stored
+    except ValueError:
+        wanted = None
+    if onnx.defs.has(op):
+        attribute = onnx.defs.get_schema(op).attributes.get(name)
+        takes_word = attribute is not None and attribute.type in _WORDS
+        if takes_word != (wanted is None):
+            raise UsageError(f"{name} of {op} takes {'a word' if takes_word else 'numbers'}, not {text!r}")
+
+    def test(node: Node) -> bool:
+        if (given := node.get(name)) is None:
+            return False
+        entries = np.ravel(given.array if isinstance(given, Value) else given)
+        if wanted is None or entries.dtype.kind in "OSU":
+            return ",".join(map(str, entries)).lower() == text.lower()
+        fits = entries.size > 0 and wanted.size in (1, entries.size)
+        return fits and bool((entries.astype(np.float32) == wanted).all())
+
+    return test
 
 
 def _is_computed(name: str) -> Test:

@@ -59,6 +59,15 @@ def test_a_form_may_hold_for_some_releases(workdir, releases, is_heeded):
     [
         ('lacks = "LeakyRelu with alpha"', "LeakyRelu<alpha = 2.0>(x)", "LeakyRelu<alpha = 0.01>(x)"),
         ('lacks = "Softmax with axis=0"', "Softmax<axis = 0>(x)", "Softmax<axis = 1>(x)"),
+        ('lacks = "LeakyRelu with alpha=0.2"', "LeakyRelu<alpha = 0.2>(x)", "LeakyRelu<alpha = 0.3>(x)"),
+        ('lacks = "LeakyRelu with alpha = 2"', "LeakyRelu<alpha = 2.0>(x)", "LeakyRelu(x)"),
+        ('lacks = "PRelu with slope=0.2"', "PRelu(x, $0.2)", "PRelu(x, $0.5)"),
+        ('lacks = "ReduceL1 with axes=[0, 1]"', "ReduceL1(x, $[0,1])", "ReduceL1(x, $[1])"),
+        (
+            """lacks = 'DepthToSpace with mode="crd"'""",
+            'DepthToSpace<blocksize = 2, mode = "CRD">(image)',
+            "DepthToSpace<blocksize = 2>(image)",
+        ),
         ('lacks = "PRelu with computed slope"', "PRelu(x, z)", "PRelu(x, $0.5)"),
         ('lacks = "Softsign above rank 1"', "Softsign(x)", "Softsign(z)"),
         ('lacks = "Softsign of rank 1"', "Softsign(z)", "Softsign(x)"),
@@ -69,7 +78,7 @@ def test_a_form_may_hold_for_some_releases(workdir, releases, is_heeded):
 )
 def test_only_what_a_file_names_is_spelled_out(workdir, text, goes, stays):
     for call, is_left in ((goes, False), (stays, True)):
-        made = model("float[2,3] x, float[3] z, float16[3] h", f"y = {call}")
+        made = model("float[2,3] x, float[3] z, float16[3] h, float[1,8,2,2] image", f"y = {call}")
         result = optimized(made, target=written(text), tolerance=2e-3)
         assert (re.match(r"\w+", call)[0] in result.ops) == is_left
 
@@ -81,6 +90,8 @@ def test_only_what_a_file_names_is_spelled_out(workdir, text, goes, stays):
         ('lacks = ["HardSigmod"]', "lacks: there is no op 'HardSigmod'; did you mean 'HardSigmoid'"),
         ('lacks = ["Gemm with tranA"]', "lacks: there is no operand of Gemm 'tranA'; did you mean 'transA'"),
         ('avoids = ["Attention with sharde keys"]', "avoids: .* did you mean 'with shared keys'"),
+        ('lacks = ["Gemm with transA=yes"]', "lacks: transA of Gemm takes numbers, not 'yes'"),
+        ('lacks = ["Pad with mode=1"]', "lacks: mode of Pad takes a word, not '1'"),
         ("lacks = [3]", "lacks: it takes text in quotes, not 3"),
         ('lacks = [","]', "lacks: there is no op ''"),
         ('lacks = [{ releases = "==1.2" }]', "lacks: it takes a table with the key 'form'"),

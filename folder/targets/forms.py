@@ -207,6 +207,7 @@ TESTS: dict[str, dict[str, Test]] = {
     "Flatten": {"of two dynamic sizes": lambda n: sum(not isinstance(size, int) for size in n[0].shape) > 1},
     "Einsum": {
         "other than a product of stacked matrices": lambda n: not _multiplies_matrices(n),
+        "with a diagonal": lambda n: equation_of(n).has_diagonal,
         "with capital letters": lambda n: not n.text("equation").islower(),
     },
     "Gather": {"by a scalar, from a dynamic shape or five axes": _picks_from_an_open_shape},

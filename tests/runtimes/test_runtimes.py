@@ -18,6 +18,8 @@ from tests.runtimes.engines import ENGINES, complaint
 
 pytestmark = pytest.mark.runtimes
 ROOT = Path(__file__).parents[2]
+# An engine that corrupts its memory dies only now and then, and perhaps in a later case.
+TRIES = 30
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +63,9 @@ def losses(engine, target, cases, scratch):
         except ChildProcessError as error:
             return str(error)
 
+    def ever_fails(model, name, runs):
+        return any(tried(model, name, runs) for _ in range(TRIES))
+
     with Child() as child:
         for path in cases:
             model, feeds, options = pickle.loads(path.read_bytes())
@@ -73,7 +78,9 @@ def losses(engine, target, cases, scratch):
                 fault = tried(result, f"{path.name}_after", runs) if ops(result) else None
             except folder.ModelError as error:
                 result, fault = model, str(error)
-            if fault and not tried(model, path.name, runs):
+            if not fault or ever_fails(model, path.name, runs):
+                continue
+            if result is model or ever_fails(result, f"{path.name}_after", runs):
                 yield f"{path.name}: {' '.join(set(ops(result)) - set(ops(model)))}: {fault}", options
 
 

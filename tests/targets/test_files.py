@@ -69,6 +69,11 @@ def test_a_form_may_hold_for_some_releases(workdir, releases, is_heeded):
             "DepthToSpace<blocksize = 2>(image)",
         ),
         ('lacks = "PRelu with computed slope"', "PRelu(x, z)", "PRelu(x, $0.5)"),
+        (
+            'lacks = "Einsum with a diagonal"',
+            'Einsum<equation = "abcc->ab">(image)',
+            'Einsum<equation = "abcd->ab">(image)',
+        ),
         ('lacks = "Softsign above rank 1"', "Softsign(x)", "Softsign(z)"),
         ('lacks = "Softsign of rank 1"', "Softsign(z)", "Softsign(x)"),
         ('lacks = "Softsign of float16"', "Softsign(h)", "Softsign(x)"),

@@ -72,7 +72,8 @@ def complaint(engine, path, feeds, wanted):
         for found, expected in zip(ENGINES[engine](path, model, feeds), wanted, strict=True):
             for a, b in zip(found, expected, strict=True):
                 a, b = (np.squeeze(np.array(each, float)) for each in (a, b))
-                np.testing.assert_allclose(a, b, rtol=2e-3, atol=2e-3, strict=True)
+                assert a.shape == b.shape, f"shape {a.shape}, not {b.shape}"
+                np.testing.assert_allclose(a, b, rtol=2e-3, atol=2e-3)
     except Exception as error:
         return " ".join(str(error).split())[:300] or repr(error)
     return None

@@ -48,8 +48,9 @@ def _runs(model, feeds):
                 yield feed, outputs
 
 
-def losses(engine, target, cases, scratch):
-    """The cases that the engine gets right, and after folder does not, each with its options."""
+def judged(engine, target, cases, scratch):
+    """How many cases the engine gets right after folder, and the options of those that it did only before."""
+    right, lost = 0, {}
 
     def tried(model, name, runs):
         graph = (model := onnx.load_from_string(model.SerializeToString())).graph
@@ -78,16 +79,19 @@ def losses(engine, target, cases, scratch):
                 fault = tried(result, f"{path.name}_after", runs) if ops(result) else None
             except folder.ModelError as error:
                 result, fault = model, str(error)
+            right += not fault and bool(ops(result))
             if not fault or ever_fails(model, path.name, runs):
                 continue
             if result is model or ever_fails(result, f"{path.name}_after", runs):
-                yield f"{path.name}: {' '.join(set(ops(result)) - set(ops(model)))}: {fault}", options
+                lost[f"{path.name}: {' '.join(set(ops(result)) - set(ops(model)))}: {fault}"] = options
+    return right, lost
 
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("own_target", [False, True])
 def test_no_case_is_lost(engine, own_target, cases, tmp_path):
-    lost = dict(losses(engine, engine if own_target else "portable", cases, tmp_path))
+    right, lost = judged(engine, engine if own_target else "portable", cases, tmp_path)
+    assert right > len(cases) / 3  # an engine that runs nothing loses nothing
     # To merge dynamic axes takes arithmetic on sizes, and these runtimes cannot follow all of it.
     excused = [case for case, options in lost.items() if "max_rank" in options]
     assert list(lost) == excused[:1]

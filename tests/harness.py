@@ -3,6 +3,8 @@
 import os
 import pickle
 import re
+import subprocess
+import sys
 import zlib
 from collections import Counter
 from dataclasses import dataclass
@@ -101,6 +103,10 @@ def random_feeds(model, count=10, seed=0):
         yield {name: array for name, array in made.items() if array is not None}
 
 
+def nonempty_feeds(model, count=10):
+    return [feed for feed in random_feeds(model, count) if all(x.size for x in feed.values())]
+
+
 def assumptions(model):
     return [
         text
@@ -197,6 +203,13 @@ def _keep(model, feeds, options):
         name = re.sub(r"\W+", "_", os.environ["PYTEST_CURRENT_TEST"].partition("::")[2])[:80]
         case = pickle.dumps((model, list(feeds), options))
         Path(home, f"{name}{zlib.crc32(case):08x}").write_bytes(case)
+
+
+def kept_cases(home, *tests):
+    """Runs the tests, and returns the files in which they have left their cases."""
+    command, root = [sys.executable, "-m", "pytest", "-q", *tests], Path(__file__).parents[1]
+    subprocess.run(command, cwd=root, env=os.environ | {"FOLDER_KEEP_CASES": str(home)}, check=True)
+    return sorted(home.iterdir())
 
 
 def _compare(original, result, feeds, tolerance):

@@ -4,7 +4,7 @@ import pytest
 
 from folder.symbolic.dims import spell
 from tests.facts.audit import audit, infer
-from tests.harness import random_feeds
+from tests.harness import nonempty_feeds
 from tests.rules.snippets import model
 
 WEIGHT = "w = Constant<value = float[1,1,3] {1, 2, 3}>()"
@@ -124,5 +124,5 @@ def test_the_shape_is_a_formula_of_the_inputs(inputs, nodes, wanted):
     proto.graph.output.add(name="y")
     shape = infer(proto)["y"].shape
     assert ", ".join(spell(dim, lambda symbol: symbol.name or "unknown") for dim in shape) == wanted
-    feeds = [feed for feed in random_feeds(proto) if all(array.size for array in feed.values())]
+    feeds = nonempty_feeds(proto)
     assert audit(proto, feeds)[0]

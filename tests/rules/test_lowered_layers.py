@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import folder
-from tests.harness import declines, fires, parse, random_feeds
+from tests.harness import declines, fires, nonempty_feeds, parse, random_feeds
 from tests.rules.snippets import model
 
 
 def lowered(rule, lacked, made, **options):
-    options.setdefault("feeds", [f for f in random_feeds(made, 12) if all(x.size for x in f.values())])
+    options.setdefault("feeds", nonempty_feeds(made, 12))
     result = fires(rule, made, without=lacked, **options)
     assert lacked not in result.ops
     return result

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import folder
-from tests.harness import declines, fires, optimized, parse, random_feeds
+from tests.harness import declines, fires, nonempty_feeds, optimized, parse, random_feeds
 from tests.rules.snippets import model, quantized, special_feeds
 
 INTEGERS = [{"x": np.array([-7, -6, -1, 0, 5, 6, 7, -(2**40)]), "z": np.array([3, -3, 2, 5, -3, 3, -2, 7])}]
@@ -155,7 +155,7 @@ def test_an_op_is_spelled_out_only_where_it_is_lacked(rule, lacked, inputs, body
 def test_einsum(equation, inputs):
     names = ", ".join(each.split()[1] for each in inputs.split(", "))
     made = model(inputs, f'y = Einsum<equation = "{equation}">({names})')
-    feeds = [f for f in random_feeds(made, 20) if all(x.size for x in f.values())]  # or its Einsum crashes
+    feeds = nonempty_feeds(made, 20)  # or its Einsum crashes
     assert "Einsum" not in fires("spell_einsum", made, without="einsum", skip="products", feeds=feeds).ops
 
 

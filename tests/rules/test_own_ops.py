@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import folder
-from tests.harness import declines, fires, parse, random_feeds, session
+from tests.harness import declines, fires, nonempty_feeds, parse, session
 
 RNG = np.random.default_rng(0)
 
@@ -26,12 +26,8 @@ def own(inputs, outputs, call, opset=17, **weights):
     return made
 
 
-def full_feeds(made):
-    return [feed for feed in random_feeds(made, 12) if all(x.size for x in feed.values())]
-
-
 def standard(rule, made, feeds=None, **options):
-    result = fires(rule, made, target="openvino", feeds=feeds or full_feeds(made), **options)
+    result = fires(rule, made, target="openvino", feeds=feeds or nonempty_feeds(made, 12), **options)
     assert [each.domain for each in result.model.opset_import] == [""]
     assert all(not node.domain and onnx.defs.has(node.op_type) for node in result.model.graph.node)
     assert not result.report.warnings
@@ -224,7 +220,7 @@ def test_packed_weights_stay_as_small(opset, inner, bits, zeros):
     assert ("DequantizeLinear" in result.ops) == (has_blocks and inner == 160)  # OpenVINO takes whole ones
     assert result.model.ByteSize() < 1.3 * made.ByteSize()
     asked = {"target": "onnxruntime", "without": "com.microsoft::MatMulNBits"}
-    result = fires("spell_packed_matmul", made, feeds=full_feeds(made), **asked)
+    result = fires("spell_packed_matmul", made, feeds=nonempty_feeds(made, 12), **asked)
     assert ("DequantizeLinear" in result.ops) == has_blocks
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.harness import declines, fires, optimized, random_feeds
+from tests.harness import declines, fires, nonempty_feeds, optimized
 from tests.rules.snippets import model, quantized
 
 LINEAR = "a = MatMul(x, w) y = Add(b, a)"
@@ -74,7 +74,7 @@ def test_transposed_operands_beside_weights(body):
 def test_an_einsum_that_is_a_product(inputs, equation, operands, leaves):
     body = f'y = Einsum<equation = "{equation}">({operands})'
     made = model(inputs, body, w=(4, 2, 3))
-    feeds = [feed for feed in random_feeds(made) if all(x.size for x in feed.values())]  # or Einsum crashes
+    feeds = nonempty_feeds(made)  # or Einsum crashes
     fires("einsum_to_matmul", made, leaves, feeds=feeds)
 
 

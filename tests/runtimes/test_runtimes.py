@@ -1,11 +1,7 @@
 """The cases of all the rules' tests, in other runtimes: what one gets right, it gets right after folder."""
 
 import contextlib
-import os
 import pickle
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,21 +9,17 @@ import pytest
 
 import folder
 from tests.fuzz.runner import Child
-from tests.harness import ops, session
+from tests.harness import kept_cases, ops, session
 from tests.runtimes.engines import ENGINES, complaint
 
 pytestmark = pytest.mark.runtimes
-ROOT = Path(__file__).parents[2]
 # An engine that corrupts its memory dies only now and then, and perhaps in a later case.
 TRIES = 30
 
 
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
-    home = tmp_path_factory.mktemp("cases")
-    command = [sys.executable, "-m", "pytest", "-q", "tests/rules"]
-    subprocess.run(command, cwd=ROOT, env=os.environ | {"FOLDER_KEEP_CASES": str(home)}, check=True)
-    return sorted(home.iterdir())
+    return kept_cases(tmp_path_factory.mktemp("cases"), "tests/rules")
 
 
 def _is_ordinary(array):

@@ -1,11 +1,7 @@
 """The files of qnn and webgpu, held to the real providers: every op, and the cases of the rules' tests."""
 
 import contextlib
-import os
 import pickle
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -16,7 +12,7 @@ from folder.ops.schemas import standard_ops
 from folder.options import Options
 from folder.reports.fitness import fitness
 from tests.fuzz.runner import Child
-from tests.harness import meets_assumptions, session
+from tests.harness import kept_cases, meets_assumptions, session
 from tests.rules import snippets
 from tests.targets.providers import Placement, placement
 from tests.targets.single_ops import is_ordinary, trials_of
@@ -87,10 +83,7 @@ def test_the_npu_takes_quantizers_round_a_layer(place, zero):
 
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
-    home = tmp_path_factory.mktemp("cases")
-    command, root = [sys.executable, "-m", "pytest", "-q", "tests/rules"], Path(__file__).parents[2]
-    subprocess.run(command, cwd=root, env=os.environ | {"FOLDER_KEEP_CASES": str(home)}, check=True)
-    return sorted(home.iterdir())
+    return kept_cases(tmp_path_factory.mktemp("cases"), "tests/rules")
 
 
 def ordinary_run(model, feeds):

@@ -1,11 +1,9 @@
 """What folder writes for a transformer is right in each release of ONNX Runtime that it is meant for."""
 
 import functools
-import os
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import onnx
 import onnxruntime
@@ -19,7 +17,7 @@ from tests.fuzz import attention
 from tests.fuzz.differential import keeps_contract, outcomes, runs
 from tests.fuzz.runner import Child
 from tests.fuzz.specialising import options_of
-from tests.harness import assert_same, meets_assumptions
+from tests.harness import assert_same, kept_cases, meets_assumptions
 
 # The first of each minor release, and the patches that mend a defect.
 RELEASES = [*(f"1.{minor}.{int(minor == 24)}" for minor in range(20, 33)), "1.23.1"]
@@ -86,10 +84,8 @@ def test_a_release_that_cannot_be_meant_is_refused(target, cause):
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
     """Each is a model, its options, and the feeds on which it runs, with their outputs."""
-    home = tmp_path_factory.mktemp("cases")
-    command, root = [sys.executable, "-m", "pytest", "-q", *RULE_TESTS], Path(__file__).parents[2]
-    subprocess.run(command, cwd=root, env=os.environ | {"FOLDER_KEEP_CASES": str(home)}, check=True)
-    found = {path.name: pickle.loads(path.read_bytes()) for path in sorted(home.iterdir())}
+    paths = kept_cases(tmp_path_factory.mktemp("cases"), *RULE_TESTS)
+    found = {path.name: pickle.loads(path.read_bytes()) for path in paths}
     for seed in SEEDS:
         model, feeds = attention.program(seed)
         found[f"seed {seed}"] = model, feeds, options_of(model)

@@ -88,9 +88,8 @@ def read_option(name: str, given: Any, read: Callable[[Any], T]) -> T:
     try:
         return read(given)
     except (TypeError, ValueError) as error:
-        shown = (
-            given[0] if isinstance(given, list) and len(given) == 1 else given
-        )  # a flag that was typed once
+        # A flag that may be repeated comes as a list, though it was typed once.
+        shown = given[0] if isinstance(given, list) and len(given) == 1 else given
         raise UsageError(
             f"the option {name} cannot be {' '.join(repr(shown).split())[:80]}: {error}"
         ) from None

@@ -1,7 +1,6 @@
 """Recognises the layers of a transformer, as ops or spelled out. It builds nothing and knows no runtime."""
 
 import contextlib
-import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -82,6 +81,17 @@ def without_bias(x: Value, add: Node | None) -> tuple[Value, Value | None]:
     return x, None
 
 
+def _spelled_normalization(node: Node) -> tuple[Mapping[str, Any], tuple[Node, ...], Value]:
+    """The first match that ends in the type of its operand, here or after a Cast, and that end."""
+    for bound, steps in _matches(formulas.MIXED_NORMALIZATION, node):
+        if node.result.dtype is (dtype := bound["x"].dtype):
+            return bound, steps, node.result
+        cast = sole_reader(node.result)
+        if cast and cast.op == "Cast" and cast.is_beside(node) and cast.result.dtype is dtype:
+            return bound, steps, cast.result
+    raise Undecided
+
+
 def normalization_at(node: Node) -> Normalization:
     if node.op in ("LayerNormalization", "RMSNormalization"):
         x, scale, shift = (*node.inputs, None)[:3]
@@ -90,14 +100,7 @@ def normalization_at(node: Node) -> Normalization:
         require(all(is_row(row, node[0]) for row in node.operands[1:]))
         is_centred, epsilon = node.op == "LayerNormalization", node.number("epsilon")
         return Normalization(known(x), node.result, (node,), is_centred, epsilon, scale, shift)
-    cast = sole_reader(node.result)
-    ends = (
-        [node.result, cast.result] if cast and cast.op == "Cast" and cast.is_beside(node) else [node.result]
-    )
-    matches = itertools.product(_matches(formulas.MIXED_NORMALIZATION, node), ends)
-    (bound, steps), result = known(
-        next(((m, end) for m, end in matches if m[0]["x"].dtype is end.dtype), None)
-    )
+    bound, steps, result = _spelled_normalization(node)
     x = bound["x"]
     require({x.dtype, *(step.result.dtype for step in steps)} <= {FLOAT, FLOAT16})
     require(all(reduced_axes(step) == (known(x).rank - 1,) for step in steps if step.op == "ReduceMean"))

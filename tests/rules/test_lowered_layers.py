@@ -18,13 +18,20 @@ def lowered(rule, lacked, made, **options):
     return result
 
 
+def amid_zeros(x):
+    """ONNX Runtime 1.20 reflects past the ends of an axis of size 1, and a NaN that lies there shows."""
+    return np.pad(x.ravel(), 64)[64:-64].reshape(x.shape)
+
+
 @pytest.mark.parametrize("mode", ["linear", "nearest", "cubic"])
 @pytest.mark.parametrize(
     ("padding", "aligned"), list(itertools.product(["zeros", "border", "reflection"], [0, 1]))
 )
 def test_grid_sample(mode, padding, aligned):
     body = f'y = GridSample<mode = "{mode}", padding_mode = "{padding}", align_corners = {aligned}>(x, z)'
-    lowered("spell_grid_sample", "GridSample", model("float[n,2,h,w] x, float[n,a,3,2] z", body, 20))
+    made = model("float[n,2,h,w] x, float[n,a,3,2] z", body, 20)
+    feeds = [feed | {"x": amid_zeros(feed["x"])} for feed in nonempty_feeds(made, 12)]
+    lowered("spell_grid_sample", "GridSample", made, feeds=feeds)
 
 
 def test_grid_sample_reads_nothing_of_an_infinite_pixel_from_outside_and_reaches_opset_11():
